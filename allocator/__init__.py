@@ -1,0 +1,1 @@
+"""Assigns Prometheus scrape targets to collectors by weight."""

@@ -1,0 +1,43 @@
+"""Scrape targets that serve whatever text they are given, and note when they are scraped."""
+
+import http.server
+import threading
+import time
+from collections.abc import Callable
+from typing import Self
+
+
+class Exporter:
+    def __init__(self, text: str | Callable[[], str]) -> None:
+        """`text` is the exposition, or a function that makes it. Assign to it at any time."""
+        self.text = text
+        self.scraped_at: list[float] = []
+        exporter = self
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_GET(self) -> None:
+                exporter.scraped_at.append(time.time())
+                body = (exporter.text() if callable(exporter.text) else exporter.text).encode()
+                self.send_response(200)
+                self.send_header("Content-Type", "text/plain; version=0.0.4")
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                self.wfile.write(body)
+
+            def log_message(self, *_: object) -> None:
+                pass
+
+        self._server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+        self.address = f"127.0.0.1:{self._server.server_port}"
+
+    @classmethod
+    def of_size(cls, samples: int) -> Self:
+        return cls("".join(f'example_value{{n="{n}"}} {n}\n' for n in range(samples)))
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()

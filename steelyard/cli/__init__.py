@@ -1,0 +1,1 @@
+"""The `steelyard` command, a client of both daemons."""

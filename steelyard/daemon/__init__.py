@@ -1,0 +1,1 @@
+"""What both daemons share: config files, flags, logging and serving."""

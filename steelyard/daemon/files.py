@@ -1,0 +1,43 @@
+"""Notices when files change.
+
+It polls, since change notifications miss network file systems, folders that do not exist yet,
+and the symlink swap by which Kubernetes updates a ConfigMap.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+_POLL_SECONDS = 0.25
+
+Stamp = tuple[int, int, int]
+
+
+def stamps(paths: Iterable[Path]) -> dict[Path, Stamp]:
+    """For each file that exists, a value that changes when the file does."""
+    found = {}
+    for path in paths:
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            found[path] = status.st_ino, status.st_size, status.st_ctime_ns
+    return found
+
+
+class FileWatch:
+    """Watches whichever files `paths` lists, from the moment it is made."""
+
+    def __init__(self, paths: Callable[[], Iterable[Path]]) -> None:
+        self._paths = paths
+        self.stamps = stamps(paths())
+
+    async def changed(self) -> None:
+        """Wait until the files have changed and come to rest, so that none is half written."""
+        previous = self.stamps
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            current = await asyncio.to_thread(lambda: stamps(self._paths()))
+            if current == previous != self.stamps:
+                self.stamps = current
+                return
+            previous = current

@@ -1,0 +1,136 @@
+"""Checks a document against a pydantic model, and words each error for the file's author."""
+
+import difflib
+import typing
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+from pydantic_core import ErrorDetails
+
+from steelyard import durations
+from steelyard.daemon.documents import ConfigError, Document, KeyPath, Problem
+from steelyard.regex import Regex
+
+
+class Model(pydantic.BaseModel):
+    """A section of a config file. An unknown key is an error; a null keeps the default."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or None not in data.values():
+            return data
+        known = _fields(cls)
+        return {key: value for key, value in data.items() if value is not None or key not in known}
+
+
+class InvalidKey(ValueError):
+    """Raised by a model's validator to put the blame on one key below that model."""
+
+    def __init__(self, key: str | KeyPath, message: str) -> None:
+        super().__init__(message)
+        self.key: KeyPath = (key,) if isinstance(key, str) else key
+
+
+def text(value: object) -> str:
+    """For validators that parse a scalar."""
+    if not isinstance(value, str):
+        raise ValueError("expected a single value, not a list or a mapping")
+    return value
+
+
+def _positive(seconds: float) -> float:
+    if seconds <= 0:
+        raise ValueError("must be longer than 0s")
+    return seconds
+
+
+Duration = Annotated[float, pydantic.BeforeValidator(lambda value: durations.parse(text(value)))]
+PositiveDuration = Annotated[Duration, pydantic.AfterValidator(_positive)]
+AnchoredRegex = Annotated[
+    Regex,
+    pydantic.PlainValidator(
+        lambda value: Regex(text("" if value is None else value), anchored=True),
+        json_schema_input_type=str,
+    ),
+    pydantic.PlainSerializer(lambda regex: regex.pattern),
+]
+Name = Annotated[str, pydantic.StringConstraints(min_length=1)]
+
+ModelT = TypeVar("ModelT", bound=pydantic.BaseModel)
+
+
+def validate(model: type[ModelT], document: Document) -> ModelT:
+    """Raises ConfigError with every problem found."""
+    try:
+        return model.model_validate(document.data)
+    except pydantic.ValidationError as error:
+        problems = [document.problem(*_reword(model, details)) for details in error.errors()]
+        raise ConfigError(problems) from None
+
+
+def unknown_keys(section: pydantic.BaseModel, document: Document, at: KeyPath) -> Iterator[Problem]:
+    """A warning for each key that a section with `extra="allow"` does not know."""
+    for key in section.model_extra or ():
+        hint = suggest(key, _fields(type(section)))
+        yield document.problem((*at, key), f"unknown key, ignored{hint}")
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Text such as "; did you mean 'weight'?", or nothing if no name is close."""
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f"; did you mean {nearest[0]!r}?" if nearest else ""
+
+
+_EXPECTED = {
+    "model_type": "a mapping of keys to values",
+    "dict_type": "a mapping of keys to values",
+    "list_type": "a list",
+    "tuple_type": "a list",
+    "string_type": "a single value",
+}
+# Only these errors quote the value: any other might be about a secret.
+_QUOTES_VALUE = ("int_", "float_", "bool_", "greater_", "less_", "literal_", "enum", "finite_")
+
+
+def _reword(model: type[pydantic.BaseModel], error: ErrorDetails) -> tuple[KeyPath, str]:
+    key, kind = error["loc"], error["type"]
+    if kind == "extra_forbidden":
+        known = _keys_at(model, key[:-1])
+        hint = suggest(str(key[-1]), known) or f"; the keys here are {', '.join(known)}"
+        return key, f"unknown key{hint if known else ''}"
+    if kind == "missing":
+        return key, "required, but missing"
+    if kind == "value_error":
+        cause = error["ctx"]["error"]
+        return (*key, *(cause.key if isinstance(cause, InvalidKey) else ())), str(cause)
+    if kind in _EXPECTED:
+        return key, f"expected {_EXPECTED[kind]}"
+    if kind == "string_too_short":
+        return key, "must not be empty"
+    message = error["msg"].replace("Input should", "should").partition(", unable to")[0]
+    if kind.startswith(_QUOTES_VALUE) and isinstance(error["input"], str):
+        message += f", not {error['input']!r}"
+    return key, message
+
+
+def _fields(model: type[pydantic.BaseModel]) -> dict[str, Any]:
+    return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+
+
+def _keys_at(model: type[pydantic.BaseModel], key: KeyPath) -> list[str]:
+    """The keys of the section at `key`. List indexes and users' own keys are passed over."""
+    for part in key:
+        model = next(_models_in(_fields(model).get(str(part))), model)
+    return list(_fields(model))
+
+
+def _models_in(annotation: Any) -> Iterator[type[pydantic.BaseModel]]:
+    if typing.get_origin(annotation) is not None:
+        for argument in typing.get_args(annotation):
+            yield from _models_in(argument)
+    elif isinstance(annotation, type) and issubclass(annotation, pydantic.BaseModel):
+        yield annotation

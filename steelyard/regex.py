@@ -1,0 +1,104 @@
+"""Users' regular expressions, with Go's behaviour: RE2 matching and `$1` expansion."""
+
+import re
+from collections.abc import Sequence
+
+import re2
+
+_OPTIONS = re2.Options()
+_OPTIONS.log_errors = False
+
+_REFERENCE = re.compile(r"\$(?:(\$)|\{(\w+)\}|(\w+))")
+_GROUP_NUMBER = re.compile(r"0|[1-9][0-9]{0,8}")
+# RE2 knows \C (any one byte); Go does not.
+_SINGLE_BYTE_ESCAPE = re.compile(r"(?<!\\)(?:\\\\)*\\C")
+
+
+class Regex:
+    """A compiled pattern. Raises ValueError if Go would refuse it."""
+
+    def __init__(self, pattern: str, *, anchored: bool = False) -> None:
+        """With `anchored`, match as Prometheus does: the whole text, and `.` takes newlines."""
+        self.pattern = pattern
+        if _SINGLE_BYTE_ESCAPE.search(pattern):
+            raise ValueError(f"invalid regex {pattern!r}: invalid escape sequence: \\C")
+        source = f"^(?s:{pattern})$" if anchored else pattern
+        try:
+            # Matching bytes takes half the time of matching text.
+            self._compiled = re2.compile(source.encode(), _OPTIONS)
+        except re2.error as error:
+            cause = error.args[0].decode(errors="replace").replace(source, pattern)
+            raise ValueError(f"invalid regex {pattern!r}: {cause}") from None
+
+    def __repr__(self) -> str:
+        return f"Regex({self.pattern!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Regex) and self._compiled.pattern == other._compiled.pattern
+
+    def __hash__(self) -> int:
+        return hash(self._compiled.pattern)
+
+    def matches(self, text: str) -> bool:
+        return self._compiled.search(text.encode()) is not None
+
+    def find(self, text: str) -> list[str] | None:
+        """The first match, followed by its groups. A group that took no part is empty."""
+        match = self._compiled.search(text.encode())
+        return None if match is None else _texts(match)
+
+    def replacement(self, template: str) -> "Replacement":
+        """Parse a template that refers to this pattern's groups as `$1`, `${1}` or `${name}`."""
+        parts: list[str | int] = []
+        position = 0
+        for reference in _REFERENCE.finditer(template):
+            parts.append(template[position : reference.start()])
+            dollar, braced, bare = reference.groups()
+            parts.append(dollar or self._group(braced or bare))
+            position = reference.end()
+        parts.append(template[position:])
+        return Replacement([part for part in parts if part != ""])
+
+    def replace_all(self, text: str, template: str) -> str:
+        replacement = self.replacement(template)
+        source = text.encode()
+        pieces: list[str] = []
+        copied = position = 0
+        while position <= len(source) and (match := self._compiled.search(source, position)):
+            start, end = match.span()
+            pieces.append(source[copied:start].decode())
+            # An empty match right after another match does not count.
+            if end > copied or start == 0:
+                pieces.append(replacement.expand(_texts(match)))
+            copied = end
+            position = max(end, _next_character(source, position))
+        pieces.append(source[copied:].decode())
+        return "".join(pieces)
+
+    def _group(self, name: str) -> int | str:
+        """A group's number, or empty text if there is no such group."""
+        if _GROUP_NUMBER.fullmatch(name):
+            return int(name) if int(name) <= self._compiled.groups else ""
+        number: int | str = self._compiled.groupindex.get(name.encode(), "")
+        return number
+
+
+class Replacement:
+    """Literal text and group numbers, in order."""
+
+    def __init__(self, parts: Sequence[str | int]) -> None:
+        self.parts = tuple(parts)
+
+    def expand(self, groups: Sequence[str]) -> str:
+        return "".join([part if isinstance(part, str) else groups[part] for part in self.parts])
+
+
+def _texts(match: "re2._Match") -> list[str]:
+    return [group.decode() for group in (match.group(), *match.groups(b""))]
+
+
+def _next_character(utf8: bytes, position: int) -> int:
+    position += 1
+    while position < len(utf8) and utf8[position] & 0xC0 == 0x80:
+        position += 1
+    return position

@@ -1,0 +1,1 @@
+"""Generated from protos/steelyard/v1 by `make protos`."""
