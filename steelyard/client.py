@@ -1,0 +1,188 @@
+"""Follows one of metricsd's pipelines, so that decisions need no call.
+
+`follow` is for asyncio. `Follower` is for threads, eventlet and forking servers. Both reconnect by
+themselves and give `Decisions`, which rank hosts exactly as metricsd does.
+
+Like `steelyard.decisions`, this is loaded into Nova: it needs only grpcio, protobuf and Python 3.9.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+import os
+import random
+import sys
+import time
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, NamedTuple
+
+import grpc
+import grpc.aio
+
+from steelyard import _stream
+from steelyard.connection import Endpoint
+from steelyard.decisions import Decisions
+from steelyard.v1 import metricsd_pb2 as pb
+from steelyard.v1.metricsd_pb2_grpc import MetricsServiceStub
+
+__all__ = ["Decisions", "Endpoint", "Follower", "follow"]
+
+# Ten heartbeats. A server that has been silent for this long is frozen or gone.
+_SILENCE_SECONDS = 20.0
+_FIRST_DATA_SECONDS = 0.4
+
+
+async def follow(
+    endpoint: Endpoint, pipeline: str, *, on_error: Callable[[str], object] | None = None
+) -> AsyncGenerator[Decisions, None]:
+    """Yields the pipeline's decisions on each connection and after each change, for ever.
+
+    `on_error` is told why each stream ended or could not be opened. The next try follows in about a
+    second.
+    """
+    request = pb.WatchDecisionsRequest(pipeline=pipeline)
+    while True:
+        try:
+            async with endpoint.async_channel() as channel:
+                stub: Any = MetricsServiceStub(channel)
+                call = stub.WatchDecisions(request, metadata=endpoint.metadata())
+                held = None
+                while message := await asyncio.wait_for(call.read(), _SILENCE_SECONDS):
+                    # In a thread, because a large snapshot would hold up the caller's loop.
+                    decisions = await asyncio.to_thread(_stream.advance, held, message)
+                    if decisions is not held:
+                        held = decisions
+                        yield decisions
+            problem = "metricsd closed the stream"
+        except asyncio.TimeoutError:  # noqa: UP041 (a class of its own before Python 3.11)
+            problem = f"metricsd sent nothing for {_SILENCE_SECONDS:.0f}s"
+        except (grpc.RpcError, OSError, _stream.StreamError) as error:
+            problem = _describe(error)
+        if on_error:
+            on_error(problem)
+        await asyncio.sleep(_retry_delay())
+
+
+class Follower:
+    """Keeps a pipeline's latest decisions in memory, from a background thread.
+
+    It is safe to make one before a fork and to share it between threads, green or native. The
+    thread starts on first use in each process. Do not use it in a process that will fork later:
+    older releases of gRPC do not survive that.
+    """
+
+    def __init__(self, endpoint: Endpoint, pipeline: str, *, max_age: float = 30.0) -> None:
+        """Decisions are withheld once metricsd has been silent for `max_age` seconds."""
+        self._endpoint = endpoint
+        self._pipeline = pipeline
+        self._max_age = max_age
+        self._readers: dict[int, _Reader] = {}
+
+    def latest(self) -> Decisions | None:
+        """The current decisions, or None if there are none: `error` then says why.
+
+        It reads from memory. Only in the first 0.4 s of use may it wait, for the first snapshot.
+        """
+        reader = self._reader()
+        while reader.state is _CONNECTING and time.monotonic() < reader.first_data_due:
+            time.sleep(0.005)
+        state = reader.state
+        return state.decisions if time.monotonic() - state.heard_at <= self._max_age else None
+
+    @property
+    def error(self) -> str | None:
+        """What is wrong with the stream, or None while it is healthy."""
+        state = self._reader().state
+        silence = time.monotonic() - state.heard_at
+        if state.error is None and silence > self._max_age:
+            return f"metricsd sent nothing for {silence:.0f}s"
+        return state.error
+
+    def close(self) -> None:
+        """Stops following. The thread ends at its next message."""
+        if reader := self._readers.pop(os.getpid(), None):
+            reader.closed = True
+
+    def _reader(self) -> _Reader:
+        pid = os.getpid()
+        if (reader := self._readers.get(pid)) is None:
+            candidate = _Reader(self._endpoint, self._pipeline)
+            # setdefault is atomic, so of several first callers only one starts a thread.
+            reader = self._readers.setdefault(pid, candidate)
+            if reader is candidate:
+                reader.start()
+        return reader
+
+
+class _State(NamedTuple):
+    decisions: Decisions | None
+    heard_at: float
+    error: str | None
+
+
+_CONNECTING = _State(None, 0.0, "no answer from metricsd yet")
+
+
+class _Reader:
+    """A native thread that owns every gRPC object, and publishes by assigning to `state`.
+
+    Under eventlet it would deadlock on any lock shared with green threads, so it never logs.
+    """
+
+    def __init__(self, endpoint: Endpoint, pipeline: str) -> None:
+        self.state = _CONNECTING
+        self.closed = False
+        self.first_data_due = time.monotonic() + _FIRST_DATA_SECONDS
+        self._endpoint = endpoint
+        self._request = pb.WatchDecisionsRequest(pipeline=pipeline)
+
+    def start(self) -> None:
+        thread = _unpatched("threading").Thread(
+            target=self._run, args=[_unpatched("time").sleep], name="steelyard", daemon=True
+        )
+        thread.start()
+
+    def _run(self, sleep: Callable[[float], None]) -> None:
+        while not self.closed:
+            try:
+                self._read_stream()
+            except Exception as error:  # Nobody would notice if this thread died.
+                self.state = self.state._replace(error=_describe(error))
+                sleep(_retry_delay())
+
+    def _read_stream(self) -> None:
+        """Reads one stream until its deadline, which is all that can free a blocked read."""
+        held = None
+        # Without this option gRPC starts a thread of its own, which eventlet would make green.
+        with self._endpoint.channel([("SingleThreadedUnaryStream", 1)]) as channel:
+            stream = MetricsServiceStub(channel).WatchDecisions(
+                self._request, metadata=self._endpoint.metadata(), timeout=_SILENCE_SECONDS
+            )
+            try:
+                for message in stream:
+                    if self.closed:
+                        return
+                    held = _stream.advance(held, message)
+                    self.state = _State(held, time.monotonic(), None)
+            except grpc.RpcError as error:
+                if held is None or error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
+                    raise
+            else:
+                raise _stream.StreamError("metricsd closed the stream")
+
+
+def _unpatched(module: str) -> Any:
+    """The standard module, even if eventlet has replaced it. This never imports eventlet."""
+    patcher = sys.modules.get("eventlet.patcher")
+    return patcher.original(module) if patcher else importlib.import_module(module)
+
+
+def _retry_delay() -> float:
+    return random.uniform(0.5, 1.5)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, grpc.RpcError):
+        return f"{error.code().name}: {error.details()}"
+    return str(error) or type(error).__name__

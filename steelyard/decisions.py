@@ -1,0 +1,269 @@
+"""A pipeline's decisions at one moment, and the ranking that follows from them.
+
+metricsd and its clients run this same code, which is why they agree. It is loaded into Nova, so it
+imports only the standard library and keeps to Python 3.9.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import filterfalse, repeat
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+__all__ = [
+    "Contribution",
+    "Decisions",
+    "Filter",
+    "Key",
+    "Ranking",
+    "Rejection",
+    "Scale",
+    "Weigher",
+]
+
+Key = tuple[str, ...]
+"""A subject's name: one string per key label."""
+
+_T = TypeVar("_T")
+
+
+class _Cached(Generic[_T]):
+    """`functools.cached_property` without its lock, which a fork or eventlet could leave held."""
+
+    def __init__(self, compute: Callable[[Any], _T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, owner: type) -> _T:
+        if instance is None:
+            raise AttributeError(self._compute.__name__)
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
+
+
+class Scale(NamedTuple):
+    """Maps `low` to 0 and `high` to 1, and clamps."""
+
+    low: float
+    high: float
+
+    def apply(self, value: float) -> float:
+        low, high = self
+        if low == high:
+            return 0.5
+        if value <= low:
+            return 0.0
+        return 1.0 if value >= high else (value - low) / (high - low)
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A filter's rule and its fresh values. A stale filter has no values."""
+
+    id: str
+    values: Mapping[Key, float] = field(repr=False)
+    stale: bool
+    exclude: Literal["nonzero", "present", "zero"]
+    soft: bool
+    excludes_unknown: bool
+
+    def reason(self, key: Key) -> str | None:
+        """Why this filter excludes the subject, or None if it does not."""
+        value = self.values.get(key)
+        if value is None:
+            if not self.excludes_unknown:
+                return None
+            return "stale" if self.stale else "missing"
+        if self.exclude == "present":
+            return f"the query returned it, with value {value:.6g}"
+        if (value == 0) == (self.exclude == "zero"):
+            return f"value is {value:.6g}"
+        return None
+
+    @_Cached
+    def _host_reasons(self) -> dict[str, str | None]:
+        """Hosts whose result is not that of an unknown one."""
+        unknown = self.reason(())
+        return {key[0]: why for key in self.values if (why := self.reason(key)) != unknown}
+
+    def _rejections(self, hosts: list[str]) -> dict[str, str]:
+        reasons, unknown = self._host_reasons, self.reason(())
+        suspects = hosts if unknown else filter(reasons.__contains__, hosts)
+        return {host: why for host in suspects if (why := reasons.get(host, unknown))}
+
+
+@dataclass(frozen=True)
+class Weigher:
+    """A weigher's rule and its fresh raw values. A stale weigher has no values."""
+
+    id: str
+    values: Mapping[Key, float] = field(repr=False)
+    stale: bool
+    weight: float
+    scale: Scale | None
+    """None if values are used as they are."""
+    fallback: float
+    """The scaled value of a subject that has no fresh one."""
+
+    def score(self, key: Key) -> float:
+        """What this weigher adds to the subject's score."""
+        value = self.values.get(key)
+        if value is None:
+            return self.weight * self.fallback
+        return self.weight * (value if self.scale is None else self.scale.apply(value))
+
+
+class Rejection(NamedTuple):
+    """A candidate, and the first filter that excluded it."""
+
+    host: str
+    step: str
+    reason: str
+
+
+class Contribution(NamedTuple):
+    """One weigher's part in a score. `value` is the raw value, if fresh."""
+
+    step: str
+    state: Literal["fresh", "missing", "stale"]
+    value: float | None
+    score: float
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The candidates that passed, best first, and what became of the others."""
+
+    hosts: list[str]
+    scores: list[float]
+    rejected: list[Rejection]
+    skipped_filters: list[str]
+    unknown_hosts: list[str]
+    inputs: Mapping[str, float]
+    """What the caller's own weights added to each score."""
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """Everything needed to rank hosts. It never changes, so threads may share it."""
+
+    pipeline: str
+    key_labels: tuple[str, ...]
+    filters: tuple[Filter, ...]
+    weighers: tuple[Weigher, ...]
+    scores: Mapping[Key, float] = field(repr=False)
+    """The sum over the weighers, for each subject that some step has a fresh value for."""
+    unknown_score: float
+    min_score: float
+    max_score: float
+    input_weight: float
+    penalty_amount: float
+    penalty_window: float
+    """In seconds."""
+    version: int = field(default=0, compare=False)
+
+    @property
+    def stale_steps(self) -> list[str]:
+        return [f.id for f in self.filters if f.stale] + [w.id for w in self.weighers if w.stale]
+
+    def excludes(self, key: Key) -> bool:
+        """Whether any filter, hard or soft, excludes the subject."""
+        return any(step.reason(key) for step in self.filters)
+
+    def explain(self, key: Key) -> list[Contribution]:
+        """Each weigher's part in the subject's score."""
+        return [
+            Contribution(
+                step.id,
+                "fresh" if key in step.values else "stale" if step.stale else "missing",
+                step.values.get(key),
+                step.score(key),
+            )
+            for step in self.weighers
+        ]
+
+    def rank(
+        self,
+        hosts: Sequence[str],
+        weights: Sequence[float] = (),
+        placements: Mapping[str, int] | None = None,
+    ) -> Ranking:
+        """Filters and orders `hosts`. Ties keep their order, and repeats are dropped.
+
+        `weights` are the caller's own, one per host. `placements` counts those in progress on each
+        host, and each costs it `penalty_amount`. Raises ValueError if the weights are malformed or
+        the pipeline has compound keys.
+        """
+        inputs = self._inputs(hosts, weights)
+        candidates = list(dict.fromkeys(hosts))
+        passed, rejected, skipped = self.filter_hosts(candidates)
+        scores = self.score_hosts(passed)
+        if inputs:
+            scores = [score + inputs[host] for host, score in zip(passed, scores)]  # noqa: B905
+        if placements and self.penalty_amount:
+            scores = [
+                score - self.penalty_amount * placements.get(host, 0)
+                for host, score in zip(passed, scores)  # noqa: B905
+            ]
+        order = sorted(range(len(passed)), key=scores.__getitem__, reverse=True)
+        return Ranking(
+            hosts=[passed[index] for index in order],
+            scores=[scores[index] for index in order],
+            rejected=rejected,
+            skipped_filters=skipped,
+            unknown_hosts=self._unknown(candidates),
+            inputs=inputs,
+        )
+
+    def filter_hosts(self, hosts: Sequence[str]) -> tuple[list[str], list[Rejection], list[str]]:
+        """The first half of `rank`: hosts that pass, rejections, and ids of skipped filters."""
+        self._require_host_keys()
+        passed = list(hosts)
+        rejected: list[Rejection] = []
+        skipped = []
+        # Hard filters go first, or a soft one might spare only hosts that a hard one then removes.
+        for step in sorted(self.filters, key=lambda step: step.soft):
+            reasons = step._rejections(passed)
+            if not reasons:
+                continue
+            remaining = list(filterfalse(reasons.__contains__, passed))
+            if step.soft and not remaining:
+                skipped.append(step.id)
+            else:
+                passed = remaining
+                rejected += [Rejection(host, step.id, why) for host, why in reasons.items()]
+        return passed, rejected, skipped
+
+    def score_hosts(self, hosts: Sequence[str]) -> list[float]:
+        """The second half of `rank`: each host's score, before caller's weights and penalty."""
+        self._require_host_keys()
+        return list(map(self._host_scores.get, hosts, repeat(self.unknown_score)))
+
+    @_Cached
+    def _host_scores(self) -> dict[str, float]:
+        return {key[0]: score for key, score in self.scores.items()}
+
+    def _require_host_keys(self) -> None:
+        if len(self.key_labels) != 1:
+            raise ValueError(
+                f"pipeline {self.pipeline!r} cannot rank hosts, because its subjects have "
+                f"compound keys ({', '.join(self.key_labels)})"
+            )
+
+    def _unknown(self, hosts: list[str]) -> list[str]:
+        if not self.weighers and all(step.exclude == "present" for step in self.filters):
+            return []  # Such a pipeline only ever hears of offenders.
+        return list(filterfalse(self._host_scores.__contains__, hosts))
+
+    def _inputs(self, hosts: Sequence[str], weights: Sequence[float]) -> dict[str, float]:
+        if not weights:
+            return {}
+        if len(weights) != len(hosts):
+            raise ValueError(f"got {len(weights)} weights for {len(hosts)} hosts")
+        if not all(map(math.isfinite, weights)):
+            raise ValueError("weights must be finite numbers")
+        # Reversed, so that the first of a repeated host wins. Halved, so that no span overflows.
+        halves = {host: w / 2 for host, w in zip(reversed(hosts), reversed(weights))}  # noqa: B905
+        scale = Scale(min(halves.values()), max(halves.values()))
+        return {host: self.input_weight * scale.apply(half) for host, half in halves.items()}
