@@ -165,7 +165,8 @@ class Decisions:
 
     @property
     def stale_steps(self) -> list[str]:
-        return [f.id for f in self.filters if f.stale] + [w.id for w in self.weighers if w.stale]
+        steps: list[Filter | Weigher] = [*self.filters, *self.weighers]
+        return list(dict.fromkeys(step.id for step in steps if step.stale))
 
     def excludes(self, key: Key) -> bool:
         """Whether any filter, hard or soft, excludes the subject."""

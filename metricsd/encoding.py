@@ -1,0 +1,128 @@
+"""Writes Decisions as messages of the WatchDecisions stream."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import timedelta
+from itertools import chain, repeat
+
+from steelyard.decisions import Decisions, Filter, Key, Weigher
+from steelyard.v1 import metricsd_pb2 as pb
+
+EXCLUDE_RULES = {
+    "nonzero": pb.EXCLUDE_RULE_NONZERO,
+    "present": pb.EXCLUDE_RULE_PRESENT,
+    "zero": pb.EXCLUDE_RULE_ZERO,
+}
+
+_NOBODY: Key = ()
+
+
+def heartbeat(version: int) -> bytes:
+    message = pb.WatchDecisionsResponse(version=version, heartbeat=pb.DecisionHeartbeat())
+    return message.SerializeToString()
+
+
+def snapshot(decisions: Decisions) -> bytes:
+    message = pb.WatchDecisionsResponse(version=decisions.version)
+    message.snapshot.rules.CopyFrom(_rules(decisions))
+    _fill(message.snapshot.subjects, decisions, list(decisions.scores))
+    return message.SerializeToString()
+
+
+def delta(old: Decisions, new: Decisions) -> bytes | None:
+    """The change from `old` to `new`, or None where a snapshot says it better."""
+    if _shape(old) != _shape(new):
+        return None
+    touched: set[Key] = set()
+    for before, after in zip(_columns(old), _columns(new), strict=True):
+        touched.update([key for key, value in after.items() if before.get(key) != value])
+        touched.update(before.keys() - after.keys())
+        if len(touched) > len(new.scores) / 2:
+            return None
+    message = pb.WatchDecisionsResponse(version=new.version)
+    message.delta.base_version = old.version
+    message.delta.rules.CopyFrom(_rules(new))
+    _fill(message.delta.changed, new, [key for key in touched if key in new.scores])
+    message.delta.removed_keys.extend(
+        part for key in touched if key not in new.scores for part in key
+    )
+    return message.SerializeToString()
+
+
+def _shape(decisions: Decisions) -> object:
+    """What the rows that a delta leaves alone depend on, besides their values and scores."""
+    return (
+        decisions.key_labels,
+        [replace(step, values={}) for step in decisions.filters],
+        [(step.id, step.stale) for step in decisions.weighers],
+    )
+
+
+def _columns(decisions: Decisions) -> list[Mapping[Key, float]]:
+    return [
+        decisions.scores,
+        *(step.values for step in decisions.filters),
+        *(step.values for step in decisions.weighers),
+    ]
+
+
+def _rules(decisions: Decisions) -> pb.PipelineRules:
+    rules = pb.PipelineRules(
+        pipeline=decisions.pipeline,
+        key_labels=decisions.key_labels,
+        filters=[
+            pb.FilterRule(
+                id=step.id,
+                stale=step.stale,
+                exclude=EXCLUDE_RULES[step.exclude],
+                soft=step.soft,
+                excludes_unknown=step.excludes_unknown,
+            )
+            for step in decisions.filters
+        ],
+        weighers=[
+            pb.WeigherRule(
+                id=step.id,
+                stale=step.stale,
+                weight=step.weight,
+                scale=pb.Scale(low=step.scale.low, high=step.scale.high) if step.scale else None,
+                fallback=step.fallback,
+            )
+            for step in decisions.weighers
+        ],
+        unknown_verdict=_verdicts(decisions, [_NOBODY])[0],
+        unknown_score=decisions.unknown_score,
+        min_score=decisions.min_score,
+        max_score=decisions.max_score,
+        input_weight=decisions.input_weight,
+        penalty_amount=decisions.penalty_amount,
+    )
+    rules.penalty_window.FromTimedelta(timedelta(seconds=decisions.penalty_window))
+    return rules
+
+
+def _fill(table: pb.SubjectTable, decisions: Decisions, keys: list[Key]) -> None:
+    table.keys.extend(chain.from_iterable(keys))
+    table.verdicts.extend(_verdicts(decisions, keys))
+    table.scores.extend(map(decisions.scores.__getitem__, keys))
+    table.filters.extend(_column(step, keys) for step in decisions.filters)
+    table.weighers.extend(_column(step, keys) for step in decisions.weighers)
+
+
+def _column(step: Filter | Weigher, keys: list[Key]) -> pb.StepColumn:
+    values = step.values
+    absent = pb.VALUE_STATE_STALE if step.stale else pb.VALUE_STATE_MISSING
+    return pb.StepColumn(
+        states=[pb.VALUE_STATE_FRESH if key in values else absent for key in keys],
+        values=map(values.get, keys, repeat(0.0)),
+    )
+
+
+def _verdicts(decisions: Decisions, keys: list[Key]) -> list[pb.Verdict.ValueType]:
+    verdicts = [pb.VERDICT_KEPT] * len(keys)
+    for step in decisions.filters:
+        verdict = pb.VERDICT_AVOIDED if step.soft else pb.VERDICT_EXCLUDED
+        for index, key in enumerate(keys):
+            if verdicts[index] != pb.VERDICT_EXCLUDED and step.reason(key):
+                verdicts[index] = verdict
+    return verdicts

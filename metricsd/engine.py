@@ -1,0 +1,130 @@
+"""Joins pollers to feeds. Its one loop applies configurations and evaluates pipelines."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterable, Mapping
+
+import structlog
+
+from metricsd import scoring
+from metricsd.config import Config
+from metricsd.feed import Feed
+from metricsd.mapping import Table
+from metricsd.poller import Poller
+from metricsd.prometheus import QueryPool, Result
+
+log = structlog.get_logger()
+
+_Fresh = Mapping[str, Result]
+
+
+class UnknownPipelineError(Exception):
+    def __init__(self, what: str, known: Iterable[str]) -> None:
+        super().__init__(f"{what}; the pipelines are: {', '.join(sorted(known)) or 'none'}")
+
+
+class Engine:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.pollers: dict[str, Poller] = {}
+        self.feeds: dict[str, Feed] = {}
+        self.tables: dict[str, Table | None] = {}
+        self.ready = asyncio.Event()
+        """Set once every query has been tried and its outcome published. A reload leaves it set."""
+        self._wanted = config, asyncio.Event()
+        self._wake = asyncio.Event()
+        self._pool = QueryPool()
+        self._tasks: dict[Poller, asyncio.Task[None]] = {}
+        self._inputs: dict[tuple[str, str], list[Result | None]] = {}
+        self._adopt(config)
+
+    def feed(self, pipeline: str) -> Feed:
+        if pipeline not in self.feeds:
+            raise UnknownPipelineError(f"no pipeline is named {pipeline[:100]!r}", self.feeds)
+        return self.feeds[pipeline]
+
+    async def reconfigure(self, config: Config) -> None:
+        """Returns once `config` is in force.
+
+        A datasource that has not changed keeps its data. A pipeline that gains a query keeps its
+        old decisions until that has been tried, so that a reload never looks like stale data.
+        """
+        in_force = asyncio.Event()
+        self._wanted = config, in_force
+        self._wake.set()
+        await in_force.wait()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            while True:
+                self._wake.clear()
+                config, in_force = self._wanted
+                if config is not self.config:
+                    self._adopt(config)
+                self._supervise_pollers(group)
+                next_expiry = await self._evaluate()
+                in_force.set()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(next_expiry and next_expiry - time.monotonic()):
+                        await self._wake.wait()
+
+    def _adopt(self, config: Config) -> None:
+        self.config = config
+        self._inputs.clear()
+        self.pollers = {
+            name: old if (old := self.pollers.get(name)) and old.datasource == new else Poller(new)
+            for name, new in config.datasources.items()
+        }
+        for name in self.feeds.keys() - config.pipelines.keys():
+            self.feeds[name].close()
+        self.feeds = {name: self.feeds.get(name) or Feed(name) for name in config.pipelines}
+        self.tables = {name: self.tables.get(name) for name in config.knowledges}
+
+    def _supervise_pollers(self, group: asyncio.TaskGroup) -> None:
+        for poller in self._tasks.keys() - self.pollers.values():
+            self._tasks.pop(poller).cancel()
+        for name, poller in self.pollers.items():
+            if poller not in self._tasks:
+                work = poller.run(self._pool, self._wake.set)
+                self._tasks[poller] = group.create_task(work, name=f"poll {name}")
+
+    async def _evaluate(self) -> float | None:
+        """Redoes what depends on a changed result. Returns when the next result goes stale."""
+        now = time.monotonic()
+        fresh = {name: r for name, p in self.pollers.items() if (r := p.fresh_result(now))}
+        untried = {name for name, poller in self.pollers.items() if not poller.tried}
+        next_expiry = min((self.pollers[name].expires_at for name in fresh), default=None)
+        results = {name: result.series for name, result in fresh.items()}
+
+        for name, knowledge in self.config.knowledges.items():
+            if self._inputs_changed(("Knowledge", name), [knowledge.datasource or ""], fresh):
+                self.tables[name] = await asyncio.to_thread(scoring.build_table, knowledge, results)
+        for name, pipeline in self.config.pipelines.items():
+            if pipeline.datasources & untried:
+                continue
+            if self._inputs_changed(("Pipeline", name), pipeline.datasources, fresh):
+                feed = self.feeds[name]
+                new = await asyncio.to_thread(scoring.evaluate, pipeline, results, self.tables)
+                _log_staleness(feed.evaluation, new)
+                await feed.publish(new)
+        if not untried:
+            self.ready.set()
+        return next_expiry
+
+    def _inputs_changed(
+        self, resource: tuple[str, str], datasources: Iterable[str], fresh: _Fresh
+    ) -> bool:
+        before = self._inputs.get(resource)
+        self._inputs[resource] = [fresh.get(name) for name in datasources]
+        return self._inputs[resource] != before
+
+
+def _log_staleness(old: scoring.Evaluation | None, new: scoring.Evaluation) -> None:
+    pipeline, stale = new.decisions.pipeline, new.decisions.stale_steps
+    if stale == (old.decisions.stale_steps if old else []):
+        return
+    if stale:
+        log.warning("steps are stale and follow their onStale", pipeline=pipeline, steps=stale)
+    else:
+        log.info("no step is stale any more", pipeline=pipeline)

@@ -1,0 +1,140 @@
+"""One pipeline's latest decisions, and the two ways to use them: a call or a stream."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from metricsd import encoding, limits
+from metricsd.reservations import Reservations
+from metricsd.scoring import Evaluation
+from steelyard.decisions import Decisions, Ranking
+
+HEARTBEAT_SECONDS = 2.0
+
+
+class NotReadyError(Exception):
+    """The pipeline's queries have not all been tried yet."""
+
+
+@dataclass
+class Usage:
+    """Counts of what calls have asked and been told."""
+
+    rankings: int = 0
+    all_rejected: int = 0
+    skipped_filters: int = 0
+    unknown_candidates: int = 0
+    unknown_examples: list[str] = field(default_factory=list)
+
+    def count(self, ranking: Ranking) -> None:
+        self.rankings += 1
+        self.all_rejected += bool(ranking.rejected and not ranking.hosts)
+        self.skipped_filters += len(ranking.skipped_filters)
+        if unknown := ranking.unknown_hosts:
+            self.unknown_candidates += len(unknown)
+            self.unknown_examples = [h[: limits.NAME_LENGTH] for h in unknown[: limits.EXAMPLES]]
+
+
+class _Revision:
+    """One version of the decisions. Each message is encoded once, however many readers want it."""
+
+    def __init__(self, decisions: Decisions, delta: bytes | None) -> None:
+        self.decisions = decisions
+        self._delta = delta
+        self._snapshot: asyncio.Task[bytes] | None = None
+
+    async def message_after(self, held: int) -> bytes:
+        """What brings a reader from the version that it holds to this one."""
+        if held == self.decisions.version:
+            return encoding.heartbeat(held)
+        if self._delta and held == self.decisions.version - 1:
+            return self._delta
+        if self._snapshot is None:
+            work = asyncio.to_thread(encoding.snapshot, self.decisions)
+            self._snapshot = asyncio.create_task(work, name="encode snapshot")
+        return await asyncio.shield(self._snapshot)
+
+
+class Feed:
+    """It outlives reloads, and so do its streams and reservations."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.evaluation: Evaluation | None = None
+        self.usage = Usage()
+        self.watchers = 0
+        self._revision: _Revision | None = None
+        self._reservations = Reservations()
+        self._changed = asyncio.Event()
+        self._closed = False
+
+    @property
+    def decisions(self) -> Decisions:
+        if self._revision is None:
+            raise NotReadyError(f"pipeline {self.name!r} is waiting for its first queries")
+        return self._revision.decisions
+
+    async def publish(self, evaluation: Evaluation) -> None:
+        revision = await asyncio.to_thread(self._next_revision, evaluation.decisions)
+        self.evaluation = evaluation
+        if revision:
+            self._revision = revision
+            self._wake_watchers()
+
+    def close(self) -> None:
+        """Ends every stream."""
+        self._closed = True
+        self._wake_watchers()
+
+    def placements(self) -> Mapping[str, int]:
+        """Reservations in force, per host."""
+        return self._reservations.made_after(time.monotonic() - self.decisions.penalty_window)
+
+    def rank(self, hosts: Sequence[str], weights: Sequence[float] = ()) -> Ranking:
+        """Raises ValueError for a malformed request."""
+        if len(hosts) > limits.HOSTS_PER_CALL:
+            raise ValueError(
+                f"{len(hosts):,} hosts are over the limit of {limits.HOSTS_PER_CALL:,}"
+            )
+        ranking = self.decisions.rank(hosts, weights, self.placements())
+        self.usage.count(ranking)
+        return ranking
+
+    def release(self, reserve_id: str) -> None:
+        self._reservations.release(reserve_id)
+
+    def reserve(self, reserve_id: str, host: str) -> None:
+        self._reservations.reserve(reserve_id, host, time.monotonic())
+
+    async def watch(self) -> AsyncGenerator[bytes]:
+        """Encoded stream messages. Nothing is queued: a slow reader gets whatever is latest."""
+        held = 0
+        self.watchers += 1
+        try:
+            while not self._closed:
+                changed = self._changed
+                if self._revision:
+                    # Only the message is kept while a reader stalls, and not the decisions.
+                    pending = self._revision.message_after(held)
+                    held = self._revision.decisions.version
+                    yield await pending
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(HEARTBEAT_SECONDS):
+                        await changed.wait()
+        finally:
+            self.watchers -= 1
+
+    def _next_revision(self, decisions: Decisions) -> _Revision | None:
+        if self._revision is None:
+            return _Revision(replace(decisions, version=1), None)
+        old = self._revision.decisions
+        if decisions == old:
+            return None
+        new = replace(decisions, version=old.version + 1)
+        return _Revision(new, encoding.delta(old, new) if self.watchers else None)
+
+    def _wake_watchers(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()

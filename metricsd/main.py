@@ -1,0 +1,108 @@
+"""The `steelyard-metricsd` command."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import grpc.aio
+import prometheus_client
+import typer
+from aiohttp import web
+
+from metricsd import config, dry_run, grpc_api, http_api, resources
+from metricsd.engine import Engine
+from metricsd.self_metrics import SelfMetrics
+from steelyard.daemon import flags, logs, serving
+from steelyard.daemon.files import FileWatch
+from steelyard.daemon.listeners import Address, GrpcListener
+from steelyard.terminal import Version, command_line, option
+
+app = command_line(add_completion=False)
+
+
+class Metricsd:
+    """The engine and its faces, in the shape that `serving.serve` runs."""
+
+    def __init__(self, load: Callable[[], config.Config]) -> None:
+        self._load = load
+        self._engine = Engine(load())
+        self.registry = prometheus_client.CollectorRegistry()
+        self.registry.register(SelfMetrics(self._engine))
+
+    def routes(self) -> list[web.RouteDef]:
+        return http_api.routes(self._engine)
+
+    def add_grpc_service(self, server: grpc.aio.Server) -> str:
+        grpc_api.MetricsService(self._engine).add_to(server)
+        return grpc_api.SERVICE
+
+    def why_not_ready(self) -> str | None:
+        return None if self._engine.ready.is_set() else "not every query has been tried yet"
+
+    async def reload(self) -> None:
+        await self._engine.reconfigure(await asyncio.to_thread(self._load))
+
+    async def run(self) -> None:
+        await self._engine.run()
+
+
+def _parse_url(url: str) -> str:
+    try:
+        return resources.check_url(url)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+@app.command(epilog="Example: steelyard-metricsd --config-file examples/nova-pipeline.yaml --once")
+def main(
+    config_file: Annotated[Path, option("config-file", "A YAML file, or a folder of them.")],
+    prometheus_url: Annotated[
+        str,
+        option("prometheus-url", "For datasources with no url.", parser=_parse_url, metavar="URL"),
+    ] = "http://127.0.0.1:9090",
+    listen_addr: Annotated[
+        Address, flags.address_option("listen-addr", "Where to serve HTTP.")
+    ] = "127.0.0.1:8090",  # type: ignore[assignment]
+    grpc_addr: Annotated[
+        Address, flags.address_option("grpc-addr", "Where to serve gRPC.")
+    ] = "127.0.0.1:8091",  # type: ignore[assignment]
+    check: flags.Check = False,
+    once: Annotated[
+        bool, option("once", "Run each query once, print what would be decided, and exit.")
+    ] = False,
+    log_level: flags.LogLevel = logs.Level.INFO,
+    grpc_ca_file: flags.GrpcCaFile = None,
+    grpc_cert_file: flags.GrpcCertFile = None,
+    grpc_key_file: flags.GrpcKeyFile = None,
+    grpc_token_file: flags.GrpcTokenFile = None,
+    allow_unauthenticated: flags.AllowUnauthenticated = False,
+    version: Version = False,
+) -> None:
+    """Turn PromQL into filter and weight decisions for schedulers."""
+    load = partial(config.load, config_file, prometheus_url)
+    # A dry run's report already says whatever a warning would.
+    logs.configure(logs.Level.ERROR if once else log_level)
+    with flags.exit_on_error():
+        if check:
+            loaded = load()
+            typer.echo(
+                f"ok (datasources: {len(loaded.datasources)}, knowledge tables: "
+                f"{len(loaded.knowledges)}, pipelines: {len(loaded.pipelines)})"
+            )
+        elif once:
+            raise typer.Exit(0 if asyncio.run(dry_run.report(load())) else 1)
+        else:
+            rpc = GrpcListener(
+                grpc_addr,
+                grpc_ca_file,
+                grpc_cert_file,
+                grpc_key_file,
+                grpc_token_file,
+                allow_unauthenticated,
+            )
+            files = FileWatch(partial(config.files, config_file))
+            asyncio.run(
+                serving.serve(Metricsd(load), http=listen_addr, rpc=rpc, config_files=files)
+            )

@@ -1,0 +1,196 @@
+"""Runs instant queries through prometheus-api-client, off the event loop."""
+
+import asyncio
+import concurrent.futures
+import threading
+import time
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import requests
+import urllib3
+from prometheus_api_client import PrometheusConnect
+
+from metricsd import limits
+from metricsd.config import Datasource
+from metricsd.mapping import Series
+from steelyard import durations
+from steelyard.connection import read_token
+
+_MESSAGE_LENGTH = 500
+
+
+class QueryError(Exception):
+    """Says why a query has no result. It never holds a secret."""
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    series: Sequence[Series]
+    warnings: Sequence[str]
+
+
+class QueryPool:
+    """A bounded pool of threads.
+
+    They are daemon threads, unlike an executor's, so that a silent server cannot delay an exit.
+    """
+
+    def __init__(self) -> None:
+        self._slots = asyncio.Semaphore(limits.CONCURRENT_QUERIES)
+
+    async def query(self, datasource: Datasource) -> Result:
+        """Raises QueryError, at the latest when the datasource's timeout has passed."""
+        outcome: concurrent.futures.Future[Result] = concurrent.futures.Future()
+        outcome.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                outcome.set_result(_query(datasource))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        try:
+            async with asyncio.timeout(datasource.spec.timeout):
+                await self._slots.acquire()
+                threading.Thread(target=work, name=f"query {datasource.name}", daemon=True).start()
+                # A thread cannot be cancelled, so its slot is free only once it has ended.
+                finished = asyncio.wrap_future(outcome)
+                finished.add_done_callback(self._release)
+                return await asyncio.shield(finished)
+        except TimeoutError:
+            raise _timed_out(datasource) from None
+
+    def _release(self, finished: asyncio.Future[Result]) -> None:
+        finished.exception()  # Marks it as seen, in case the caller has gone.
+        self._slots.release()
+
+
+class _Data(msgspec.Struct, rename="camel"):
+    result_type: str
+    result: msgspec.Raw
+
+
+class _Envelope(msgspec.Struct):
+    status: str
+    data: _Data | None = None
+    error: str = ""
+    warnings: list[str] | None = None
+
+
+# Not strict, so that values, which Prometheus sends as text, are read straight into floats.
+_VECTOR = msgspec.json.Decoder(list[Series] | None, strict=False)
+
+
+@dataclass(frozen=True)
+class _Reply:
+    """Shaped so that the client's `custom_query` returns `result` whole."""
+
+    result: Result
+    status_code = 200
+
+    def json(self) -> dict[str, dict[str, Result]]:
+        return {"data": {"result": self.result}}
+
+
+class _Session(requests.Session):
+    """Makes up for what the client does by itself.
+
+    It would put the query in the URL, read a reply of any size, and drop the result's type, the
+    warnings and the server's own error message.
+    """
+
+    def request(self, *, params: dict[str, str], timeout: float, **options: Any) -> _Reply:  # type: ignore[override]
+        deadline = time.monotonic() + timeout
+        with super().request(
+            data=params, timeout=timeout, stream=True, allow_redirects=False, **options
+        ) as response:
+            body = bytearray()
+            while chunk := response.raw.read1(2**20, decode_content=True):
+                body += chunk
+                if len(body) > limits.REPLY_BYTES:
+                    raise QueryError(
+                        f"the reply is over the limit of {limits.REPLY_BYTES >> 20} MiB"
+                    )
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+        return _Reply(_decode(response.status_code, body))
+
+
+def _query(datasource: Datasource) -> Result:
+    spec, folder = datasource.spec, datasource.folder
+    session = _Session()
+    # Or a stray .netrc or proxy variable would change who is asked, and as whom.
+    session.trust_env = False
+    if spec.ca_file:
+        session.verify = str(folder / spec.ca_file)
+    if spec.cert_file and spec.key_file:
+        session.cert = (str(folder / spec.cert_file), str(folder / spec.key_file))
+    try:
+        with PrometheusConnect(
+            datasource.url,
+            headers=_headers(datasource),
+            session=session,
+            method="POST",
+            retry=urllib3.Retry(total=0),
+            timeout=spec.timeout,
+        ) as client:
+            result: Result = client.custom_query(spec.query, {"timeout": f"{spec.timeout:.3f}"})
+            return result
+    except (OSError, urllib3.exceptions.HTTPError) as error:
+        cause = _root_cause(error)
+        if isinstance(cause, TimeoutError):
+            raise _timed_out(datasource) from None
+        raise QueryError(f"cannot query {datasource.url}: {cause}") from None
+
+
+def _headers(datasource: Datasource) -> dict[str, str]:
+    """Secrets are read for each query, so that rotated ones take effect."""
+    spec, folder = datasource.spec, datasource.folder
+    headers = {name: value.get_secret_value() for name, value in spec.headers.items()}
+    if spec.bearer_token_file:
+        headers["Authorization"] = f"Bearer {read_token(folder / spec.bearer_token_file)}"
+    if auth := spec.basic_auth:
+        password = (folder / auth.password_file).read_text("utf-8-sig", "surrogateescape").strip()
+        pair = f"{auth.username}:{password}".encode(errors="surrogateescape")
+        headers["Authorization"] = f"Basic {b64encode(pair).decode()}"
+    return headers
+
+
+def _decode(status: int, body: bytearray) -> Result:
+    if status in (401, 403):
+        # The body is left out, because a proxy may quote the credentials in it.
+        raise QueryError(f"HTTP {status}: the server did not accept the credentials")
+    try:
+        envelope = msgspec.json.decode(body, type=_Envelope)
+        if status != 200 or envelope.status != "success" or envelope.data is None:
+            raise QueryError(f"HTTP {status}: {envelope.error[:_MESSAGE_LENGTH]}")
+        if (kind := envelope.data.result_type) != "vector":
+            raise QueryError(f"the query gives a {kind[:20]}, but must give an instant vector")
+        # msgspec reads "Inf" but not "+Inf". Only a value can stand before a bracket.
+        vector = bytes(envelope.data.result).replace(b'"+Inf"]', b'"Inf"]')
+        series = _VECTOR.decode(vector) or []
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        detail = f" ({error})" if status == 200 else ""
+        raise QueryError(f"HTTP {status}: not a reply of Prometheus's query API{detail}") from None
+    if len(series) > limits.SERIES_PER_QUERY:
+        raise QueryError(
+            f"{len(series):,} series are over the limit of {limits.SERIES_PER_QUERY:,}"
+        )
+    warnings = (envelope.warnings or [])[: limits.EXAMPLES]
+    return Result(series, [warning[:_MESSAGE_LENGTH] for warning in warnings])
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """requests and urllib3 bury "Connection refused" under three layers of their own."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return error
+
+
+def _timed_out(datasource: Datasource) -> QueryError:
+    timeout = durations.spell(datasource.spec.timeout)
+    return QueryError(f"no result from {datasource.url} within {timeout}")

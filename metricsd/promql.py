@@ -1,0 +1,71 @@
+"""What can be told from a query's text."""
+
+import re
+from enum import Enum, auto
+from typing import Literal
+
+import promql_parser as ast
+
+from metricsd import limits
+
+_COMPARISONS = frozenset(("==", "!=", ">", "<", ">=", "<="))
+_QUOTED = re.compile(r"""#[^\r\n]*|`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
+_OPERATION = re.compile(r"[-+*/%^(<>\[]|[=!]=|(?<![a-z_])(?:and|or|unless|atan2)\b", re.IGNORECASE)
+
+
+class _Yields(Enum):
+    OFFENDERS = auto()  # a comparison has dropped the other series
+    BOOLEANS = auto()
+    VALUES = auto()
+
+
+def check(query: str) -> None:
+    """Raises ValueError unless `query` is PromQL."""
+    _parse(query)
+
+
+def default_exclude(query: str) -> Literal["present", "nonzero"]:
+    """`present` for a query that selects series by a comparison, else `nonzero`."""
+    return "present" if _yields(_parse(query)) is _Yields.OFFENDERS else "nonzero"
+
+
+def _parse(query: str) -> ast.Expr:
+    if len(query) > limits.QUERY_LENGTH:
+        raise ValueError(f"longer than the limit of {limits.QUERY_LENGTH:,} characters")
+    # The parser is native code, and a deep enough expression overflows its stack.
+    if len(_OPERATION.findall(_QUOTED.sub("", query))) > limits.QUERY_OPERATIONS:
+        raise ValueError(f"over the limit of {limits.QUERY_OPERATIONS} operators and brackets")
+    try:
+        return ast.parse(query)
+    except ValueError as error:
+        raise ValueError(f"not valid PromQL: {error}") from None
+
+
+def _yields(node: ast.Expr) -> _Yields:
+    match node:
+        case ast.BinaryExpr():
+            return _binary_yields(node)
+        case ast.ParenExpr() | ast.UnaryExpr() | ast.AggregateExpr() | ast.SubqueryExpr():
+            return _yields(node.expr)
+        case ast.Call():
+            kinds = (_yields(argument) for argument in node.args)
+            return next((kind for kind in kinds if kind is not _Yields.VALUES), _Yields.VALUES)
+    return _Yields.VALUES
+
+
+def _binary_yields(node: ast.BinaryExpr) -> _Yields:
+    operator = str(node.op)
+    if operator in _COMPARISONS:
+        return (
+            _Yields.BOOLEANS if node.modifier and node.modifier.return_bool else _Yields.OFFENDERS
+        )
+    left, right = _yields(node.lhs), _yields(node.rhs)
+    if operator == "or":
+        # In `x > 5 or up * 0`, the right side brings the healthy hosts back.
+        return left if left is right else _Yields.BOOLEANS
+    if operator in ("and", "unless"):
+        return right if left is _Yields.VALUES and right is _Yields.OFFENDERS else left
+    if _Yields.BOOLEANS in (left, right):
+        return _Yields.BOOLEANS
+    # In `x / (y > 0)`, the comparison only guards the division.
+    return left if operator in ("/", "%") or left is _Yields.OFFENDERS else right

@@ -1,0 +1,36 @@
+"""Recent placements, which the metrics do not show yet."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Mapping
+
+from metricsd import limits
+
+
+class Reservations:
+    def __init__(self) -> None:
+        self._by_id: OrderedDict[str, tuple[str, float]] = OrderedDict()  # oldest first
+        self._per_host: Counter[str] = Counter()
+
+    def made_after(self, cutoff: float) -> Mapping[str, int]:
+        """How many each host has. Older ones are forgotten."""
+        while self._by_id:
+            reserve_id, (_, made_at) = next(iter(self._by_id.items()))
+            if made_at > cutoff:
+                break
+            self.release(reserve_id)
+        return self._per_host
+
+    def reserve(self, reserve_id: str, host: str, now: float) -> None:
+        self.release(reserve_id)
+        # Forgetting the oldest costs a little balance, where refusing would fail a placement.
+        if len(self._by_id) >= limits.RESERVATIONS_PER_PIPELINE:
+            self.release(next(iter(self._by_id)))
+        self._by_id[reserve_id] = host, now
+        self._per_host[host] += 1
+
+    def release(self, reserve_id: str) -> None:
+        if reserve_id in self._by_id:
+            host, _ = self._by_id.pop(reserve_id)
+            self._per_host[host] -= 1
+            if not self._per_host[host]:
+                del self._per_host[host]

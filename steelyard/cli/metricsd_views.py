@@ -1,0 +1,152 @@
+"""metricsd's replies as tables. `steelyard-metricsd --once` prints them too."""
+
+import heapq
+from collections.abc import Collection, Iterable, Iterator
+
+from rich.console import Group, RenderableType
+
+from steelyard import durations
+from steelyard.decisions import Decisions, Filter, Key, Weigher
+from steelyard.terminal import printable, table
+from steelyard.v1 import metricsd_pb2 as pb
+
+MOST_ROWS = 50
+
+
+def ranking(reply: pb.RankResponse) -> Group:
+    """The hosts that passed, with each score's parts if the reply has them, then the others."""
+    parts = _score_parts(reply.explanations)
+    headings = [printable(heading) for heading, _ in parts]
+    passed = table("#", "host", "score", *headings, numeric=("#", "score", *headings))
+    for row, (host, score) in enumerate(zip(reply.hosts, reply.scores, strict=True)):
+        passed.add_row(str(row + 1), printable(host), f"{score:.3f}", *(c[row] for _, c in parts))
+    blocks: list[RenderableType] = [passed if reply.hosts else "No host to choose."]
+    if reply.rejected:
+        rejected = table("rejected", "filter", "reason")
+        for each in reply.rejected:
+            rejected.add_row(*map(printable, (each.host, each.step, each.reason)))
+        blocks += ["", rejected]
+    notes = {
+        "Skipped, because no host would be left": reply.skipped_filters,
+        "Stale": reply.stale_steps,
+        "No step has data for": reply.unknown_hosts,
+        "Reserved": [reply.reserved_host] if reply.reserved_host else [],
+    }
+    lines = [f"{note}: {_listed(names)}" for note, names in notes.items() if names]
+    return Group(*blocks, *(["", *lines] if lines else []))
+
+
+def subjects(decisions: Decisions, keys: Collection[Key]) -> Group:
+    """The highest scoring of these subjects, with each step's raw value."""
+    steps: list[Filter | Weigher] = [*decisions.filters, *decisions.weighers]
+    headings = [printable(step.id) for step in steps]
+    labels = map(printable, decisions.key_labels)
+    rows = table(*labels, "score", *headings, "excluded by", numeric=("score", *headings))
+    for key in heapq.nlargest(MOST_ROWS, sorted(keys), key=decisions.scores.__getitem__):
+        rows.add_row(
+            *map(printable, key),
+            f"{decisions.scores[key]:.3f}",
+            *(_raw_value(step, key) for step in steps),
+            _listed(step.id for step in decisions.filters if step.reason(key)),
+        )
+    rest = len(keys) - MOST_ROWS
+    return Group(rows, *([f"and {rest:,} more"] if rest > 0 else []))
+
+
+def status(reply: pb.GetStatusResponse) -> Group:
+    sources = table("datasource", "state", "age", "series", numeric=("age", "series"))
+    for source in reply.datasources:
+        age = durations.spell(source.age.seconds) if source.HasField("age") else "-"
+        state = _word(pb.DatasourceState.Name(source.state))
+        sources.add_row(printable(source.name), state, age, f"{source.series:,}")
+    blocks: list[RenderableType] = [sources]
+    for pipeline in reply.pipelines:
+        blocks += ["", _summary(pipeline), _steps(pipeline)]
+    if problems := [f"  {printable(problem)}" for problem in _problems(reply)]:
+        blocks += ["", "Problems:", *problems]
+    return Group(*blocks)
+
+
+def _score_parts(explanations: Collection[pb.Explanation]) -> list[tuple[str, list[str]]]:
+    """A heading and a column for each weigher, and for input and penalty where they count."""
+    by_weigher = zip(*(each.contributions for each in explanations), strict=True)
+    parts = [(column[0].step, [_contribution(cell) for cell in column]) for column in by_weigher]
+    if any(each.input for each in explanations):
+        parts.append(("input", [f"{each.input:+.3f}" for each in explanations]))
+    if any(each.penalty for each in explanations):
+        parts.append(("penalty", [f"{0 - each.penalty:+.3f}" for each in explanations]))
+    return parts
+
+
+def _contribution(part: pb.Contribution) -> str:
+    raw = f"{part.value:.6g}" if part.HasField("value") else _word(pb.ValueState.Name(part.state))
+    return f"{raw} → {part.score:+.3f}"
+
+
+def _raw_value(step: Filter | Weigher, key: Key) -> str:
+    if key in step.values:
+        return f"{step.values[key]:.6g}"
+    return "stale" if step.stale else "-"
+
+
+def _summary(pipeline: pb.PipelineStatus) -> str:
+    state = (
+        f"{pipeline.subjects:,} subjects, {pipeline.excluded:,} excluded, "
+        f"{pipeline.reservations:,} reservations, {pipeline.watchers:,} watchers"
+        if pipeline.version
+        else "waiting for its first queries"
+    )
+    return f"Pipeline {printable(pipeline.name)}: {state}"
+
+
+def _steps(pipeline: pb.PipelineStatus) -> RenderableType:
+    rows = table("step", "kind", "state", "subjects", "unmapped", numeric=("subjects", "unmapped"))
+    for step in (*pipeline.filters, *pipeline.weighers):
+        rule = _word(pb.ExcludeRule.Name(step.exclude))
+        rows.add_row(
+            printable(step.id),
+            f"filter (excludes {rule})" if step.exclude else "weigher",
+            "stale" if step.stale else "fresh",
+            f"{step.subjects:,}",
+            f"{step.unmapped:,}",
+        )
+    return rows
+
+
+def _problems(reply: pb.GetStatusResponse) -> Iterator[str]:
+    for source in reply.datasources:
+        if source.error:
+            yield f"{source.name}: {source.error}"
+        for warning in source.warnings:
+            yield f"{source.name}: the server warns: {warning}"
+    for knowledge in reply.knowledges:
+        if knowledge.stale:
+            yield f"{knowledge.name}: stale, and so is each step that uses it"
+        if knowledge.ambiguous:
+            examples = _listed(knowledge.ambiguous_examples)
+            yield f"{knowledge.name}: {knowledge.ambiguous:,} ambiguous names, such as {examples}"
+    for pipeline in reply.pipelines:
+        for step in (*pipeline.filters, *pipeline.weighers):
+            yield from (f"{pipeline.name}/{step.id}: {problem}" for problem in _step_problems(step))
+        if count := pipeline.unknown_candidates:
+            examples = _listed(pipeline.unknown_examples)
+            yield f"{pipeline.name}: {count:,} candidates that no step knew, such as {examples}"
+
+
+def _step_problems(step: pb.StepStatus) -> Iterator[str]:
+    if step.unmapped:
+        yield f"{step.unmapped:,} unmapped series, such as {_listed(step.unmapped_examples)}"
+    if step.non_finite:
+        yield f"{step.non_finite:,} series are NaN or infinite"
+    if step.out_of_range:
+        yield f"{step.out_of_range:,} values are out of range, and were clamped"
+    if not (step.subjects or step.stale or step.exclude == pb.EXCLUDE_RULE_PRESENT):
+        yield "covers no subject"
+
+
+def _word(enum_name: str) -> str:
+    return enum_name.rpartition("_")[2].lower()
+
+
+def _listed(names: Iterable[str]) -> str:
+    return printable(", ".join(names))
