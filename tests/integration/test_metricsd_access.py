@@ -1,0 +1,143 @@
+"""Reaching a Prometheus that wants TLS and credentials, and what comes back from other servers."""
+
+import http.server
+import threading
+
+import pytest
+import trustme
+import yaml
+
+from lab.processes import Process, free_port, wait_until
+from metricsd import config, limits
+from metricsd.prometheus import QueryError, QueryPool
+from tests.metricsd.builders import constant, datasource, write
+from tests.metricsd.running import Metricsd
+from tests.support.tools import require
+
+PASSWORD = "correct horse"
+PASSWORD_HASH = "$2b$04$pgGt1XaBKBOmXRJ3w0BwTufeVO05r3td15j1FVw6.M3bSD9uzdjU6"  # bcrypt
+CLIENT_TLS = {"caFile": "ca.pem", "certFile": "client.pem", "keyFile": "client.pem"}
+
+
+@pytest.fixture
+def guarded_url(start, tmp_path):
+    """A Prometheus that wants a client certificate from a private CA, and a password."""
+    require("prometheus", "run scripts/get-prometheus")
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    for name in ("server", "client"):
+        pem = authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem
+        pem.write_to_path(tmp_path / f"{name}.pem")
+    tls = {"cert_file": "server.pem", "key_file": "server.pem", "client_ca_file": "ca.pem"}
+    web = {
+        "tls_server_config": tls | {"client_auth_type": "RequireAndVerifyClientCert"},
+        "basic_auth_users": {"steelyard": PASSWORD_HASH},
+    }
+    (tmp_path / "web.yaml").write_text(yaml.safe_dump(web))
+    (tmp_path / "prometheus.yaml").write_text("{}")
+    address = f"127.0.0.1:{free_port()}"
+    flags = [
+        f"--config.file={tmp_path}/prometheus.yaml",
+        f"--web.config.file={tmp_path}/web.yaml",
+        f"--web.listen-address={address}",
+        f"--storage.tsdb.path={tmp_path}/data",
+    ]
+    server = start(Process("prometheus", *flags, log=tmp_path / "prometheus.log"))
+    wait_until(lambda: "Server is ready" in server.output(), "Prometheus")
+    return f"https://{address}"
+
+
+def test_private_ca_client_certificate_and_password(guarded_url, start, tmp_path):
+    (tmp_path / "right").write_text(PASSWORD + "\r\n", encoding="utf-8-sig")
+    (tmp_path / "wrong").write_text("hunter2")
+
+    def source(name, password_file, **tls):
+        auth = {"username": "steelyard", "passwordFile": password_file}
+        return datasource(name, constant(a=1), basicAuth=auth, interval="1s", **tls)
+
+    resources = [
+        source("right", "right", **CLIENT_TLS),
+        source("wrong", "wrong", **CLIENT_TLS),
+        source("no-ca", "right"),
+        source("no-certificate", "right", caFile="ca.pem"),
+    ]
+    metricsd = start(
+        Metricsd(write(tmp_path / "c.yaml", *resources), guarded_url, "--log-level=debug")
+    )
+    right, wrong, no_ca, no_certificate = metricsd.status().datasources
+    assert (right.series, right.error) == (1, "")
+    assert "HTTP 401" in wrong.error
+    assert "certificate verify failed" in no_ca.error
+    assert "cannot query" in no_certificate.error
+    shown = str(metricsd.status()) + metricsd.output() + metricsd.get("/metrics").text
+    assert "hunter2" not in shown
+    assert PASSWORD not in shown
+
+    (tmp_path / "wrong").write_text(PASSWORD)
+    wait_until(lambda: metricsd.status().datasources[1].series, "the rotated password to work")
+
+
+@pytest.fixture
+def gateway(start, start_prometheus):
+    """A proxy in front of Prometheus, which cannot check tokens itself. `spoil` edits replies."""
+    prometheus = start_prometheus({})
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            form = self.rfile.read(int(self.headers["Content-Length"]))
+            status, body = 401, str(self.headers).encode()
+            if (self.headers["Authorization"], self.headers["X-Tenant"]) == ("Bearer good", "t"):
+                status, body = 200, prometheus.get(f"{self.path}?{form.decode()}").content
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(server.spoil(body))
+
+    server = start(http.server.HTTPServer(("127.0.0.1", 0), Handler))
+    server.spoil = lambda body: body
+    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+    yield server
+    server.shutdown()
+
+
+@pytest.fixture
+def query(gateway, tmp_path):
+    settings = {"bearerTokenFile": "token", "headers": {"X-Tenant": "t"}}
+    path = write(tmp_path / "c.yaml", datasource("d", constant(a=1, b=2), **settings))
+
+    def with_token(token="good"):
+        (tmp_path / "token").write_text(token + "\n")
+        loaded = config.load(path, f"http://127.0.0.1:{gateway.server_port}")
+        return QueryPool().query(loaded.datasources["d"])
+
+    return with_token
+
+
+async def test_bearer_token_and_headers(query):
+    assert [series.sample[1] for series in (await query()).series] == [1, 2]
+    with pytest.raises(QueryError, match="HTTP 401") as caught:
+        await query("hunter2")
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda body: body[:40], "cannot query .*IncompleteRead"),
+        (lambda body: b"<" * len(body), "not a reply of Prometheus's query API"),
+        (lambda body: body.replace(b'"2"', b'"x"'), "not a reply of Prometheus's query API"),
+        (lambda body: body.replace(b'"b"', b'"\xff"'), "not a reply of Prometheus's query API"),
+    ],
+    ids=["cut off", "not JSON", "not a number", "not UTF-8"],
+)
+async def test_a_damaged_reply_is_an_error(query, gateway, spoil, message):
+    gateway.spoil = spoil
+    with pytest.raises(QueryError, match=message):
+        await query()
+
+
+@pytest.mark.parametrize("limit", ["SERIES_PER_QUERY", "REPLY_BYTES"])
+async def test_a_result_over_a_limit_is_an_error(query, monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, 1)
+    with pytest.raises(QueryError, match="over the limit"):
+        await query()

@@ -1,0 +1,183 @@
+"""metricsd and its clients while data, configuration and processes come and go."""
+
+import asyncio
+import contextlib
+import signal
+import socket
+import sys
+
+import grpc
+import pytest
+
+from lab.exporters import Exporter
+from lab.processes import CHECKOUT, Process, wait_until
+from lab.servers import run
+from steelyard import client
+from steelyard.v1 import metricsd_pb2 as pb
+from tests.metricsd.builders import constant, datasource, pipeline, step, write
+from tests.metricsd.running import Metricsd
+
+IDLE = datasource("idle", constant(a=1, b=2))
+DOWN = datasource("down", f"({constant(a=1, b=0)}) == 0")
+FILTERED = [IDLE, DOWN, pipeline(filters=[step("down")], weighers=[step("idle")])]
+UNFILTERED = [IDLE, pipeline(weighers=[step("idle")])]
+
+
+@pytest.fixture
+def prometheus(start_prometheus):
+    return start_prometheus({})
+
+
+@pytest.fixture
+def metricsd(prometheus, start, tmp_path):
+    return start(Metricsd(write(tmp_path / "config.yaml", *FILTERED), prometheus.url))
+
+
+@pytest.fixture
+def follower(metricsd):
+    with contextlib.closing(client.Follower(metricsd.endpoint, "p", max_age=5)) as following:
+        wait_until(following.latest, "a snapshot")
+        yield following
+
+
+async def test_the_load_example_follows_a_targets_size(start, start_prometheus, tmp_path):
+    exporter = start(Exporter.of_size(7))
+    job = {"job_name": "j", "static_configs": [{"targets": [exporter.address]}]}
+    prometheus = start_prometheus({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]})
+    example = (CHECKOUT / "examples/target-load.yaml").read_text()
+    config = tmp_path / "config.yaml"
+    config.write_text(example.replace("    query:", "    interval: 500ms\n    query:"))
+    metricsd = start(Metricsd(config, prometheus.url))
+
+    async with (
+        asyncio.timeout(60),
+        contextlib.aclosing(client.follow(metricsd.endpoint, "target-load")) as stream,
+    ):
+        for size in (7, 30):
+            exporter.text = "".join(f'm{{n="{n}"}} 1\n' for n in range(size))
+            async for decisions in stream:
+                if decisions.weighers[0].values == {("j", exporter.address, ""): size}:
+                    break
+    assert decisions.key_labels == ("job", "instance", "metrics_path")
+
+
+def test_old_values_last_until_max_age_and_no_longer(prometheus, start, tmp_path):
+    query = constant(a=0, b=0)
+    config = write(
+        tmp_path / "config.yaml",
+        datasource("brief", query, interval="200ms", maxAge="3s"),
+        datasource("lasting", constant(a=1, b=2), interval="200ms", maxAge="1h"),
+        pipeline(filters=[step("brief", onStale="exclude")]),
+        pipeline("lasting", weighers=[step("lasting")]),
+    )
+    metricsd = start(Metricsd(config, prometheus.url))
+    wait_until(lambda: metricsd.rank("ab").hosts, "fresh data")
+
+    prometheus.stop()
+    wait_until(lambda: metricsd.rank("ab").stale_steps == ["brief"], "stale data")
+    assert [each.reason for each in metricsd.rank("ab").rejected] == ["stale", "stale"]
+    assert metricsd.rank("ab", "lasting").hosts == ["b", "a"]
+    lasting = metricsd.status().datasources[1]
+    assert lasting.state == pb.DATASOURCE_STATE_FRESH
+    assert "Connection refused" in lasting.error
+    assert metricsd.get("/readyz").ok
+
+    prometheus.start()
+    wait_until(lambda: metricsd.rank("ab").hosts, "fresh data again")
+
+
+def test_a_silent_server_delays_readiness_but_not_an_exit(start, tmp_path):
+    silent = start(socket.create_server(("127.0.0.1", 0)))
+    config = write(
+        tmp_path / "config.yaml",
+        datasource("patient", timeout="10m"),
+        datasource("hasty", timeout="200ms"),
+        pipeline(weighers=[step("patient")]),
+    )
+    metricsd = Metricsd(config, f"http://127.0.0.1:{silent.getsockname()[1]}")
+    metricsd.probe = "/livez"
+    start(metricsd)
+    wait_until(lambda: metricsd.events("listening"), "the gRPC port")
+    wait_until(lambda: "within 200ms" in metricsd.status().datasources[1].error, "a time-out")
+    assert metricsd.get("/readyz").status_code == 503
+    assert metricsd.post("/extender/p/filter", {"NodeNames": []}).status_code == 503
+    with pytest.raises(grpc.RpcError, match="waiting for its first queries"):
+        metricsd.rank("a")
+    assert metricsd.stop() == 0
+
+
+def test_removing_a_filter_reaches_the_next_call_and_open_streams(
+    metricsd, prometheus, follower, start, tmp_path
+):
+    arguments = ["watch", "p", "--metricsd", metricsd.grpc_address]
+    watch = start(Process("steelyard", *arguments, log=tmp_path / "watch.log"))
+    wait_until(lambda: "version 1: 2 subjects" in watch.output(), "the first table")
+    assert metricsd.rank("ab").hosts == follower.latest().rank("ab").hosts == ["a"]
+
+    prometheus.stop()  # A datasource that has not changed needs no new query.
+    metricsd.reload(*UNFILTERED)
+    assert metricsd.rank("ab").hosts == ["b", "a"]
+    wait_until(lambda: follower.latest().rank("ab").hosts == ["b", "a"], "the stream to change")
+    wait_until(lambda: "version 2" in watch.output(), "the second table")
+    assert metricsd.metric("steelyard_datasource_series", datasource="down") is None
+    assert metricsd.stop() == 0
+    assert "Traceback" not in metricsd.output()
+
+
+def test_a_new_query_does_not_look_stale_while_it_runs(metricsd, prometheus):
+    prometheus.child.send_signal(signal.SIGSTOP)
+    new = datasource("new", constant(a=1), timeout="5m")
+    metricsd.reload(new, pipeline(filters=[step("new", onStale="exclude")]))
+    assert metricsd.rank("ab").hosts == ["a"]
+    prometheus.child.send_signal(signal.SIGCONT)
+    wait_until(lambda: metricsd.rank("ab").hosts == ["b"], "the new filter")
+
+
+def test_a_bad_reload_changes_nothing_and_a_removed_pipeline_ends_its_streams(metricsd, follower):
+    metricsd.reload(*UNFILTERED, datasource("broken", "("), outcome="reload refused")
+    assert metricsd.rank("ab").hosts == ["a"]
+    metricsd.reload(pipeline("other"))
+    wait_until(lambda: "NOT_FOUND" in (follower.error or ""), "the stream to end")
+
+
+def test_a_follower_outlives_a_frozen_and_a_killed_server(metricsd, follower):
+    metricsd.child.send_signal(signal.SIGSTOP)
+    wait_until(lambda: follower.latest() is None, "the snapshot to age")
+    assert follower.error
+    metricsd.stop(signal.SIGKILL)
+    wait_until(lambda: "UNAVAILABLE" in follower.error, "the cause")
+    metricsd.start()
+    assert wait_until(follower.latest, "data to return").rank("ab").hosts == ["a"]
+    assert follower.error is None
+
+
+async def test_follow_reports_an_outage_and_reconnects(metricsd):
+    errors = []
+    stream = client.follow(metricsd.endpoint, "p", on_error=errors.append)
+    async with asyncio.timeout(90), contextlib.aclosing(stream):
+        assert (await anext(stream)).excludes(("b",))
+        metricsd.stop(signal.SIGKILL)
+        write(metricsd.config, *UNFILTERED)
+        after_restart, _ = await asyncio.gather(anext(stream), asyncio.to_thread(metricsd.start))
+    assert not after_restart.excludes(("b",))
+    assert errors[0].startswith("UNAVAILABLE")
+
+
+FORKING_PROGRAM = """
+import os, sys, time
+from steelyard.client import Endpoint, Follower
+
+assert not {"aiohttp", "pydantic", "rich", "structlog", "typer", "yaml"} & sys.modules.keys()
+follower = Follower(Endpoint(sys.argv[1]), "p")
+child = os.fork()
+while not (decisions := follower.latest()):
+    time.sleep(0.05)
+if child:
+    os.waitpid(child, 0)
+print(*decisions.rank(["a", "b"]).hosts)
+"""
+
+
+def test_a_follower_made_before_a_fork_works_on_both_sides(metricsd):
+    result = run(sys.executable, "-c", FORKING_PROGRAM, metricsd.grpc_address)
+    assert (result.returncode, result.stdout) == (0, "a\na\n"), result.stderr
