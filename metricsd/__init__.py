@@ -1,0 +1,1 @@
+"""Turns PromQL into filter and weight decisions."""

@@ -34,7 +34,7 @@ class Usage:
         self.skipped_filters += len(ranking.skipped_filters)
         if unknown := ranking.unknown_hosts:
             self.unknown_candidates += len(unknown)
-            self.unknown_examples = [h[: limits.NAME_LENGTH] for h in unknown[: limits.EXAMPLES]]
+            self.unknown_examples = unknown[: limits.EXAMPLES]
 
 
 class _Revision:
@@ -88,22 +88,29 @@ class Feed:
         self._closed = True
         self._wake_watchers()
 
-    def placements(self) -> Mapping[str, int]:
-        """Reservations in force, per host."""
-        return self._reservations.made_after(time.monotonic() - self.decisions.penalty_window)
+    def placements(self, besides: str = "") -> Mapping[str, int]:
+        """Reservations in force, per host, not counting the id `besides`."""
+        cutoff = time.monotonic() - self.decisions.penalty_window
+        return self._reservations.made_after(cutoff, besides)
 
-    def rank(self, hosts: Sequence[str], weights: Sequence[float] = ()) -> Ranking:
-        """Raises ValueError for a malformed request."""
+    def rank(
+        self, hosts: Sequence[str], weights: Sequence[float] = (), reserve_id: str = ""
+    ) -> Ranking:
+        """Raises ValueError for a malformed request.
+
+        It ignores the reservation that `reserve_id` holds, which would steer a retry elsewhere.
+        """
         if len(hosts) > limits.HOSTS_PER_CALL:
             raise ValueError(
                 f"{len(hosts):,} hosts are over the limit of {limits.HOSTS_PER_CALL:,}"
             )
-        ranking = self.decisions.rank(hosts, weights, self.placements())
+        if max(map(len, hosts), default=0) > limits.NAME_LENGTH:
+            raise ValueError(
+                f"a host's name is over the limit of {limits.NAME_LENGTH:,} characters"
+            )
+        ranking = self.decisions.rank(hosts, weights, self.placements(besides=reserve_id))
         self.usage.count(ranking)
         return ranking
-
-    def release(self, reserve_id: str) -> None:
-        self._reservations.release(reserve_id)
 
     def reserve(self, reserve_id: str, host: str) -> None:
         self._reservations.reserve(reserve_id, host, time.monotonic())

@@ -80,9 +80,7 @@ def rank(feed: Feed, request: pb.RankRequest) -> pb.RankResponse:
     if len(request.reserve_id) > limits.RESERVE_ID_LENGTH:
         raise ValueError(f"reserve_id is over the limit of {limits.RESERVE_ID_LENGTH} characters")
     decisions = feed.decisions
-    # A retry must not be steered away from a host by its own reservation.
-    feed.release(request.reserve_id)
-    ranking = feed.rank(request.hosts[:], request.weights[:])
+    ranking = feed.rank(request.hosts[:], request.weights[:], request.reserve_id)
     response = pb.RankResponse(
         hosts=ranking.hosts,
         scores=ranking.scores,
@@ -94,7 +92,8 @@ def rank(feed: Feed, request: pb.RankRequest) -> pb.RankResponse:
     for host, step, reason in ranking.rejected:
         response.rejected.add(host=host, step=step, reason=reason)
     if request.explain:
-        response.explanations.extend(_explanations(decisions, ranking, feed.placements()))
+        placements = feed.placements(besides=request.reserve_id)
+        response.explanations.extend(_explanations(decisions, ranking, placements))
     if request.reserve_id and ranking.hosts and decisions.penalty_amount:
         response.reserved_host = ranking.hosts[0]
         feed.reserve(request.reserve_id, response.reserved_host)

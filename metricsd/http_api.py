@@ -23,7 +23,7 @@ class _CortexRequest(msgspec.Struct):
     hosts: list[_Host] | None
     weights: dict[str, float] | None = None
     pipeline: str | None = None
-    rebuild: bool = False
+    rebuild: bool | None = None
 
 
 class _Metadata(msgspec.Struct):
@@ -62,7 +62,7 @@ def routes(engine: Engine) -> list[web.RouteDef]:
             try:
                 body = msgspec.json.decode(await request.read(), type=body_type)
                 reply = msgspec.json.encode(answer(engine, request, body))
-            except (ValueError, RecursionError) as error:
+            except (ValueError, RecursionError, web.RequestPayloadError) as error:
                 raise web.HTTPBadRequest(text=f"{error}\n") from None
             except UnknownPipelineError as error:
                 raise web.HTTPNotFound(text=f"{error}\n") from None

@@ -50,8 +50,11 @@ class QueryPool:
         def work() -> None:
             try:
                 outcome.set_result(_query(datasource))
-            except Exception as error:
+            except QueryError as error:
                 outcome.set_exception(error)
+            except Exception as error:
+                # One query must not stop the daemon. A library's own text might quote a header.
+                outcome.set_exception(QueryError(f"unexpected {type(error).__name__}"))
 
         try:
             async with asyncio.timeout(datasource.spec.timeout):

@@ -11,24 +11,26 @@ class Reservations:
         self._by_id: OrderedDict[str, tuple[str, float]] = OrderedDict()  # oldest first
         self._per_host: Counter[str] = Counter()
 
-    def made_after(self, cutoff: float) -> Mapping[str, int]:
-        """How many each host has. Older ones are forgotten."""
+    def made_after(self, cutoff: float, besides: str = "") -> Mapping[str, int]:
+        """How many each host has, not counting the id `besides`. Older ones are forgotten."""
         while self._by_id:
             reserve_id, (_, made_at) = next(iter(self._by_id.items()))
             if made_at > cutoff:
                 break
-            self.release(reserve_id)
+            self._release(reserve_id)
+        if besides in self._by_id:
+            return self._per_host - Counter([self._by_id[besides][0]])
         return self._per_host
 
     def reserve(self, reserve_id: str, host: str, now: float) -> None:
-        self.release(reserve_id)
+        self._release(reserve_id)
         # Forgetting the oldest costs a little balance, where refusing would fail a placement.
         if len(self._by_id) >= limits.RESERVATIONS_PER_PIPELINE:
-            self.release(next(iter(self._by_id)))
+            self._release(next(iter(self._by_id)))
         self._by_id[reserve_id] = host, now
         self._per_host[host] += 1
 
-    def release(self, reserve_id: str) -> None:
+    def _release(self, reserve_id: str) -> None:
         if reserve_id in self._by_id:
             host, _ = self._by_id.pop(reserve_id)
             self._per_host[host] -= 1

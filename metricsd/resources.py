@@ -95,7 +95,7 @@ class PrometheusQuery(_Model):
     type: Literal["generic"] = "generic"
     url: Annotated[str, AfterValidator(check_url)] | None = None
     interval: Annotated[PositiveDuration, Field(ge=0.1)] = 30.0
-    timeout: PositiveDuration = 10.0
+    timeout: Annotated[PositiveDuration, Field(le=3600)] = 10.0
     max_age: PositiveDuration | None = None
     basic_auth: BasicAuth | None = None
     bearer_token_file: Path | None = None

@@ -100,7 +100,7 @@ class Follower:
         return state.error
 
     def close(self) -> None:
-        """Stops following. The thread ends at its next message."""
+        """Stops following, until the next use. The thread ends at its next message."""
         if reader := self._readers.pop(os.getpid(), None):
             reader.closed = True
 

@@ -1,5 +1,6 @@
-"""Reaching a Prometheus that wants TLS and credentials, and what comes back from other servers."""
+"""TLS and credentials on both sides of metricsd, and replies that were damaged on the way."""
 
+import contextlib
 import http.server
 import threading
 
@@ -10,7 +11,8 @@ import yaml
 from lab.processes import Process, free_port, wait_until
 from metricsd import config, limits
 from metricsd.prometheus import QueryError, QueryPool
-from tests.metricsd.builders import constant, datasource, write
+from steelyard.client import Endpoint, Follower
+from tests.metricsd.builders import constant, datasource, pipeline, write
 from tests.metricsd.running import Metricsd
 from tests.support.tools import require
 
@@ -20,14 +22,37 @@ CLIENT_TLS = {"caFile": "ca.pem", "certFile": "client.pem", "keyFile": "client.p
 
 
 @pytest.fixture
-def guarded_url(start, tmp_path):
-    """A Prometheus that wants a client certificate from a private CA, and a password."""
-    require("prometheus", "run scripts/get-prometheus")
+def certificates(tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     for name in ("server", "client"):
         pem = authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem
         pem.write_to_path(tmp_path / f"{name}.pem")
+    return [tmp_path / f"{name}.pem" for name in ("ca", "server", "client")]
+
+
+def test_a_follower_needs_its_certificate_and_token(certificates, start, tmp_path):
+    ca, server, client = certificates
+    token = tmp_path / "token"
+    token.write_text("good")
+    files = {"ca": ca, "cert": server, "key": server, "token": token}
+    flags = [f"--grpc-{name}-file={path}" for name, path in files.items()]
+    unused_url = f"http://127.0.0.1:{free_port()}"
+    metricsd = start(Metricsd(write(tmp_path / "c.yaml", pipeline()), unused_url, *flags))
+
+    def follow(*files):
+        return start(contextlib.closing(Follower(Endpoint(metricsd.grpc_address, *files), "p")))
+
+    admitted, refused = follow(ca, client, client, token), follow(ca, client, client)
+    assert wait_until(admitted.latest, "a snapshot").rank(["a"]).hosts == ["a"]
+    wait_until(lambda: "UNAUTHENTICATED" in refused.error, "a refusal")
+    assert refused.latest() is None
+
+
+@pytest.fixture
+def guarded_url(certificates, start, tmp_path):
+    """A Prometheus that wants a client certificate from a private CA, and a password."""
+    require("prometheus", "run scripts/get-prometheus")
     tls = {"cert_file": "server.pem", "key_file": "server.pem", "client_ca_file": "ca.pem"}
     web = {
         "tls_server_config": tls | {"client_auth_type": "RequireAndVerifyClientCert"},

@@ -1,5 +1,6 @@
 """Calls to a running metricsd, over gRPC and HTTP."""
 
+import asyncio
 import math
 
 import grpc
@@ -9,6 +10,8 @@ from lab.processes import wait_until
 from lab.servers import Prometheus
 from metricsd import limits
 from steelyard.daemon.serving import MAX_REQUEST_BYTES
+from steelyard.v1 import metricsd_pb2 as pb
+from steelyard.v1.metricsd_pb2_grpc import MetricsServiceStub
 from tests.metricsd.builders import constant, datasource, pipeline, resource, step, write
 from tests.metricsd.running import Metricsd
 from tests.support.tools import require
@@ -33,6 +36,9 @@ RESOURCES = [
     datasource("refused", "no_such_function(up)", checkQuery=False),
     datasource("warns", "quantile(2, vector(1))"),
     pipeline("nova-external-scheduler", filters=[step("hot")], weighers=[step("idle")]),
+    datasource("uname", f'label_replace({constant(a=1)}, "nodename", "node-a", "", "")'),
+    resource("Knowledge", "names", datasource="uname", **{"from": "instance", "to": "nodename"}),
+    pipeline("learnt", weighers=[step("idle", scale="raw", mapping={"knowledgeRef": "names"})]),
     pipeline("hard", filters=[step("hot")]),
     pipeline("soft", filters=[step("hot", soft=True)]),
     pipeline("gaps", weighers=[step("odd"), step("empty")]),
@@ -77,6 +83,23 @@ def test_a_query_that_gives_no_vector_says_why(metricsd, name, error):
     assert metricsd.metric("steelyard_datasource_stale", datasource=name) == 1
 
 
+def test_a_table_can_come_from_a_query(metricsd):
+    reply = metricsd.rank(["node-a", "a"], "learnt")
+    assert (reply.scores[0], reply.unknown_hosts) == (0.9, ["a"])
+    assert metricsd.metric("steelyard_knowledge_entries", knowledge="names") == 1
+
+
+async def test_streams_past_the_limit_are_refused_and_closed_ones_are_freed(metricsd):
+    request = pb.WatchDecisionsRequest(pipeline="soft")
+    async with metricsd.endpoint.async_channel() as channel:
+        stub = MetricsServiceStub(channel)
+        calls = [stub.WatchDecisions(request) for _ in range(limits.STREAMS + 1)]
+        firsts = await asyncio.gather(*(call.read() for call in calls), return_exceptions=True)
+    refusals = [first.code() for first in firsts if isinstance(first, grpc.RpcError)]
+    assert refusals == [grpc.StatusCode.RESOURCE_EXHAUSTED]
+    wait_until(lambda: metricsd.metric("steelyard_pipeline_watchers") == 0, "streams to close")
+
+
 def test_the_servers_warnings_show(metricsd):
     [warning] = named(metricsd.status().datasources, "warns").warnings
     assert "quantile value should be between 0 and 1" in warning
@@ -111,6 +134,8 @@ def test_a_retry_reserves_once_and_http_never_does(metricsd):
     for _ in range(5):
         assert metricsd.rank("ab", "retry", reserve_id="vm").hosts[0] == "a"
         assert metricsd.post("/scheduler/nova/external?pipeline=retry", cortex("a", "b")).ok
+    with pytest.raises(grpc.RpcError):
+        metricsd.rank("ab", "retry", reserve_id="vm", weights=[1])
     assert named(metricsd.status().pipelines, "retry").reservations == 1
 
 
@@ -130,6 +155,7 @@ def test_a_burst_spreads_over_near_equal_hosts(metricsd):
         ({"pipeline": "typo"}, "NOT_FOUND", "the pipelines are: brief, compound"),
         ({"pipeline": ""}, "INVALID_ARGUMENT", "no pipeline is named ''"),
         ({"pipeline": "compound"}, "INVALID_ARGUMENT", "compound keys (job, instance)"),
+        ({"hosts": ["a" * 4097]}, "INVALID_ARGUMENT", "name is over the limit"),
         ({"weights": [1]}, "INVALID_ARGUMENT", "1 weights for 2 hosts"),
         ({"weights": [1, math.nan]}, "INVALID_ARGUMENT", "finite"),
         ({"reserve_id": "x" * 257}, "INVALID_ARGUMENT", "reserve_id is over the limit"),
