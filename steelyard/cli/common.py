@@ -1,19 +1,22 @@
 """Options and error handling for every command that calls a daemon."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, TypeVar
 
 import grpc
 import typer
 from google.protobuf import json_format
 from google.protobuf.message import Message
+from rich.console import RenderableType
 
 from steelyard.connection import Endpoint
-from steelyard.terminal import option, printable
+from steelyard.terminal import console, option, printable
 
 CALL_SECONDS = 10.0
+
+Reply = TypeVar("Reply", bound=Message)
 
 
 def _access(name: str, help: str) -> Any:
@@ -54,6 +57,13 @@ def calling(daemon: str, address: str, *files: Path | None) -> Iterator[Endpoint
 def fail(message: str) -> NoReturn:
     typer.echo(f"error: {printable(message)}", err=True)
     raise typer.Exit(1)
+
+
+def show(reply: Reply, view: Callable[[Reply], RenderableType], *, as_json: bool) -> None:
+    if as_json:
+        print_json(reply)
+    else:
+        console().print(view(reply))
 
 
 def print_json(reply: Message, *, one_line: bool = False) -> None:

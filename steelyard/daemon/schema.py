@@ -76,7 +76,7 @@ def unknown_keys(section: pydantic.BaseModel, document: Document, at: KeyPath) -
     """A warning for each key that a section with `extra="allow"` does not know."""
     for key in section.model_extra or ():
         hint = suggest(key, _fields(type(section)))
-        yield document.problem((*at, key), f"unknown key, ignored{hint}")
+        yield document.problem((*at, key), f"unknown key{hint}")
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

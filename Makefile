@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+VENV := .venv/installed
+PROTOC := .tools/protoc/installed
+
+.PHONY: help demo test lint protos bench lock
+
+help: ## List these commands
+	@awk -F ':.*## ' '/^[a-z]+:.*## /{printf "make %-8s %s\n", $$1, $$2}' Makefile
+
+demo: $(VENV) ## Run both services on real Prometheus until Ctrl-C (ARGS=--once to exit)
+	@scripts/get-prometheus
+	@$(BIN)/python -m lab.demo $(ARGS)
+
+test: $(VENV) ## Run the tests (ARGS goes to pytest)
+	@scripts/get-prometheus || true
+	@$(MAKE) --no-print-directory $(PROTOC) || true
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV) ## Check style, types and imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+protos: $(PROTOC) ## Generate the gRPC stubs
+	scripts/protos
+
+bench: $(VENV) ## Measure balance and speed beside their baselines (ARGS names which)
+	@scripts/get-prometheus || true
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+lock: ## Pin the dependencies anew (needs uv)
+	uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \
+		--generate-hashes --no-header --no-annotate --output-file requirements/dev.lock
+
+$(VENV): pyproject.toml requirements/dev.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON")'
+	@echo "Installing the pinned dependencies into .venv"
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --no-compile --requirement requirements/dev.lock
+	@$(BIN)/pip install --quiet --no-deps --editable .
+	@touch $@
+
+$(PROTOC): requirements/protoc.txt
+	@command -v python3.11 >/dev/null || { echo "The stub generator needs python3.11."; exit 1; }
+	@python3.11 -m venv .tools/protoc
+	@.tools/protoc/bin/pip install --quiet --only-binary :all: --requirement $<
+	@touch $@

@@ -1,0 +1,63 @@
+"""Field types for the parts of the file that Prometheus and the Target Allocator define."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import pydantic
+
+from steelyard import durations
+from steelyard.daemon.documents import KeyPath, Unquoted
+from steelyard.daemon.schema import Model, text
+
+MASK = "<secret>"
+
+
+class Section(Model):
+    """Keeps keys that it does not know, since a newer Prometheus or operator may add some."""
+
+    model_config = pydantic.ConfigDict(extra="allow")
+
+    @pydantic.model_serializer(mode="wrap")
+    def _type_unknown_keys(self, serialize: pydantic.SerializerFunctionWrapHandler) -> Any:
+        return serialize(self) | _guess_types(self.model_extra)
+
+
+def sections(value: object, at: KeyPath = ()) -> Iterator[tuple[KeyPath, Section]]:
+    """Every section in or below `value`, with its place."""
+    if isinstance(value, Section):
+        yield at, value
+        for name, field in type(value).model_fields.items():
+            yield from sections(getattr(value, name), (*at, field.alias or name))
+    elif isinstance(value, list | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from sections(item, (*at, key))
+
+
+def _guess_types(value: Any) -> Any:
+    """With no schema to ask, give an unquoted scalar the type that YAML would."""
+    if isinstance(value, dict):
+        return {key: _guess_types(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_guess_types(item) for item in value]
+    if not isinstance(value, Unquoted):
+        return value
+    if value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    if number := re.fullmatch(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?", value):
+        return float(value) if number[1] else int(value)
+    return str(value)
+
+
+def _reveal_or_mask(secret: pydantic.SecretStr, info: pydantic.SerializationInfo) -> str:
+    value = secret.get_secret_value()
+    return value if info.context == "reveal" or not value else MASK
+
+
+Secret = Annotated[pydantic.SecretStr, pydantic.PlainSerializer(_reveal_or_mask)]
+PrometheusDuration = Annotated[
+    float,
+    pydantic.BeforeValidator(lambda value: durations.parse_prometheus(text(value))),
+    pydantic.PlainSerializer(durations.spell),
+]
+LabelValue = Annotated[str, pydantic.BeforeValidator(lambda value: "" if value is None else value)]

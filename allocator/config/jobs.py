@@ -1,0 +1,175 @@
+"""Prometheus's `global` and `scrape_configs`, and the form in which collectors get them."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+import pydantic
+
+from allocator.config.fields import LabelValue, PrometheusDuration, Section
+from allocator.config.http_client import HttpClient
+from allocator.config.rules import Rule
+from steelyard import durations
+from steelyard.daemon.schema import InvalidKey, Name
+
+_DEFAULT_INTERVAL = 60.0
+_DEFAULT_TIMEOUT = 10.0
+
+RefreshInterval = Annotated[PrometheusDuration, pydantic.Field(gt=0)]
+Limit = Annotated[int, pydantic.Field(ge=0, lt=2**63)]
+ScrapeProtocol = Literal[
+    "PrometheusProto",
+    "PrometheusText0.0.4",
+    "PrometheusText1.0.0",
+    "OpenMetricsText0.0.1",
+    "OpenMetricsText1.0.0",
+]
+
+
+class StaticConfig(Section):
+    targets: list[str] = []
+    labels: dict[Name, LabelValue] = {}
+
+
+class FileSdConfig(Section):
+    files: list[str] = pydantic.Field(min_length=1)
+    refresh_interval: RefreshInterval = 300.0
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        for index, pattern in enumerate(self.files):
+            if not re.fullmatch(r"[^*\0]*(\*[^/\0]*)?\.(json|ya?ml|JSON|YA?ML)", pattern):
+                raise InvalidKey(
+                    ("files", index),
+                    f"{pattern!r} must end in .json, .yml or .yaml, with * only in the file name",
+                )
+        return self
+
+
+class HttpSdConfig(HttpClient):
+    url: str
+    refresh_interval: RefreshInterval = 60.0
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        url = urlsplit(self.url)
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise InvalidKey("url", "must start with http:// or https:// and name a host")
+        for key in ("oauth2", "no_proxy", "proxy_connect_header"):
+            if getattr(self, key):
+                raise InvalidKey(key, "not supported in HTTP discovery")
+        tls = self.tls_config
+        if tls and (tls.cert or tls.key):
+            raise InvalidKey("tls_config", "HTTP discovery takes cert_file and key_file only")
+        return self
+
+
+class _Inheritable(Section):
+    """Settings that a job takes from `global` unless it has its own."""
+
+    scrape_interval: PrometheusDuration | None = None
+    scrape_timeout: PrometheusDuration | None = None
+    scrape_protocols: list[ScrapeProtocol] | None = None
+    scrape_failure_log_file: str | None = None
+    scrape_native_histograms: bool | None = None
+    always_scrape_classic_histograms: bool | None = None
+    convert_classic_histograms_to_nhcb: bool | None = None
+    extra_scrape_metrics: bool | None = None
+    metric_name_validation_scheme: Literal["utf8", "legacy"] | None = None
+    metric_name_escaping_scheme: str | None = None
+    body_size_limit: str | None = pydantic.Field(None, pattern=r"^(0|([0-9.]+([KMGTPE]i?)?B)+)$")
+    sample_limit: Limit | None = None
+    target_limit: Limit | None = None
+    label_limit: Limit | None = None
+    label_name_length_limit: Limit | None = None
+    label_value_length_limit: Limit | None = None
+    keep_dropped_targets: Limit | None = None
+
+
+class Global(_Inheritable):
+    # These concern only the Prometheus that the file may have been written for.
+    evaluation_interval: PrometheusDuration | None = None
+    external_labels: dict[str, LabelValue] | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.scrape_timeout or 0) > (self.scrape_interval or _DEFAULT_INTERVAL):
+            raise InvalidKey("scrape_timeout", "longer than scrape_interval")
+        return self
+
+
+class Job(_Inheritable, HttpClient):
+    job_name: Name
+    metrics_path: str = "/metrics"
+    scheme: Literal["http", "https"] = "http"
+    params: dict[str, list[str]] | None = None
+    honor_labels: bool | None = None
+    honor_timestamps: bool = True
+    track_timestamps_staleness: bool | None = None
+    enable_compression: bool | None = None
+    fallback_scrape_protocol: ScrapeProtocol | None = None
+    native_histogram_bucket_limit: Limit | None = None
+    native_histogram_min_bucket_factor: float | None = None
+    relabel_configs: list[Rule] = []
+    metric_relabel_configs: list[Rule] = []
+
+    # Collectors replace discovery with a poll of the allocator, so they are not sent these.
+    static_configs: list[StaticConfig] = pydantic.Field([], exclude=True)
+    file_sd_configs: list[FileSdConfig] = pydantic.Field([], exclude=True)
+    http_sd_configs: list[HttpSdConfig] = pydantic.Field([], exclude=True)
+
+    @pydantic.model_validator(mode="after")
+    def _refuse_other_discovery(self) -> Self:
+        for key in self.model_extra or ():
+            if key.endswith("_sd_configs"):
+                kinds = [name for name in Job.model_fields if name.endswith("_sd_configs")]
+                message = f"this kind of discovery is not supported; use {', '.join(kinds)}"
+                raise InvalidKey(key, f"{message} or static_configs")
+        return self
+
+    @pydantic.field_serializer("relabel_configs", "metric_relabel_configs")
+    def _rules_as_written(self, rules: list[Rule]) -> list[dict[str, Any]]:
+        return [rule.as_written() for rule in rules]
+
+    def inheriting(self, defaults: Global) -> Self:
+        """This job with `global` folded in, since collectors never see that section."""
+        inherited = {
+            key: getattr(defaults, key)
+            for key in _Inheritable.model_fields
+            if getattr(self, key) is None
+        }
+        interval = self.scrape_interval or defaults.scrape_interval or _DEFAULT_INTERVAL
+        timeout = self.scrape_timeout or min(defaults.scrape_timeout or _DEFAULT_TIMEOUT, interval)
+        timing = {"scrape_interval": interval, "scrape_timeout": timeout}
+        return self.model_copy(
+            update=inherited | timing | {"authorization": self.effective_authorization}
+        )
+
+    def for_collectors(self, *, reveal_secrets: bool) -> dict[str, Any]:
+        context = "reveal" if reveal_secrets else "mask"
+        return self.model_dump(mode="json", exclude_none=True, context=context)
+
+    @property
+    def has_secrets(self) -> bool:
+        return self.for_collectors(reveal_secrets=True) != self.for_collectors(reveal_secrets=False)
+
+
+class PrometheusConfig(Section):
+    global_: Global = pydantic.Field(Global(), alias="global")
+    scrape_configs: list[Job] = []
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        names = set()
+        for index, job in enumerate(self.jobs()):
+            if job.job_name in names:
+                message = f"another job is already named {job.job_name!r}"
+                raise InvalidKey(("scrape_configs", index, "job_name"), message)
+            names.add(job.job_name)
+            if (job.scrape_timeout or 0) > (interval := job.scrape_interval or 0):
+                message = f"longer than the scrape interval of {durations.spell(interval)}"
+                raise InvalidKey(("scrape_configs", index, "scrape_timeout"), message)
+        return self
+
+    def jobs(self) -> list[Job]:
+        return [job.inheriting(self.global_) for job in self.scrape_configs]

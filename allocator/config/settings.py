@@ -1,0 +1,152 @@
+"""The `steelyard:` section, and the Target Allocator's top-level keys."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+
+from allocator.config.fields import Section
+from allocator.config.jobs import PrometheusConfig
+from steelyard.daemon.listeners import Address
+from steelyard.daemon.schema import (
+    AnchoredRegex,
+    Duration,
+    InvalidKey,
+    Model,
+    Name,
+    PositiveDuration,
+    text,
+)
+
+MAX_WEIGHT = 10**12
+
+Weight = Annotated[int, pydantic.Field(ge=1, le=MAX_WEIGHT)]
+
+
+class Strategy(StrEnum):
+    LEAST_WEIGHTED = "least-weighted"
+    CONSISTENT_HASHING = "consistent-hashing"
+    PER_NODE = "per-node"
+
+
+class ListedCollector(Model):
+    name: Name
+    node: str = ""
+    capacity: float = pydantic.Field(1.0, ge=0.001, le=1e9)
+
+
+class WeightOverride(Model):
+    match: dict[Name, AnchoredRegex] = pydantic.Field(min_length=1)
+    weight: Weight | None = None
+    dedicated: bool = False
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.weight is None and not self.dedicated:
+            raise ValueError("an override needs a weight, or dedicated: true")
+        return self
+
+    @property
+    def patterns(self) -> dict[str, str]:
+        return {name: regex.pattern for name, regex in self.match.items()}
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return all(regex.matches(labels.get(name, "")) for name, regex in self.match.items())
+
+
+class MetricsdLink(Model):
+    address: Name = "127.0.0.1:8091"
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    token_file: str | None = None
+    load_pipeline: Name | None = None
+    collector_pipeline: Name | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.cert_file) != bool(self.key_file):
+            raise ValueError("cert_file and key_file must be set together")
+        return self
+
+
+class Rebalance(Model):
+    enabled: bool | None = None
+    interval: PositiveDuration = 60.0
+    tolerance: float = pydantic.Field(0.1, gt=0, lt=1)
+    max_moved: float = pydantic.Field(0.1, gt=0, le=1)
+    cooldown: Duration = 600.0
+
+
+class Settings(Model):
+    collectors: list[ListedCollector] = pydantic.Field([], max_length=10_000)
+    lost_after: PositiveDuration = 90.0
+    weight_overrides: list[WeightOverride] = []
+    metricsd: MetricsdLink = MetricsdLink()
+    rebalance: Rebalance = Rebalance()
+    handoff: Literal["overlap", "immediate"] = "overlap"
+    max_load: Weight | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        names = set()
+        for index, collector in enumerate(self.collectors):
+            if collector.name in names:
+                message = f"another collector is already named {collector.name!r}"
+                raise InvalidKey(("collectors", index, "name"), message)
+            names.add(collector.name)
+        return self
+
+    @property
+    def rebalances(self) -> bool:
+        """A move has a price, so by default only measured loads justify one."""
+        if self.rebalance.enabled is None:
+            return self.metricsd.load_pipeline is not None
+        return self.rebalance.enabled
+
+
+class _Unsupported(Model):
+    model_config = pydantic.ConfigDict(extra="ignore")
+
+    enabled: bool = False
+
+    @pydantic.model_validator(mode="after")
+    def _refuse(self) -> Self:
+        if self.enabled:
+            raise InvalidKey("enabled", "not supported by this version of Steelyard")
+        return self
+
+
+class ConfigFile(Section):
+    config: PrometheusConfig
+    steelyard: Settings = Settings()
+    listen_addr: Annotated[
+        Address, pydantic.PlainValidator(lambda value: Address.parse(text(value)))
+    ] = Address("", 8080)
+    allocation_strategy: Strategy = Strategy.CONSISTENT_HASHING
+    allocation_fallback_strategy: Annotated[
+        Strategy | None, pydantic.BeforeValidator(lambda value: value or None)
+    ] = None
+    filter_strategy: str = "relabel-config"
+    allow_insecure_auth_secrets: bool = False
+
+    prometheus_cr: _Unsupported = _Unsupported()
+    https: _Unsupported = _Unsupported()
+    # Accepted and unused, so that a file written by the operator loads.
+    collector_namespace: Any = None
+    collector_selector: Any = None
+    collector_not_ready_grace_period: Any = None
+    kube_config_file_path: Any = None
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.config.scrape_configs:
+            raise InvalidKey(("config", "scrape_configs"), "at least one job is required")
+        if self.allocation_fallback_strategy is Strategy.PER_NODE:
+            raise InvalidKey("allocation_fallback_strategy", "cannot itself be per-node")
+        return self
+
+    @property
+    def relabels(self) -> bool:
+        return self.filter_strategy == "relabel-config"

@@ -1,0 +1,1 @@
+"""Finds targets. Sources report labels, and leave all policy to relabeling."""

@@ -1,0 +1,73 @@
+"""`file_sd_configs`: JSON or YAML files of target groups."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import pydantic
+import structlog
+
+from allocator.config.fields import LabelValue
+from allocator.config.jobs import FileSdConfig
+from allocator.discovery.source import MAX_BYTES, Update, expand, from_json
+from allocator.relabel import Labels
+from steelyard.daemon import documents, schema
+from steelyard.daemon.files import FileWatch, Stamp
+
+log = structlog.get_logger()
+
+
+class _Group(schema.Model):
+    targets: list[str] = []
+    labels: dict[schema.Name, LabelValue] = {}
+
+
+class _Groups(pydantic.RootModel[list[_Group]]):
+    pass
+
+
+class FileSource:
+    def __init__(self, config: FileSdConfig, folder: Path) -> None:
+        """Relative patterns start from `folder`, which is the config file's."""
+        self._patterns = [folder / pattern for pattern in config.files]
+        self._refresh_interval = config.refresh_interval
+
+    async def updates(self) -> AsyncIterator[Update]:
+        watch = FileWatch(self._paths)
+        if not watch.stamps:
+            log.warning("no target file exists yet", patterns=list(map(str, self._patterns)))
+        seen: dict[Path, Stamp | None] = {}
+        while True:
+            current = watch.stamps
+            yield {
+                **{str(path): () for path in seen if path not in current},
+                **{str(path): _read(path) for path in current if current[path] != seen.get(path)},
+            }
+            seen = dict.fromkeys(current)  # unless a change comes first, read them all again
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._refresh_interval):
+                    await watch.changed()
+                    seen = dict(current)
+
+    def _paths(self) -> Iterator[Path]:
+        for pattern in self._patterns:
+            yield from sorted(pattern.parent.glob(pattern.name))
+
+
+def _read(path: Path) -> Iterator[Labels]:
+    meta = {"__meta_filepath": str(path)}
+    try:
+        if path.suffix.lower() != ".json":
+            for document in documents.read(path):
+                for group in schema.validate(_Groups, document).root:
+                    yield from expand(group.targets, group.labels, meta)
+        elif path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"larger than the limit of {MAX_BYTES >> 30} GiB")
+        else:
+            yield from from_json(path.read_bytes(), meta)
+    except documents.ConfigError as error:
+        first = str(error.problems[0]).removeprefix(f"{path}:")
+        raise ValueError(f"line {first}" if error.problems[0].line else first.strip()) from None
+    except OSError as error:
+        raise ValueError(error.strerror) from None

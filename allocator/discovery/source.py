@@ -1,0 +1,54 @@
+"""What every kind of discovery provides, and the target-group format that several share."""
+
+import codecs
+from collections.abc import AsyncIterator, Hashable, Iterable, Iterator, Mapping
+from typing import Protocol
+
+import msgspec
+
+from allocator.config.jobs import StaticConfig
+from allocator.relabel import Labels
+
+MAX_BYTES = 1 << 30
+
+# For each part of a source that changed, such as one file: all that it now lists, or why that is
+# unknown. Iterating may be slow and may raise ValueError, so it is done in a thread.
+Update = Mapping[str, Iterable[Labels] | ValueError]
+
+
+class Source(Hashable, Protocol):
+    def updates(self) -> AsyncIterator[Update]:
+        """First every part, then parts as they change. A part that fails keeps its targets."""
+
+
+class _Group(msgspec.Struct, forbid_unknown_fields=True):
+    targets: list[str] | None = None
+    labels: dict[str, str] | None = None
+
+
+_decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_decode_group = msgspec.json.Decoder(_Group).decode
+
+
+def expand(addresses: Iterable[str], labels: Labels, meta: Labels) -> Iterator[Labels]:
+    if "" in labels:
+        raise ValueError("a label's name is empty")
+    return ({**labels, **meta, "__address__": address} for address in addresses)
+
+
+def from_json(content: bytes, meta: Labels) -> Iterator[Labels]:
+    """Decodes one group at a time, so that a large list is never in memory as objects."""
+    for index, raw in enumerate(_decode_list(content.removeprefix(codecs.BOM_UTF8))):
+        try:
+            group = _decode_group(raw)
+            yield from expand(group.targets or (), group.labels or {}, meta)
+        except ValueError as error:
+            raise ValueError(f"group {index}: {error}") from None
+
+
+class StaticSource:
+    def __init__(self, groups: Iterable[StaticConfig]) -> None:
+        self._found = [found for g in groups for found in expand(g.targets, g.labels, {})]
+
+    async def updates(self) -> AsyncIterator[Update]:
+        yield {"static_configs": self._found}

@@ -1,0 +1,89 @@
+"""Says in words why a target weighs what it does, and is where it is."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+import msgspec
+
+from allocator.placement.allocation import Allocation
+from allocator.placement.model import Reason, Slot, WeightSource
+from allocator.placement.weights import annotated_weight, has_invalid_annotation
+from allocator.targets import Dropped, Target, discovered_labels, format_id
+
+_PLACEMENTS = {
+    Reason.LEAST_LOADED: "{owner} had the lowest load when it was placed",
+    Reason.PREDECESSOR: "{owner} held the target that it replaces",
+    Reason.HASHED: "it hashes to {owner}",
+    Reason.SAME_NODE: "{owner} is on its node",
+    Reason.ALONE: "it needs a collector to itself, and was given {owner}",
+    Reason.OWNER_LOST: "its last owner was lost or removed, and {owner} had the lowest load",
+    Reason.MOVE_CALLED_OFF: "the collector that it was moving to was lost, so {owner} kept it",
+    Reason.QUARANTINED: "its last two owners were lost soon after receiving it, so it is kept "
+    "with the other suspects on {owner}",
+    Reason.REBALANCED: "it was moved to {owner} to even out the load",
+    Reason.MADE_ROOM: "it was moved to {owner}, so that another target could be alone",
+    Reason.DRAINED: "it was moved to {owner} because its last owner was drained",
+    Reason.OVER_MAX_LOAD: "it was moved to {owner} because its last owner passed max_load",
+    Reason.NO_COLLECTOR: "no collector is in service and free to take it",
+    Reason.NO_ROOM: "it fits on no collector under max_load",
+    Reason.NO_COLLECTOR_ON_NODE: "it has no node, or its node has no collector",
+    Reason.AWAITING_TRIAL: "it is suspected of crashing collectors, and waits for its turn on "
+    "the quarantine collector",
+}
+
+Found = TypeVar("Found", Target, Dropped)
+
+
+def placement(slot: Slot, now: float) -> str:
+    text = _PLACEMENTS[slot.reason].format(owner=slot.owner and slot.owner.name)
+    if handoff := slot.handoff:
+        until = "until the new owner has fetched and scraped it"
+        if handoff.ends_at is not None:
+            until = f"for another {max(handoff.ends_at - now, 0):.0f}s"
+        text += f"; {handoff.previous.name} also scrapes it {until}"
+    return text
+
+
+def weight(slot: Slot, allocation: Allocation) -> str:
+    notes = [_weight_source(slot, allocation)]
+    scales = allocation.scales
+    if scales.key_labels and not slot.measured:
+        pairs = zip(scales.key_labels, slot.load_key, strict=True)
+        key = ", ".join(f'{name}="{value}"' for name, value in pairs)
+        notes.append(f"metricsd has no load for {{{key}}}")
+    if has_invalid_annotation(slot):
+        notes.append(f"its annotation {slot.target.annotation!r} is not an integer from 1 to 100")
+    if allocation.is_oversize(slot):
+        notes.append("it alone is above max_load")
+    return "; ".join(notes)
+
+
+def _weight_source(slot: Slot, allocation: Allocation) -> str:
+    unit = allocation.scales.unit
+    worth = f", and a unit is worth the median target's {unit:,} samples" if unit > 1 else ""
+    if slot.source is WeightSource.MEASURED:
+        is_current = allocation.scales.loads.get(slot.load_key, 0) > 0
+        return "samples per scrape, as " + ("measured" if is_current else "last measured")
+    if slot.source is WeightSource.OVERRIDE and slot.override:
+        match = ", ".join(f"{name}={pattern}" for name, pattern in slot.override.patterns.items())
+        return f"the override for {match} says {slot.override.weight}{worth}"
+    if slot.source is WeightSource.ANNOTATION:
+        return f"its pod's annotation says {annotated_weight(slot.target.annotation)}{worth}"
+    if slot.source is WeightSource.ESTIMATE:
+        return "estimated from its " + ("predecessor" if slot.inherited else "siblings")
+    return f"nothing says otherwise, so it counts as 1{worth}"
+
+
+def named(name: str, candidates: Iterable[Found]) -> Iterator[Found]:
+    """Those whose id, instance, discovered address or pod is `name`."""
+    quoted = msgspec.json.encode(name)  # a search of the bytes spares decoding nearly all of them
+    for found in candidates:
+        if isinstance(found, Target) and (
+            format_id(found.id) == name
+            or (quoted in found.labels_json and found.labels["instance"] == name)
+        ):
+            yield found
+        elif quoted in found.entry:
+            labels = discovered_labels(found)
+            if name in (labels["__address__"], labels.get("__meta_kubernetes_pod_name")):
+                yield found

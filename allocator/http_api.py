@@ -1,0 +1,111 @@
+"""The routes that collectors poll. They are the Target Allocator's, and are served from memory."""
+
+import math
+import time
+from urllib.parse import quote_plus, unquote_plus
+
+import msgspec
+import structlog
+from aiohttp import web
+
+from allocator.config.settings import ConfigFile
+from allocator.placement.model import Poll
+from allocator.publishing import Revision
+from allocator.writer import Writer
+
+_PERIOD_HEADER = "X-Prometheus-Refresh-Interval-Seconds"
+_DEFAULT_PERIOD = 30.0  # the OpenTelemetry collector's
+_STRANGERS_LOGGED = 100
+
+log = structlog.get_logger()
+
+
+class CollectorApi:
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._published = writer.published
+        self._config: ConfigFile | None = None
+        self._strangers: set[str] = set()
+        self.unlisted_polls = 0
+        self._follow_config(writer.published.latest)
+        writer.subscribers.append(self._follow_config)
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/scrape_configs", self._scrape_configs),
+            web.get("/jobs", self._jobs),
+            web.get("/jobs/{job:[^/]+}/targets", self._targets, allow_head=False),
+        ]
+
+    def _follow_config(self, revision: Revision) -> None:
+        if (config := revision.config) is not self._config:
+            reveal = config.allow_insecure_auth_secrets
+            jobs = {
+                j.job_name: j.for_collectors(reveal_secrets=reveal) for j in config.config.jobs()
+            }
+            self._config, self._job_names = config, frozenset(jobs)
+            self._scrape_configs_body = msgspec.json.encode(jobs)
+
+    async def _scrape_configs(self, _: web.Request) -> web.Response:
+        return _json(self._scrape_configs_body)
+
+    async def _jobs(self, _: web.Request) -> web.Response:
+        latest = self._published.latest
+        if not latest.known_jobs:
+            return _not_ready("no job's targets are known yet")
+        # A job whose targets are unknown is listed too: its own route then says so.
+        jobs = sorted(latest.summary.jobs | (self._job_names - latest.known_jobs))
+        return _json(msgspec.json.encode({job: {"_link": _link(job)} for job in jobs}))
+
+    async def _targets(self, request: web.Request) -> web.Response:
+        # Decoded here, once: collectors send a space as "+" and a slash as %2F.
+        job = unquote_plus(request.rel_url.raw_path.split("/")[2])
+        collector = request.query.get("collector_id")
+        latest = self._published.latest
+        is_known = job in latest.known_jobs
+        if collector and collector in latest.summary.collectors:
+            # Any poll is a sign of life, but only one that gets a list has fetched it.
+            fetched = (job, latest.number) if is_known else ("", -1)
+            self._writer.note_poll(Poll(collector, *fetched, time.time(), _period(request)))
+        elif collector:
+            self._note_stranger(collector)
+
+        if job in self._job_names and not is_known:
+            return _not_ready("this job's targets are not known yet")
+        if collector is not None:
+            return _json(self._published.listing(job, collector).body)
+        everyone = {
+            name: {
+                "_link": f"{_link(job)}?collector_id={quote_plus(name)}",
+                "targets": msgspec.Raw(self._published.listing(job, name).body),
+            }
+            for name in latest.summary.collectors
+        }
+        return _json(msgspec.json.encode(everyone))
+
+    def _note_stranger(self, name: str) -> None:
+        self.unlisted_polls += 1
+        if name not in self._strangers and len(self._strangers) < _STRANGERS_LOGGED:
+            self._strangers.add(name)
+            log.warning("a collector that is not listed polls, and gets no targets", collector=name)
+
+
+def _period(request: web.Request) -> float:
+    try:
+        period = float(request.headers.get(_PERIOD_HEADER, _DEFAULT_PERIOD))
+    except ValueError:
+        return _DEFAULT_PERIOD
+    return period if 0 < period < math.inf else _DEFAULT_PERIOD
+
+
+def _link(job: str) -> str:
+    return f"/jobs/{quote_plus(job)}/targets"
+
+
+def _json(body: bytes) -> web.Response:
+    return web.Response(body=body, content_type="application/json")
+
+
+def _not_ready(why: str) -> web.Response:
+    """An error leaves a collector's last list in force, where [] would stop its scrapes."""
+    return web.Response(status=503, text=f"not ready: {why}\n")

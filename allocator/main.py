@@ -1,0 +1,132 @@
+"""The `steelyard-allocator` command."""
+
+import asyncio
+import contextlib
+import os
+from pathlib import Path
+from typing import Annotated
+
+import grpc.aio
+import prometheus_client
+import structlog
+import typer
+from aiohttp import web
+
+from allocator import dry_run
+from allocator.config.loading import SETTINGS_VARIABLE, ConfigSource
+from allocator.config.settings import ConfigFile
+from allocator.engine import Engine
+from allocator.grpc_api import AllocatorService
+from allocator.http_api import CollectorApi
+from allocator.self_metrics import SelfMetrics
+from allocator.store import Store
+from steelyard.daemon import flags, logs, serving
+from steelyard.daemon.documents import Problem
+from steelyard.daemon.files import FileWatch
+from steelyard.daemon.listeners import Address, GrpcListener
+from steelyard.terminal import Version, command_line, option, printable
+
+app = command_line(add_completion=False)
+log = structlog.get_logger()
+
+
+class Allocator:
+    """The engine and its faces, in the shape that `serving.serve` runs."""
+
+    def __init__(self, source: ConfigSource, config: ConfigFile, store: Store | None) -> None:
+        self._source = source
+        self._engine = Engine(config, source.folder, store)
+        self._http = CollectorApi(self._engine.writer)
+        self.registry = prometheus_client.CollectorRegistry()
+        self.registry.register(SelfMetrics(self._engine, self._http))
+
+    def routes(self) -> list[web.RouteDef]:
+        return self._http.routes()
+
+    def add_grpc_service(self, server: grpc.aio.Server) -> str:
+        return AllocatorService(self._engine).add_to(server)
+
+    def why_not_ready(self) -> str | None:
+        return None if self._engine.ready.is_set() else "not every source has been tried yet"
+
+    async def reload(self) -> None:
+        config, warnings = await asyncio.to_thread(self._source.load)
+        _log_warnings(warnings)
+        await self._engine.reconfigure(config)
+
+    async def run(self) -> None:
+        await self._engine.run()
+
+
+@app.command(epilog="Example: steelyard-allocator --config-file examples/allocator.yaml --once")
+def main(
+    config_file: Annotated[Path, option("config-file", "The Target Allocator's file.")] = Path(
+        "/conf/targetallocator.yaml"
+    ),
+    listen_addr: Annotated[
+        Address | None,
+        flags.address_option(
+            "listen-addr", "Where collectors poll. Default: the file's, or :8080."
+        ),
+    ] = None,
+    grpc_addr: Annotated[
+        Address, flags.address_option("grpc-addr", "Where to serve gRPC.")
+    ] = "127.0.0.1:8081",  # type: ignore[assignment]
+    state_dir: Annotated[
+        Path | None, option("state-dir", "Keep assignments here, so that a restart moves nothing.")
+    ] = None,
+    allow_insecure_auth_secrets: Annotated[
+        bool | None,
+        option(
+            "allow-insecure-auth-secrets",
+            "Serve jobs' secrets over plain HTTP.",
+            envvar=["STEELYARD_ALLOW_INSECURE_AUTH_SECRETS", "ALLOW_INSECURE_AUTH_SECRETS"],
+        ),
+    ] = None,
+    check: flags.Check = False,
+    once: Annotated[
+        bool, option("once", "Discover once, print the load per collector, and exit.")
+    ] = False,
+    log_level: flags.LogLevel = logs.Level.INFO,
+    grpc_ca_file: flags.GrpcCaFile = None,
+    grpc_cert_file: flags.GrpcCertFile = None,
+    grpc_key_file: flags.GrpcKeyFile = None,
+    grpc_token_file: flags.GrpcTokenFile = None,
+    allow_unauthenticated: flags.AllowUnauthenticated = False,
+    version: Version = False,
+) -> None:
+    """Assign Prometheus scrape targets to collectors by their real weight."""
+    logs.configure(logs.Level.ERROR if once else log_level)
+    settings = os.environ.get(SETTINGS_VARIABLE)
+    source = ConfigSource(config_file, settings, allow_insecure_auth_secrets)
+    files = FileWatch(lambda: [config_file])
+    with flags.exit_on_error(), contextlib.ExitStack() as stack:
+        config, warnings = source.load()
+        if check or once:
+            for warning in warnings:
+                typer.echo(f"warning: {printable(str(warning))}", err=True)
+        if check:
+            jobs, collectors = config.config.scrape_configs, config.steelyard.collectors
+            typer.echo(f"ok (jobs: {len(jobs)}, collectors: {len(collectors)})")
+            return
+        if once:
+            raise typer.Exit(0 if asyncio.run(dry_run.report(config, source.folder)) else 1)
+
+        tls = grpc_ca_file, grpc_cert_file, grpc_key_file
+        rpc = GrpcListener(grpc_addr, *tls, grpc_token_file, allow_unauthenticated)
+        store = stack.enter_context(contextlib.closing(Store(state_dir))) if state_dir else None
+        daemon = Allocator(source, config, store)
+        _log_warnings(warnings)
+        if store is None:
+            log.warning("without --state-dir, a restart places every target afresh")
+        log.info(
+            "give each collector its own external label: when a target moves, two write its "
+            "series, and without one the store rejects whole batches"
+        )
+        http = listen_addr or config.listen_addr
+        asyncio.run(serving.serve(daemon, http=http, rpc=rpc, config_files=files))
+
+
+def _log_warnings(warnings: list[Problem]) -> None:
+    for warning in warnings:
+        log.warning("check the configuration", problem=str(warning))

@@ -1,0 +1,1 @@
+"""Who scrapes what. Plain synchronous code: no I/O, and time is an argument."""

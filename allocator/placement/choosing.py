@@ -1,0 +1,71 @@
+"""Picks a collector for one target: by load, by hash or by node."""
+
+import bisect
+import hashlib
+import heapq
+import math
+from collections.abc import Iterable
+
+from allocator.placement.model import Collector, Slot
+
+_RING_POINTS = 512
+
+
+class LeastLoaded:
+    """The lowest load for its capacity; then the fewest of the target's job; then the name.
+
+    While one of these is in use, its collectors' loads may grow but not shrink.
+    """
+
+    def __init__(self, collectors: Iterable[Collector], max_load: int | None) -> None:
+        self.collectors = {collector.name: collector for collector in collectors}
+        self._max_load = max_load or math.inf
+        self._job = ""  # whose counts are in the heap
+        self._heap = sorted(map(self._rank, self.collectors.values()))
+
+    def choose(self, slot: Slot) -> Collector | None:
+        if not self._heap:
+            return None
+        best = self._refresh_top()
+        # Job counts only break ties, so the heap is rebuilt for another job only on a tie.
+        if slot.target.job != self._job and any(e[0] == best.level for e in self._heap[1:3]):
+            self._job = slot.target.job
+            self._heap = sorted(map(self._rank, self.collectors.values()))
+            best = self._refresh_top()
+        if self.fits(slot, best):
+            return best
+        roomy = (c for c in self.collectors.values() if self.fits(slot, c))
+        return min(roomy, key=lambda collector: (collector.level, collector.name), default=None)
+
+    def fits(self, slot: Slot, collector: Collector) -> bool:
+        return collector.load + slot.weight <= self._max_load
+
+    def most_room(self) -> float:
+        return max((self._max_load - c.load for c in self.collectors.values()), default=0)
+
+    def _rank(self, collector: Collector) -> tuple[float, int, str]:
+        return collector.level, len(collector.owned.get(self._job, ())), collector.name
+
+    def _refresh_top(self) -> Collector:
+        while True:
+            level, _, name = self._heap[0]
+            collector = self.collectors[name]
+            if collector.level == level:
+                return collector
+            heapq.heapreplace(self._heap, self._rank(collector))
+
+
+class Ring:
+    """Consistent hashing: a collector that joins or leaves moves only its own share."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        points = sorted((_hash(f"{i}:{name}"), name) for name in names for i in range(_RING_POINTS))
+        self._positions = [position for position, _ in points]
+        self._names = [name for _, name in points]
+
+    def owner(self, target_id: int) -> str:
+        return self._names[bisect.bisect(self._positions, target_id) % len(self._names)]
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) >> 1

@@ -1,0 +1,153 @@
+"""Keeps owners, loads and indexes in step, and records what has yet to be stored and served."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from allocator.config.settings import WeightOverride
+from allocator.placement.model import Collector, Handoff, Reason, Slot, WeightSource
+from allocator.targets import Target
+
+
+@dataclass
+class Changes:
+    """What differs from the last revision. An id that the ledger lacks has been removed."""
+
+    slots: set[int] = field(default_factory=set)
+    assignments: set[int] = field(default_factory=set)  # owner or labels changed
+    lists: set[tuple[str, str]] = field(default_factory=set)  # job, collector
+    collectors: set[str] = field(default_factory=set)
+    overrides: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.slots or self.assignments or self.collectors or self.overrides)
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.collectors: dict[str, Collector] = {}
+        self.slots: dict[int, Slot] = {}
+        self.overrides: list[WeightOverride] = []  # set by RPC, newest first
+
+        self.unassigned: set[Slot] = set()
+        self.handoffs: set[Slot] = set()
+        self.by_job: Counter[str] = Counter()
+        self.by_source: Counter[WeightSource] = Counter()
+        self.moves: Counter[Reason] = Counter()
+
+        self.revision = 1  # the one that `changes` will become
+        self.changes = Changes()
+
+    def close_revision(self) -> None:
+        self.revision += 1
+        self.changes = Changes()
+
+    def add(self, slot: Slot) -> None:
+        self.slots[slot.target.id] = slot
+        self.by_job[slot.target.job] += 1
+        self.by_source[slot.source] += 1
+        self._enter(slot)
+
+    def remove(self, slot: Slot) -> None:
+        self._leave(slot, staying_on=())
+        self.by_job[slot.target.job] -= 1
+        self.by_source[slot.source] -= 1
+        del self.slots[slot.target.id]
+
+    def refresh(self, slot: Slot, target: Target) -> None:
+        """The same target, with other discovered labels."""
+        if (target.workload, target.seat) != (slot.target.workload, slot.target.seat):
+            self.mark(slot)
+        slot.target = target
+        self._mark_served(slot)
+
+    def reweigh(self, slot: Slot, weight: int, source: WeightSource, dedicated: bool) -> None:
+        if (weight, source, dedicated) == (slot.weight, slot.source, slot.dedicated):
+            return
+        if slot.owner:
+            slot.owner.load += weight - slot.weight
+        self.by_source[slot.source] -= 1
+        self.by_source[source] += 1
+        slot.weight, slot.source, slot.dedicated = weight, source, dedicated
+        self.mark(slot)
+
+    def assign(
+        self,
+        slot: Slot,
+        owner: Collector | None,
+        reason: Reason,
+        now: float,
+        *,
+        overlap: bool = False,
+    ) -> None:
+        """With `overlap`, whoever is scraping the target keeps it until `end_handoff`."""
+        if owner is slot.owner and (owner or reason is slot.reason):
+            return
+        if owner and (slot.owner or reason is Reason.OWNER_LOST):
+            self.moves[reason] += 1
+        scraper = slot.handoff.previous if slot.handoff else slot.owner
+        previous = scraper if overlap and owner and owner is not scraper else None
+        self._leave(slot, staying_on=(owner, previous))
+        slot.owner, slot.reason, slot.since = owner, reason, now
+        slot.handoff = Handoff(previous, self.revision) if previous else None
+        self._enter(slot)
+
+    def end_handoff(self, slot: Slot) -> None:
+        self._leave(slot, staying_on=(slot.owner,))
+        slot.handoff = None
+        self._enter(slot)
+
+    def mark(self, record: Slot | Collector) -> None:
+        """Have a record stored again, after changing a field that the ledger does not manage."""
+        if isinstance(record, Slot):
+            self.changes.slots.add(record.target.id)
+        else:
+            self.changes.collectors.add(record.name)
+
+    def _enter(self, slot: Slot) -> None:
+        job, target_id = slot.target.job, slot.target.id
+        if slot.owner:
+            slot.owner.owned.setdefault(job, {})[target_id] = slot
+            slot.owner.load += slot.weight
+        else:
+            self.unassigned.add(slot)
+        if slot.handoff:
+            slot.handoff.previous.leaving.setdefault(job, {})[target_id] = slot
+            self.handoffs.add(slot)
+        self.mark(slot)
+        self._mark_served(slot)
+
+    def _leave(self, slot: Slot, staying_on: tuple[Collector | None, ...]) -> None:
+        self.mark(slot)
+        self._mark_served(slot)
+        if slot.owner:
+            _unlist(slot.owner.owned, slot.target)
+            slot.owner.load -= slot.weight
+        else:
+            self.unassigned.remove(slot)
+        if slot.handoff:
+            _unlist(slot.handoff.previous.leaving, slot.target)
+            self.handoffs.remove(slot)
+
+        job = slot.target.job
+        for collector in _scrapers(slot):
+            if collector not in staying_on:
+                _, interval = collector.unfetched.get(job, (0, 0.0))
+                collector.unfetched[job] = self.revision, max(interval, slot.target.interval)
+                self.mark(collector)
+
+    def _mark_served(self, slot: Slot) -> None:
+        self.changes.assignments.add(slot.target.id)
+        for collector in _scrapers(slot):
+            self.changes.lists.add((slot.target.job, collector.name))
+
+
+def _scrapers(slot: Slot) -> tuple[Collector, ...]:
+    if slot.owner is None:
+        return ()
+    return (slot.owner, slot.handoff.previous) if slot.handoff else (slot.owner,)
+
+
+def _unlist(jobs: dict[str, dict[int, Slot]], target: Target) -> None:
+    del jobs[target.job][target.id]
+    if not jobs[target.job]:
+        del jobs[target.job]

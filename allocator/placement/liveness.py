@@ -1,0 +1,35 @@
+"""Tells a silent collector from a silent network."""
+
+from collections.abc import Iterable
+
+from allocator.placement.model import Poll
+
+MISSED_POLLS = 3
+
+
+class Liveness:
+    """Measures silence on a clock that runs only while some collector is polling.
+
+    If nobody polls, the fault is probably the allocator's, and nobody is blamed for it.
+    """
+
+    def __init__(self) -> None:
+        self._clock = 0.0
+        self._latest: Poll | None = None
+        self._heard: dict[str, tuple[float, float | None]] = {}  # the clock then, and its period
+
+    def expect(self, names: Iterable[str]) -> None:
+        self._heard = {name: self._heard.get(name, (self._clock, None)) for name in names}
+
+    def hear(self, poll: Poll) -> None:
+        if self._latest:
+            self._clock += min(max(poll.at - self._latest.at, 0), poll.period)
+        self._latest = poll
+        self._heard[poll.collector] = self._clock, poll.period
+
+    def is_overdue(self, name: str, at_least: float) -> bool:
+        if self._latest is None:
+            return False
+        heard_at, period = self._heard[name]
+        patience = max(at_least, MISSED_POLLS * (period or self._latest.period))
+        return self._clock - heard_at > patience

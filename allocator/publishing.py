@@ -1,0 +1,79 @@
+"""The step from decided to served: settle, store, and only then hand over new lists."""
+
+import functools
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from allocator.config.settings import ConfigFile
+from allocator.placement.allocation import Allocation
+from allocator.placement.summary import Summary, summarize
+from allocator.store import Store
+
+
+class Listing:
+    """One collector's targets for one job. The reply is built on first use, then kept."""
+
+    def __init__(self, entries: Iterable[bytes]) -> None:
+        self.entries = tuple(entries)
+
+    @functools.cached_property
+    def body(self) -> bytes:
+        return b"[%b]" % b",".join(self.entries)
+
+
+_EMPTY = Listing(())
+
+
+@dataclass(frozen=True)
+class Revision:
+    """What a commit changed. It shares nothing mutable with the allocation."""
+
+    number: int
+    config: ConfigFile
+    known_jobs: frozenset[str]
+    listings: Mapping[tuple[str, str], Listing]  # by job and collector
+    target_ids: Collection[int]
+    summary: Summary
+
+
+def commit(allocation: Allocation, store: Store | None, now: float) -> Revision:
+    """Raises StateError if the changes cannot be stored. They then wait for the next commit."""
+    allocation.settle(now)
+    ledger = allocation.ledger
+    changes = ledger.changes
+    if changes:
+        if store:
+            store.save(ledger)
+        ledger.close_revision()
+
+    def listing(job: str, name: str) -> Listing:
+        slots = ledger.collectors[name].listed(job) if name in ledger.collectors else ()
+        return Listing(slot.target.entry for slot in slots)
+
+    return Revision(
+        number=ledger.revision - 1,
+        config=allocation.config,
+        known_jobs=frozenset(allocation.known_jobs),
+        listings={key: listing(*key) for key in changes.lists},
+        target_ids=frozenset(changes.assignments),
+        summary=summarize(allocation),
+    )
+
+
+class Published:
+    """What collectors are served: the sum of all revisions so far."""
+
+    def __init__(self, first: Revision) -> None:
+        self._listings: dict[tuple[str, str], Listing] = {}
+        self.apply(first)
+
+    def apply(self, revision: Revision) -> None:
+        self.latest = revision
+        for key, listing in revision.listings.items():
+            if listing.entries:
+                self._listings[key] = listing
+            else:
+                self._listings.pop(key, None)
+
+    def listing(self, job: str, collector: str) -> Listing:
+        return self._listings.get((job, collector), _EMPTY)

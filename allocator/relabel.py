@@ -1,0 +1,151 @@
+"""Prometheus's relabeling language, with the semantics of Prometheus 3.
+
+A regex call costs as much as twenty dictionary look-ups, and a fleet repeats most of its values
+and label names, so each rule remembers its recent answers.
+"""
+
+import functools
+import hashlib
+from collections.abc import Callable, Sequence
+
+from allocator.config.rules import ANYTHING, Action, Rule
+
+Labels = dict[str, str]  # an empty value is the same as no label, and is never stored
+Step = Callable[[Labels], bool]  # edits the labels; False drops the target
+
+_remember_values = functools.lru_cache(maxsize=1024)
+_remember_names = functools.lru_cache(maxsize=128)
+
+
+class Chain:
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._steps = [_COMPILERS[rule.action](rule) for rule in rules]
+
+    def apply(self, labels: Labels) -> int | None:
+        """Relabel in place. Returns the index of the rule that dropped the target, if one did."""
+        for index, step in enumerate(self._steps):
+            if not step(labels):
+                return index
+        return None
+
+
+def _source(rule: Rule) -> Callable[[Labels], str]:
+    names, join = rule.source_labels or [], rule.separator.join
+    if len(names) == 1:
+        (name,) = names
+        return lambda labels: labels.get(name, "")
+    return lambda labels: join([labels.get(name, "") for name in names])
+
+
+def _set(labels: Labels, name: str, value: str) -> bool:
+    if value:
+        labels[name] = value
+    else:
+        labels.pop(name, None)
+    return True
+
+
+def _keep_or_drop(rule: Rule) -> Step:
+    source, matches = _source(rule), _remember_values(rule.regex.matches)
+    keep = rule.action is Action.KEEP
+    return lambda labels: matches(source(labels)) == keep
+
+
+def _compare(rule: Rule) -> Step:
+    source, keep = _source(rule), rule.action is Action.KEEPEQUAL
+    return lambda labels: (source(labels) == labels.get(rule.target_label, "")) == keep
+
+
+def _replace(rule: Rule) -> Step:
+    source, target_label = _source(rule), rule.target_label
+    name, value = rule.regex.replacement(target_label), rule.regex.replacement(rule.replacement)
+    if rule.regex == ANYTHING and value.parts == (1,) and "$" not in target_label:
+        return lambda labels: _set(labels, target_label, source(labels))
+
+    @_remember_values
+    def rewrite(text: str) -> tuple[str, str]:
+        groups = rule.regex.find(text)
+        return ("", "") if groups is None else (name.expand(groups), value.expand(groups))
+
+    def step(labels: Labels) -> bool:
+        label, text = rewrite(source(labels))
+        return not label or _set(labels, label, text)
+
+    return step
+
+
+def _hashmod(rule: Rule) -> Step:
+    source = _source(rule)
+
+    def step(labels: Labels) -> bool:
+        digest = hashlib.md5(source(labels).encode(), usedforsecurity=False).digest()
+        return _set(labels, rule.target_label, str(int.from_bytes(digest[8:]) % rule.modulus))
+
+    return step
+
+
+def _change_case(rule: Rule) -> Step:
+    source = _source(rule)
+    convert = _go_lower if rule.action is Action.LOWERCASE else _go_upper
+    return lambda labels: _set(labels, rule.target_label, convert(source(labels)))
+
+
+# Go maps one character to one, without context: ß stays ß, and a final Σ becomes σ.  # noqa: RUF003
+def _go_lower(text: str) -> str:
+    return text.lower() if text.isascii() else "".join(c.lower()[0] for c in text)
+
+
+def _go_upper(text: str) -> str:
+    if text.isascii():
+        return text.upper()
+    return "".join(next(u for u in (c.upper(), c.title(), c) if len(u) == 1) for c in text)
+
+
+def _labelmap(rule: Rule) -> Step:
+    new_name = rule.regex.replacement(rule.replacement)
+
+    @_remember_values
+    def rename(name: str) -> str | None:
+        groups = rule.regex.find(name)
+        return None if groups is None else new_name.expand(groups)
+
+    @_remember_names
+    def copies(names: tuple[str, ...]) -> list[tuple[str, str]]:
+        # Where two labels map to one name, Prometheus's result depends on its map order.
+        return [(old, new) for old in sorted(names) if (new := rename(old)) is not None]
+
+    def step(labels: Labels) -> bool:
+        labels.update([(new, labels[old]) for old, new in copies(tuple(labels))])
+        return True
+
+    return step
+
+
+def _prune(rule: Rule) -> Step:
+    matches, drop = _remember_values(rule.regex.matches), rule.action is Action.LABELDROP
+
+    @_remember_names
+    def unwanted(names: tuple[str, ...]) -> list[str]:
+        return [name for name in names if matches(name) == drop]
+
+    def step(labels: Labels) -> bool:
+        for name in unwanted(tuple(labels)):
+            del labels[name]
+        return True
+
+    return step
+
+
+_COMPILERS: dict[Action, Callable[[Rule], Step]] = {
+    Action.REPLACE: _replace,
+    Action.KEEP: _keep_or_drop,
+    Action.DROP: _keep_or_drop,
+    Action.KEEPEQUAL: _compare,
+    Action.DROPEQUAL: _compare,
+    Action.HASHMOD: _hashmod,
+    Action.LABELMAP: _labelmap,
+    Action.LABELDROP: _prune,
+    Action.LABELKEEP: _prune,
+    Action.LOWERCASE: _change_case,
+    Action.UPPERCASE: _change_case,
+}

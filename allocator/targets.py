@@ -1,0 +1,177 @@
+"""Turns a discovered label set into a target, or into the reason why it is not one."""
+
+import functools
+import hashlib
+import sys
+
+import msgspec
+
+from allocator import relabel
+from allocator.config.jobs import Job
+from allocator.relabel import Labels
+from steelyard import durations
+
+_KUBERNETES = "__meta_kubernetes_"
+WEIGHT_ANNOTATION = _KUBERNETES + "pod_annotation_opentelemetry_io_target_allocation_weight"
+# prometheus-operator's sharding rule lets a target through when this label is set.
+_NO_SHARDING = "__tmp_disable_sharding"
+
+_encode = msgspec.json.Encoder(order="sorted").encode
+_decode_labels = msgspec.json.Decoder(dict[str, str]).decode
+
+
+class Group(msgspec.Struct, gc=False):
+    """Addresses that share labels: the unit of file and HTTP discovery, and of our replies."""
+
+    targets: list[str]
+    labels: dict[str, str]
+
+
+class Target(msgspec.Struct, frozen=True, gc=False):
+    """A target that relabeling kept. Labels are held as JSON: a third of the size of a dict."""
+
+    id: int  # 63 bits of a hash of the job's name and the final labels
+    job: str
+    entry: bytes = b""  # as collectors are served it; empty while only the stored state knows it
+    labels_json: bytes = b"{}"
+    interval: float = 60.0
+    annotation: str | None = None
+    node: str = ""
+    workload: str = ""  # shared with its replicas, and kept through rollouts
+    seat: str = ""  # what its successor has in common with it, and its replicas do not
+
+    @property
+    def labels(self) -> Labels:
+        """The final labels."""
+        return _decode_labels(self.labels_json)
+
+
+class Dropped(msgspec.Struct, frozen=True, gc=False):
+    job: str
+    entry: bytes
+    reason: str
+    rule: int | None = None  # None if no rule dropped it, but it cannot be scraped
+
+
+def format_id(target_id: int) -> str:
+    return f"{target_id:016x}"
+
+
+def entry_of(discovered: Labels) -> bytes:
+    return _encode(Group([discovered["__address__"]], discovered))
+
+
+def discovered_labels(target: Target | Dropped) -> Labels:
+    return msgspec.json.decode(target.entry, type=Group).labels
+
+
+class TargetMaker:
+    """Does to one job's discovered labels what its collectors will do."""
+
+    def __init__(self, job: Job, *, relabels: bool = True) -> None:
+        rules = job.relabel_configs if relabels else []
+        self._job = job.job_name
+        self._relabels = relabels
+        self._chain = relabel.Chain(rules)
+        self._interval = job.scrape_interval or 0
+        self._seeds = {
+            "job": job.job_name,
+            "__scheme__": job.scheme,
+            "__metrics_path__": job.metrics_path,
+            "__scrape_interval__": durations.spell(self._interval),
+            "__scrape_timeout__": durations.spell(job.scrape_timeout or 0),
+            **{
+                f"__param_{name}": values[0]
+                for name, values in (job.params or {}).items()
+                if values
+            },
+        }
+        self._seeds = _without_empty(self._seeds)
+        self._is_sharded = any(_NO_SHARDING in (rule.source_labels or ()) for rule in rules)
+
+    def make(self, discovered: Labels, entry: bytes) -> Target | Dropped:
+        labels = self._seeds | _without_empty(discovered)
+        if self._is_sharded:
+            labels[_NO_SHARDING] = "true"
+        rule = self._chain.apply(labels)
+        if rule is not None:
+            return Dropped(
+                self._job, entry, sys.intern(f"dropped by relabel_configs[{rule}]"), rule
+            )
+        if self._is_sharded:
+            labels.pop(_NO_SHARDING, None)
+
+        try:
+            interval = _check_scrapable(labels) if self._relabels else self._interval
+        except ValueError as error:
+            return Dropped(self._job, entry, f"cannot be scraped: {error}")
+
+        final = {name: value for name, value in labels.items() if not name.startswith("__meta_")}
+        instance = final.setdefault("instance", final.get("__address__", ""))
+        labels_json = _encode(final)
+        digest = hashlib.sha256(self._job.encode() + b"\xff" + labels_json).digest()
+        node = _node(discovered)
+        workload, seat = _lineage(discovered, node)
+        return Target(
+            id=int.from_bytes(digest[:8]) >> 1,
+            job=self._job,
+            entry=entry,
+            labels_json=labels_json,
+            interval=interval,
+            annotation=discovered.get(WEIGHT_ANNOTATION),
+            node=sys.intern(node),
+            workload=sys.intern(workload),
+            seat=seat or instance,
+        )
+
+
+def _without_empty(labels: Labels) -> Labels:
+    if "" not in labels.values():
+        return labels
+    return {name: value for name, value in labels.items() if value}
+
+
+def _check_scrapable(labels: Labels) -> float:
+    """Returns the scrape interval, or raises ValueError where a collector would refuse."""
+    address = labels.get("__address__")
+    if not address:
+        raise ValueError("it has no address")
+    if "/" in address:
+        raise ValueError("its address is a URL or a path, not a host and port")
+    return _interval(labels.get("__scrape_interval__", ""), labels.get("__scrape_timeout__", ""))
+
+
+@functools.lru_cache(maxsize=256)
+def _interval(interval_text: str, timeout_text: str) -> float:
+    interval, timeout = map(durations.parse_prometheus, (interval_text, timeout_text))
+    if not 0 < timeout <= interval:
+        raise ValueError(f"a timeout of {timeout_text} does not fit an interval of {interval_text}")
+    return interval
+
+
+def _node(discovered: Labels) -> str:
+    for name in ("pod_node_name", "node_name", "endpoint_node_name"):
+        if node := discovered.get(_KUBERNETES + name):
+            return node
+    if discovered.get(_KUBERNETES + "endpointslice_address_target_kind") == "Node":
+        return discovered.get(_KUBERNETES + "endpointslice_address_target_name", "")
+    return ""
+
+
+def _lineage(discovered: Labels, node: str) -> tuple[str, str]:
+    """A pod's workload and seat. Outside Kubernetes, a whole job is one workload."""
+    controller = discovered.get(_KUBERNETES + "pod_controller_name")
+    if not controller:
+        return "", ""
+    kind = discovered.get(_KUBERNETES + "pod_controller_kind")
+    seat = ""
+    if kind in ("ReplicaSet", "Job"):
+        # Each rollout, or each run of a CronJob, has a new suffix.
+        controller = controller.rpartition("-")[0] or controller
+    elif kind == "StatefulSet":
+        seat = discovered.get(_KUBERNETES + "pod_name", "")
+    elif kind == "DaemonSet":
+        seat = node
+    namespace = discovered.get(_KUBERNETES + "namespace", "")
+    container = discovered.get(_KUBERNETES + "pod_container_name", "")
+    return f"{namespace}/{controller}/{container}", seat

@@ -1,0 +1,63 @@
+"""The stream of assignments. A reader is owed a set of ids, so a slow one builds no backlog."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncGenerator, Collection
+
+from allocator import messages
+from allocator.placement.allocation import Allocation
+from allocator.publishing import Revision
+from allocator.targets import format_id
+from allocator.writer import Writer
+from steelyard.v1 import allocator_pb2 as pb
+
+_HEARTBEAT_SECONDS = 5.0
+_BATCH = 2000  # keeps a message far below gRPC's default limit of 4 MiB
+_MOST_OWED = 50_000  # beyond this, a new snapshot is as cheap
+
+
+class Watch:
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._owed: set[int] | None = None  # None is everything
+        self._changed = asyncio.Event()
+
+    async def messages(self) -> AsyncGenerator[pb.WatchAssignmentsResponse, None]:
+        self._writer.subscribers.append(self._note)
+        try:
+            while True:
+                owed, self._owed = self._owed, set()
+                self._changed.clear()
+                for message in await self._writer.read(functools.partial(_encode, owed)):
+                    yield message
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_HEARTBEAT_SECONDS):
+                        await self._changed.wait()
+        finally:
+            self._writer.subscribers.remove(self._note)
+
+    def _note(self, revision: Revision) -> None:
+        if revision.target_ids and self._owed is not None:
+            self._owed.update(revision.target_ids)
+            if len(self._owed) > _MOST_OWED:
+                self._owed = None
+            self._changed.set()
+
+
+def _encode(
+    owed: Collection[int] | None, allocation: Allocation, _now: float
+) -> list[pb.WatchAssignmentsResponse]:
+    slots = allocation.ledger.slots
+    ids = sorted(slots if owed is None else owed)
+    batches = [ids[start : start + _BATCH] for start in range(0, len(ids) or 1, _BATCH)]
+    return [
+        pb.WatchAssignmentsResponse(
+            version=allocation.ledger.revision - 1,
+            reset=owed is None and batch is batches[0],
+            assignments=[messages.assignment(slots[i]) for i in batch if i in slots],
+            removed_target_ids=[format_id(i) for i in batch if i not in slots],
+            more=batch is not batches[-1],
+        )
+        for batch in batches
+    ]

@@ -1,0 +1,120 @@
+"""The one thread that may touch the allocation.
+
+Placing or storing 100,000 targets takes seconds. The event loop meanwhile goes on answering
+polls and probes from `published`, which only ever holds what has been stored.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import structlog
+
+from allocator.config.settings import ConfigFile
+from allocator.placement.allocation import Allocation
+from allocator.placement.ledger import Ledger
+from allocator.placement.model import Poll
+from allocator.publishing import Published, Revision, commit
+from allocator.store import StateError, Store
+
+_TICK_SECONDS = 0.25
+
+T = TypeVar("T")
+Task = Callable[[Allocation, float], T]  # gets the allocation and the time
+
+log = structlog.get_logger()
+
+
+class Writer:
+    def __init__(self, config: ConfigFile, store: Store | None) -> None:
+        """Raises StateError."""
+        self._store = store
+        self._allocation = Allocation(config, store.load() if store else Ledger(), time.time())
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="writer")
+        self._polls: dict[tuple[str, str], Poll] = {}
+        self._changed = asyncio.Event()
+        self.published = Published(commit(self._allocation, store, time.time()))
+        self.subscribers: list[Callable[[Revision], None]] = []
+        self.store_error: str | None = None
+
+    async def run(self) -> None:
+        while True:
+            self._changed.clear()
+            await self.flush()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_TICK_SECONDS):
+                    await self._changed.wait()
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def note_poll(self, poll: Poll) -> None:
+        self._polls[poll.collector, poll.job] = poll
+
+    async def change(self, task: Task[T]) -> T:
+        """Run a task that changes the allocation. A burst of them is settled together."""
+        try:
+            return await self._in_thread(task)
+        finally:
+            self._changed.set()
+
+    async def read(self, task: Task[T]) -> T:
+        """Run a task on the settled allocation."""
+        polls, self._polls = self._polls, {}
+        loop = asyncio.get_running_loop()
+
+        def commit_then_read(allocation: Allocation, now: float) -> T:
+            allocation.note_polls(polls.values())
+            try:
+                # Not through the result, which is lost if the caller is cancelled.
+                loop.call_soon_threadsafe(self._publish, commit(allocation, self._store, now))
+            except StateError as error:
+                loop.call_soon_threadsafe(self._report, str(error))
+            return task(allocation, now)
+
+        return await self._in_thread(commit_then_read)
+
+    async def flush(self) -> None:
+        """Settle, store and publish. Check `store_error` afterwards."""
+        await self.read(lambda _allocation, _now: None)
+
+    async def _in_thread(self, task: Task[T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(
+            self._thread, lambda: task(self._allocation, time.time())
+        )
+
+    def _publish(self, revision: Revision) -> None:
+        if self.store_error:
+            log.info("the state is being stored again")
+        self.store_error = None
+        _log_changes(self.published.latest, revision)
+        self.published.apply(revision)
+        for subscriber in self.subscribers:
+            subscriber(revision)
+
+    def _report(self, problem: str) -> None:
+        if problem != self.store_error:
+            log.error("cannot store changes; collectors keep their last lists", error=problem)
+        self.store_error = problem
+
+
+def _log_changes(last: Revision, revision: Revision) -> None:
+    before, after = last.summary, revision.summary
+    for name, collector in after.collectors.items():
+        if name in before.collectors and collector.state != before.collectors[name].state:
+            report = log.warning if collector.state in ("lost", "quarantine") else log.info
+            report("collector changed state", collector=name, state=collector.state)
+    for reason, count in after.moves.items():
+        if moved := count - before.moves.get(reason, 0):
+            log.info("targets moved", reason=reason.value, targets=moved)
+    if after.unassigned and not before.unassigned:
+        log.warning("targets are unassigned", targets=after.unassigned)
+    if after.invalid_annotations > before.invalid_annotations:
+        log.warning(
+            "weight annotations must be integers from 1 to 100; others count as absent",
+            targets=after.invalid_annotations,
+            see="steelyard targets --only invalid-annotation",
+        )
