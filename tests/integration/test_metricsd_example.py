@@ -1,15 +1,14 @@
 """examples/nova-pipeline.yaml, unchanged, on a Prometheus that holds node-exporter's counters."""
 
 import json
-import time
 
 import pytest
 
 from lab.processes import CHECKOUT, free_port
-from lab.servers import Prometheus, run
+from lab.servers import run
 from steelyard.v1 import metricsd_pb2 as pb
+from tests.metricsd.history import prometheus_with
 from tests.metricsd.running import Metricsd
-from tests.support.tools import require
 
 EXAMPLE = CHECKOUT / "examples/nova-pipeline.yaml"
 PIPELINE = "nova-external-scheduler"
@@ -20,21 +19,14 @@ FLEET = {5: (0.57, 0), 6: (0.05, 0.02), 7: (0.1, 0.001), 8: (0.3, 0), 9: (0.2, 0
 
 
 @pytest.fixture(scope="module")
-def prometheus(promtool, tmp_path_factory):
-    require("prometheus", "run scripts/get-prometheus")
-    folder, began = tmp_path_factory.mktemp("prometheus"), int(time.time()) - 600
+def prometheus(tmp_path_factory):
     rates = {}
     for host, (busy, stalled) in FLEET.items():
         instance = f'instance="10.0.0.{host}:9100"'
         rates[f'node_cpu_seconds_total{{{instance},mode="user"}}'] = busy
         rates[f'node_cpu_seconds_total{{{instance},mode="idle"}}'] = 1 - busy
         rates[f"node_pressure_irq_stalled_seconds_total{{{instance}}}"] = stalled
-    # The samples run on into the future, so that the rates hold however slowly the tests run.
-    lines = [f"{s} {r * t} {began + t}\n" for t in range(0, 2400, 15) for s, r in rates.items()]
-    (folder / "history").write_text("".join(lines) + "# EOF\n")
-    arguments = ["create-blocks-from", "openmetrics", folder / "history", folder / "data"]
-    run(promtool, "tsdb", *arguments, check=True)
-    with Prometheus(folder, {}) as server:
+    with prometheus_with(rates, tmp_path_factory.mktemp("prometheus")) as server:
         yield server
 
 
