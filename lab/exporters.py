@@ -1,5 +1,6 @@
 """Scrape targets that serve whatever text they are given, and note when they are scraped."""
 
+import contextlib
 import http.server
 import threading
 import time
@@ -8,21 +9,26 @@ from typing import Self
 
 
 class Exporter:
-    def __init__(self, text: str | Callable[[], str]) -> None:
+    def __init__(
+        self, text: str | Callable[[], str], content_type: str = "text/plain; version=0.0.4"
+    ) -> None:
         """`text` is the exposition, or a function that makes it. Assign to it at any time."""
         self.text = text
         self.scraped_at: list[float] = []
+        self.last_headers: dict[str, str] = {}
         exporter = self
 
         class Handler(http.server.BaseHTTPRequestHandler):
             def do_GET(self) -> None:
                 exporter.scraped_at.append(time.time())
+                exporter.last_headers = dict(self.headers)
                 body = (exporter.text() if callable(exporter.text) else exporter.text).encode()
                 self.send_response(200)
-                self.send_header("Content-Type", "text/plain; version=0.0.4")
+                self.send_header("Content-Type", content_type)
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()
-                self.wfile.write(body)
+                with contextlib.suppress(ConnectionError):
+                    self.wfile.write(body)
 
             def log_message(self, *_: object) -> None:
                 pass

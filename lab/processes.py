@@ -39,13 +39,15 @@ def free_port() -> int:
             return port
 
 
-def wait_until(condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
+def wait_until(
+    condition: Callable[[], T | None], what: str, timeout: float = 60, pause: float = 0.05
+) -> T:
     """Poll until `condition` returns something true, and return that."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout:g} s for {what}")
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 

@@ -78,15 +78,27 @@ def plan(
         or home.load > max(giant.weight, (1 + policy.tolerance) * share * home.capacity)
         for home, giant in homes.items()
     )
-    before = board.beyond_tolerance()
-    if not board.receivers or not (crowded or resume or before):
-        return Plan()
 
+    def unevenness() -> float:
+        company = (
+            home.load / max(g.weight, share * home.capacity) - 1 for home, g in homes.items()
+        )
+        return sum(map(abs, board.deviations().values())) + sum(max(c, 0) for c in company)
+
+    if not board.receivers or not (crowded or resume or board.deviations()):
+        return Plan()
+    before = unevenness()
     board.clear_homes(homes, bins)
     free = len(board.journal)
     step_ends = board.level_out()
-    if not (crowded or resume) and before - board.beyond_tolerance() < policy.tolerance / 2:
-        return Plan()  # as even as targets this large allow; polishing would only chase noise
+
+    # Large targets can make evenness impossible. Passing the overload from one collector to
+    # another, or polishing the rest, would then only chase noise.
+    filled = {move.destination for move in board.journal}
+    overload = sum(1 + d for b, d in board.deviations().items() if d > 0 and b in filled)
+    worth_it = policy.tolerance * (2 * overload + (0 if crowded else 0.5))
+    if not resume and before - unevenness() <= worth_it:
+        return Plan()
 
     end = _affordable(board.journal, free, step_ends, policy.max_moved * total)
     result = Plan(unfinished=end < len(board.journal))
@@ -136,15 +148,14 @@ class _Board:
         band = min(BAND, tolerance / 2)
         for b in bins:
             b.fair = share * b.capacity
-            b.high = min((1 + band) * b.fair, max_load)
-            b.low = min((1 - band) * b.fair, b.high) if b.accepts else 0
+            b.high = min(b.fair + band * b.fair, max_load)
+            b.low = min(b.fair - band * b.fair, b.high) if b.accepts else 0
 
-    def beyond_tolerance(self) -> float:
-        """The sum of the relative deviations that exceed the tolerance."""
-        deviations = (
-            b.load / b.fair - 1 for b in self.bins if b.fair and (b.accepts or b.load > b.fair)
-        )
-        return sum(abs(d) for d in deviations if abs(d) > self._tolerance)
+    def deviations(self) -> dict[Bin, float]:
+        """How far each collector that is outside the tolerance is from its share, relatively."""
+        off = {b: b.load / b.fair - 1 if b.fair else min(b.load, 1) for b in self.bins}
+        limit = self._tolerance
+        return {b: d for b, d in off.items() if d > limit or (d < -limit and b.accepts)}
 
     def clear_homes(self, homes: dict[Bin, Item], everyone: Sequence[Bin]) -> None:
         for home, giant in homes.items():

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 _POLL_SECONDS = 0.25
+_MOST_RESTLESS_POLLS = 8  # in a busy folder, some file is always changing
 
 Stamp = tuple[int, int, int]
 
@@ -33,11 +34,12 @@ class FileWatch:
 
     async def changed(self) -> None:
         """Wait until the files have changed and come to rest, so that none is half written."""
-        previous = self.stamps
+        previous, restless = self.stamps, 0
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             current = await asyncio.to_thread(lambda: stamps(self._paths()))
-            if current == previous != self.stamps:
+            restless = restless + 1 if current != self.stamps else 0
+            if restless and (current == previous or restless > _MOST_RESTLESS_POLLS):
                 self.stamps = current
                 return
             previous = current

@@ -123,7 +123,7 @@ def _fields(model: type[pydantic.BaseModel]) -> dict[str, Any]:
 
 def _keys_at(model: type[pydantic.BaseModel], key: KeyPath) -> list[str]:
     """The keys of the section at `key`. List indexes and users' own keys are passed over."""
-    for part in key:
+    for part in ("root", *key):  # "root" is pydantic's name for a document that is a list
         model = next(_models_in(_fields(model).get(str(part))), model)
     return list(_fields(model))
 

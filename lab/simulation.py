@@ -1,0 +1,157 @@
+"""The allocator's real core on a simulated clock, with collectors that poll and do nothing else."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from allocator.catalog import Catalog
+from allocator.config.settings import ConfigFile
+from allocator.placement.allocation import Allocation
+from allocator.placement.ledger import Ledger
+from allocator.placement.model import Poll, Slot
+from allocator.publishing import Published, commit
+from allocator.store import Store
+from allocator.targets import TargetMaker
+from steelyard.daemon import documents, schema
+
+POLL_SECONDS = 30
+SCRAPE_SECONDS = 15
+
+
+class Simulation:
+    def __init__(
+        self,
+        collectors: int | Sequence[str | dict[str, Any]],
+        *,
+        jobs: Sequence[str | dict[str, Any]] = ("app",),
+        top_level: Mapping[str, Any] | None = None,
+        state_dir: Path | None = None,
+        **settings: Any,
+    ) -> None:
+        """`settings` are keys of the `steelyard:` section. Collectors are named c0, c1..."""
+        self.now = 1_000_000.0
+        self.silent: set[str] = set()  # collectors that do not poll
+        self._jobs = [{"job_name": job} if isinstance(job, str) else job for job in jobs]
+        self._top_level = {"allocation_strategy": "least-weighted", **(top_level or {})}
+        self._settings = {"metricsd": {"load_pipeline": "load"}}
+        self._state_dir = state_dir
+        self._discovered: dict[str, list[dict[str, str]]] = {}
+        self.config = self._config(collectors=collectors, **settings)
+        self.store: Store | None = None
+        self.restart()
+
+    def restart(self, *, rediscover: bool = True) -> None:
+        self.close()
+        self.store = Store(self._state_dir) if self._state_dir else None
+        ledger = self.store.load() if self.store else Ledger()
+        self.allocation = Allocation(self.config, ledger, self.now)
+        self.ledger = ledger
+        self.published = Published(commit(self.allocation, self.store, self.now))
+        self._catalogs: dict[str, Catalog] = {}
+        for job, found in self._discovered.items() if rediscover else ():
+            self.discover(found, job, settle=False)
+        self.settle()
+
+    def close(self) -> None:
+        if self.store:
+            self.store.close()
+
+    def configure(self, **settings: Any) -> None:
+        self.config = self._config(**settings)
+        self.allocation.configure(self.config, self.now)
+        self.settle()
+
+    def discover(
+        self, targets: Iterable[str | dict[str, str]], job: str = "app", *, settle: bool = True
+    ) -> None:
+        """These addresses or label sets are now all of the job's targets."""
+        found = [{"__address__": t} if isinstance(t, str) else t for t in targets]
+        self._discovered[job] = found
+        is_first = job not in self._catalogs
+        if is_first:
+            config = next(j for j in self.config.config.jobs() if j.job_name == job)
+            self._catalogs[job] = Catalog(TargetMaker(config, relabels=self.config.relabels))
+        catalog = self._catalogs[job]
+        difference = catalog.commit({"": catalog.prepare("", found)})
+        if is_first:
+            self.allocation.set_job(job, catalog.targets(), self.now)
+        else:
+            self.allocation.update_targets(difference.changed, difference.removed, self.now)
+        if settle:
+            self.settle()
+
+    def measure(self, loads: Mapping[str, float]) -> None:
+        """metricsd reports these loads, by instance."""
+        self.allocation.set_loads(("instance",), {(name,): load for name, load in loads.items()})
+        self.settle()
+
+    def drain(self, name: str, draining: bool = True) -> None:
+        self.allocation.set_draining(self.ledger.collectors[name], draining)
+        self.settle()
+
+    def settle(self) -> None:
+        self.published.apply(commit(self.allocation, self.store, self.now))
+
+    def poll(self, *names: str) -> None:
+        latest = self.published.latest
+        jobs = [(job, latest.number) for job in sorted(latest.known_jobs)] or [("", -1)]
+        self.allocation.note_polls(
+            Poll(name, job, revision, self.now, POLL_SECONDS)
+            for name in names
+            for job, revision in jobs
+        )
+        self.settle()
+
+    def wait(self, seconds: float) -> None:
+        """Time passes, and nobody polls."""
+        self.now += seconds
+        self.settle()
+
+    def run(self, seconds: float) -> None:
+        """Time passes, and every collector that is not silent polls every 30 s."""
+        for _ in range(round(seconds / POLL_SECONDS)):
+            self.now += POLL_SECONDS
+            self.poll(*(name for name in self.ledger.collectors if name not in self.silent))
+
+    def slot(self, instance: str) -> Slot:
+        (found,) = (
+            s for s in self.ledger.slots.values() if s.target.labels["instance"] == instance
+        )
+        return found
+
+    def owners(self) -> dict[str, str | None]:
+        """By instance."""
+        slots = self.ledger.slots.values()
+        return {
+            s.target.labels["instance"]: s.owner and s.owner.name for s in slots if s.discovered
+        }
+
+    def loads(self) -> dict[str, int]:
+        return {name: collector.load for name, collector in self.ledger.collectors.items()}
+
+    def moves(self) -> int:
+        return self.ledger.moves.total()
+
+    def groups(self, collector: str, job: str = "app") -> list[dict[str, Any]]:
+        """What a poll would get."""
+        return msgspec.json.decode(self.published.listing(job, collector).body)
+
+    def served(self, collector: str, job: str = "app") -> set[str]:
+        return {group["targets"][0] for group in self.groups(collector, job)}
+
+    def _config(self, **settings: Any) -> ConfigFile:
+        if (listed := settings.get("collectors")) is not None:
+            listed = [f"c{n}" for n in range(listed)] if isinstance(listed, int) else listed
+            settings["collectors"] = [{"name": c} if isinstance(c, str) else c for c in listed]
+        self._settings |= settings
+        prometheus = {
+            "global": {"scrape_interval": f"{SCRAPE_SECONDS}s"},
+            "scrape_configs": self._jobs,
+        }
+        text = yaml.safe_dump(
+            {**self._top_level, "config": prometheus, "steelyard": self._settings}
+        )
+        return schema.validate(ConfigFile, documents.parse(text, "simulation")[0])
