@@ -1,0 +1,1 @@
+"""Balance and speed, each beside a baseline from the same run."""

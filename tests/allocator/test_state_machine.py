@@ -1,0 +1,151 @@
+"""Drives targets, collectors, weights, polls, time and restarts in any order."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+from allocator.placement.allocation import Refused
+from allocator.placement.model import Reason
+from lab.simulation import Simulation
+
+JOBS = ["a", "b"]
+NOWHERE = (Reason.NO_COLLECTOR, Reason.NO_ROOM, Reason.AWAITING_TRIAL)
+
+collector_names = st.sampled_from([f"c{n}" for n in range(5)])
+fleets = st.dictionaries(collector_names, st.sampled_from([1, 1, 2])).map(
+    lambda fleet: [{"name": name, "capacity": capacity} for name, capacity in fleet.items()]
+)
+target_sets = st.integers(0, 2**16 - 1).map(lambda bits: [n for n in range(16) if bits >> n & 1])
+
+
+class Allocator(RuleBasedStateMachine):
+    @initialize(strategy=st.sampled_from(["least-weighted"] * 3 + ["consistent-hashing"]))
+    def start(self, strategy):
+        self.folder = tempfile.TemporaryDirectory(
+            dir="/dev/shm" if Path("/dev/shm").is_dir() else None
+        )
+        self.simulation = Simulation(
+            3,
+            jobs=JOBS,
+            top_level={"allocation_strategy": strategy},
+            state_dir=Path(self.folder.name),
+            rebalance={"cooldown": "2m", "max_moved": 0.3},
+        )
+        self.expected = {}
+        for job in JOBS:
+            self.discover(job, range(8))
+
+    def teardown(self):
+        if hasattr(self, "simulation"):
+            self.simulation.close()
+            self.folder.cleanup()
+
+    @rule(job=st.sampled_from(JOBS), numbers=target_sets)
+    def discover(self, job, numbers):
+        self.expected[job] = {f"{job}{n}" for n in numbers}
+        self.simulation.discover(sorted(self.expected[job]), job)
+
+    @rule(random=st.randoms(use_true_random=True), top=st.sampled_from([10, 100, 3000]))
+    def measure(self, random, top):
+        names = [f"{job}{n}" for job in JOBS for n in range(16) if random.random() < 0.8]
+        self.simulation.measure({name: round(top ** random.random()) - 1 for name in names})
+
+    @rule(collectors=fleets)
+    def list_collectors(self, collectors):
+        self.simulation.configure(collectors=collectors)
+
+    @rule(
+        max_load=st.sampled_from([None, None, 50, 2000]),
+        dedicated=st.sampled_from(["none", "a1", "[ab][12]"]),
+        handoff=st.sampled_from(["overlap", "overlap", "immediate"]),
+    )
+    def configure(self, max_load, dedicated, handoff):
+        overrides = [{"match": {"instance": dedicated}, "dedicated": True}]
+        self.simulation.configure(max_load=max_load, weight_overrides=overrides, handoff=handoff)
+
+    @rule(name=collector_names, draining=st.booleans())
+    def drain(self, name, draining):
+        if name in self.simulation.ledger.collectors:
+            with contextlib.suppress(Refused):
+                self.simulation.drain(name, draining)
+
+    @rule(name=collector_names)
+    def poll(self, name):
+        self.simulation.poll(name)
+
+    @rule(seconds=st.sampled_from([1, 30, 700]))
+    def wait(self, seconds):
+        self.simulation.wait(seconds)
+
+    @rule(silent=st.sets(collector_names, max_size=2), seconds=st.sampled_from([30, 150]))
+    def run(self, silent, seconds):
+        self.simulation.silent = silent
+        self.simulation.run(seconds)
+
+    @rule()
+    def restart_changes_nothing(self):
+        self.simulation.measure({})  # estimates are brought up to date by each word from metricsd
+        before = self.snapshot()
+        self.simulation.restart()
+        assert self.snapshot() == before
+
+    @rule()
+    def rebalancing_ends(self):
+        simulation = self.simulation
+        simulation.silent = set()
+        simulation.run(1800)
+        settled = self.snapshot()
+        assert not simulation.ledger.handoffs
+        simulation.run(600)
+        assert self.snapshot() == settled
+
+    def snapshot(self):
+        simulation = self.simulation
+        served = {
+            (c, j): simulation.served(c, j) for c in simulation.ledger.collectors for j in JOBS
+        }
+        return simulation.owners(), simulation.loads(), served
+
+    @invariant()
+    def each_target_is_served_to_its_owner_and_during_a_handoff_to_one_more(self):
+        simulation, ledger = self.simulation, self.simulation.ledger
+        owners, _, served = self.snapshot()
+        assert owners.keys() == set().union(*self.expected.values())
+        assert set().union(*served.values()) <= owners.keys()
+        for slot in ledger.slots.values():
+            instance = slot.target.labels["instance"]
+            scrapers = sorted(c for (c, _), listed in served.items() if instance in listed)
+            holders = [slot.owner, slot.handoff and slot.handoff.previous]
+            assert scrapers == sorted(holder.name for holder in holders if holder)
+            assert (slot.owner is None) == (slot.reason in NOWHERE) == (not scrapers)
+        assert simulation.published.latest.summary.unassigned == list(owners.values()).count(None)
+
+    @invariant()
+    def a_target_is_unscraped_only_for_cause(self):
+        ledger, config = self.simulation.ledger, self.simulation.config
+        in_service = any(collector.in_service for collector in ledger.collectors.values())
+        for slot in ledger.slots.values():
+            assert slot.owner or slot.suspect or config.steelyard.max_load or not in_service
+            assert not (slot.owner and slot.owner.lost) or slot.suspect
+
+    @invariant()
+    def loads_are_the_sum_of_weights(self):
+        ledger = self.simulation.ledger
+        for collector in ledger.collectors.values():
+            owned = [slot for slot in ledger.slots.values() if slot.owner is collector]
+            assert collector.load == sum(slot.weight for slot in owned)
+
+    @invariant()
+    def max_load_is_passed_only_by_a_target_alone(self):
+        config = self.simulation.config
+        if config.steelyard.max_load and config.allocation_strategy == "least-weighted":
+            for c in self.simulation.ledger.collectors.values():
+                assert c.load <= config.steelyard.max_load or c.target_count == 1 or c.quarantine
+
+
+TestAllocator = Allocator.TestCase
+TestAllocator.settings = settings(max_examples=100, stateful_step_count=30)

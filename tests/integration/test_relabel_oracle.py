@@ -1,0 +1,177 @@
+"""Relabeling, identity and rule validation, compared with promtool on generated input."""
+
+import json
+import random
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from allocator.catalog import Catalog
+from allocator.config.jobs import Global, Job
+from allocator.config.rules import Action, Rule
+from allocator.discovery.source import expand
+from allocator.targets import TargetMaker
+from lab import fleet
+from lab.servers import run
+
+CHAINS = 200
+NAMES = ["a", "b", "ab", "__meta_x", "__meta_y", "__tmp", "job", "instance", "__param_p"]
+VALUES = [
+    "",
+    "1",
+    "x",
+    "X",
+    "x;1",
+    "a",
+    "foo-bar",
+    "Straße",
+    "ΟΔΟΣ",
+    "İǆᾳ",
+    "$1",
+    "10.0.0.1:80",
+    "true",
+]
+REGEXES = [
+    *("(.*)", "(.+)", ".*", "", "x", "x|1", "(?i)x", "(x);(.*)", "(.*);(.*)", "(x)?(.*)", "true"),
+    *(r"(?P<head>\w+)-(?P<tail>\w+)", r"([^:]+)(?::(\d+))?", r"\pL+", "[[:upper:]]+", "(.)(.*)"),
+    *(r"(?U)(.+)(.*)", r"\Qx;\E(.)", "^(a)$", r"\d+"),
+]
+REPLACEMENTS = ["$1", "${1}", "$2", "$1x", "${1}x", "$0", "$$1", "$", "${", "${}", "$01", "$9", "", "v", "$tail.$head", "$1:$2", "$é"]  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def is_version_3(promtool):
+    printed = run(promtool, "--version")
+    return int(re.search(r"version (\d+)", printed.stdout + printed.stderr)[1]) >= 3
+
+
+def random_rule(rng, is_version_3):
+    action = rng.choices(list(Action), [9, 0.6, 1, 0.2, 0.5, 1, 2, 1, 0.5, 1, 1])[0]
+    if action is Action.LABELMAP:
+        # No two labels map to one name: Prometheus's result would depend on its map order.
+        regex, name = rng.choice(
+            [("__meta_(.+)", "$1"), ("(a.*)", "m_${1}"), ("b", "a"), ("(a)", "${1}b")]
+        )
+        return {"action": action.value, "regex": regex, "replacement": name}
+    if action in (Action.LABELDROP, Action.LABELKEEP):
+        return {
+            "action": action.value,
+            "regex": rng.choice(["a.*", "__meta_.*", "b|job", "__.*|a"]),
+        }
+
+    sources = rng.choices(
+        [*NAMES, "__address__", "__scheme__", "__scrape_interval__"], k=rng.choice([0, 1, 1, 2])
+    )
+    rule = {"action": action.value, "source_labels": sources}
+    if action not in (Action.KEEP, Action.DROP):
+        rule["target_label"] = rng.choice(NAMES)
+    if action is Action.HASHMOD:
+        rule["modulus"] = rng.choice([1, 7, 2**63 + 1])
+    if action in (Action.REPLACE, Action.KEEP, Action.DROP):
+        rule |= rng.choice([{}, {}, {"separator": "-"}, {"separator": ""}])
+        rule |= {"regex": rng.choice(REGEXES)} if rng.random() < 0.8 else {}
+    if action is Action.REPLACE:
+        rule |= {"replacement": rng.choice(REPLACEMENTS)} if rng.random() < 0.7 else {}
+        if is_version_3 and rng.random() < 0.2:
+            rule["target_label"] = rng.choice(
+                ["${1}", "n_$1", "a.b", "__address__", "__scrape_timeout__"]
+            )
+    return rule
+
+
+def random_job(seed, is_version_3):
+    rng = random.Random(seed)
+    values = VALUES + ["x\ny"] * is_version_3
+    addresses = ["127.0.0.1:1", "127.0.0.2:1"] + ["portless"] * is_version_3
+    groups = [
+        {
+            "targets": [rng.choice(addresses)],
+            "labels": {name: rng.choice(values) for name in rng.sample(NAMES, rng.randrange(5))},
+        }
+        for _ in range(30)
+    ]
+    return {
+        "job_name": f"job-{seed}",
+        "scrape_interval": rng.choice(["90s", "5s", "14d"]),
+        # Prometheus 2 lets `params` win over a discovered label.
+        "params": {"p" if is_version_3 else "q": ["first", "second"]},
+        "static_configs": groups,
+        "relabel_configs": [random_rule(rng, is_version_3) for _ in range(rng.randint(1, 7))],
+    }
+
+
+def promtool_targets(promtool, folder, job):
+    path = folder / f"{job['job_name']}.json"
+    path.write_text(json.dumps({"scrape_configs": [job]}))
+    for timeout in "100ms", "1s", "10s":  # it waits this long, and prints what has come by then
+        result = run(
+            promtool, "check", "service-discovery", f"--timeout={timeout}", path, job["job_name"]
+        )
+        assert result.returncode == 0, result.stderr
+        if found := json.loads(result.stdout):
+            return {frozenset(target["labels"].items()) for target in found if target["labels"]}
+    pytest.fail("promtool found nothing")
+
+
+def our_targets(job):
+    parsed = Job.model_validate(job).inheriting(Global())
+    catalog = Catalog(TargetMaker(parsed))
+    found = (labels for g in parsed.static_configs for labels in expand(g.targets, g.labels, {}))
+    catalog.commit({"": catalog.prepare("", found)})
+    return [frozenset(target.labels.items()) for target in catalog.targets()]
+
+
+def test_generated_chains_give_promtools_targets(promtool, is_version_3, tmp_path):
+    jobs = [random_job(seed, is_version_3) for seed in range(CHAINS)]
+    with ThreadPoolExecutor(4) as pool:
+        expected = list(pool.map(lambda job: promtool_targets(promtool, tmp_path, job), jobs))
+
+    for job, theirs in zip(jobs, expected, strict=True):
+        ours = our_targets(job)
+        assert set(ours) == theirs, job["relabel_configs"]
+        assert len(ours) == len(theirs), "equal labels must be one target"
+    assert sum(map(len, expected)) > 10 * CHAINS, "the chains drop too much to prove anything"
+
+
+def test_a_typical_kubernetes_chain_gives_promtools_targets(promtool, tmp_path):
+    groups = [
+        {"targets": [pod.address], "labels": fleet.labels(pod, True)} for pod in fleet.fleet(200, 1)
+    ]
+    job = {"job_name": "pods", "static_configs": groups, "relabel_configs": fleet.relabel_chain()}
+    theirs = promtool_targets(promtool, tmp_path, job)
+    assert len(theirs) == 200
+    assert set(our_targets(job)) == theirs
+
+
+def test_we_refuse_exactly_the_rules_that_promtool_refuses(promtool, is_version_3, tmp_path):
+    rng = random.Random(0)
+    keys = {
+        "source_labels": [[], ["a"]],
+        "separator": [";", "-"],
+        "regex": ["(.*)", "a", "a", "(", r"\C", r"(a)\1", "a)|(?:b"],
+        "modulus": [0, 3],
+        "target_label": ["a", "a", ""],
+        "replacement": ["$1", "b", *[""] * is_version_3],
+    }
+    rules = [
+        {"action": action.value} | {k: rng.choice(v) for k, v in keys.items() if rng.random() < 0.4}
+        for action in Action
+        for _ in range(25)
+    ]
+    paths = [tmp_path / f"{n}.json" for n in range(len(rules))]
+    for path, rule in zip(paths, rules, strict=True):
+        path.write_text(
+            json.dumps({"scrape_configs": [{"job_name": "a", "relabel_configs": [rule]}]})
+        )
+    printed = run(promtool, "check", "config", *paths).stdout
+
+    def we_accept(rule):
+        try:
+            return bool(Rule.model_validate(rule))
+        except ValueError:
+            return False
+
+    verdicts = [f"SUCCESS: {path} " in printed for path in paths]
+    assert [r for r, valid in zip(rules, verdicts, strict=True) if we_accept(r) != valid] == []
+    assert 50 < sum(verdicts) < len(rules) - 50
