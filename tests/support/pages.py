@@ -5,9 +5,9 @@ import re
 from lab.processes import CHECKOUT
 
 
-def snippet(page, containing):
+def snippet(page, containing, language=r"\w+"):
     """The one fenced block of docs/`page` that holds this text."""
     text = (CHECKOUT / "docs" / page).read_text()
-    blocks = re.findall(r"^```\w*\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
+    blocks = re.findall(rf"^```{language}\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
     [block] = [block for block in blocks if containing in block]
     return block

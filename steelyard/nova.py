@@ -1,0 +1,191 @@
+"""A filter and a weigher for an unmodified nova-scheduler. docs/nova.md sets them up.
+
+Each worker follows one of metricsd's pipelines in the background, so no request waits on the
+network. Besides Nova's own libraries this needs only grpcio, protobuf and Python 3.9.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from nova.scheduler import filters, utils, weights
+from oslo_config import cfg
+from oslo_log import log as logging
+
+from steelyard.client import Decisions, Endpoint, Follower
+
+__all__ = ["SteelyardFilter", "SteelyardWeigher"]
+
+_LOG = logging.getLogger(__name__)
+_REPEAT_WARNING_SECONDS = 60
+_EXAMPLES = 5
+
+_OPTIONS = [
+    cfg.StrOpt("address", default="127.0.0.1:8091", help="metricsd's gRPC address."),
+    cfg.StrOpt("pipeline", default="nova-external-scheduler", help="The pipeline to follow."),
+    cfg.StrOpt(
+        "host_key",
+        default="host",
+        choices=["host", "nodename"],
+        help="Whether the pipeline names compute services or hypervisors.",
+    ),
+    cfg.FloatOpt(
+        "weight_multiplier",
+        default=1.0,
+        help="How much the pipeline's score counts beside Nova's other weighers.",
+    ),
+    cfg.FloatOpt(
+        "max_age",
+        default=30.0,
+        min=3,  # A healthy metricsd may be silent for 2 s.
+        help="Seconds for which decisions are used after metricsd was last heard.",
+    ),
+    cfg.StrOpt(
+        "on_unavailable",
+        default="keep",
+        choices=["keep", "exclude"],
+        help="What the filter does with every host while there are no decisions.",
+    ),
+    cfg.StrOpt("ca_file", help="Turns on TLS, and verifies metricsd's certificate."),
+    cfg.StrOpt("cert_file", help="A client certificate."),
+    cfg.StrOpt("key_file", help="The client certificate's key."),
+    cfg.StrOpt("token_file", help="Holds a bearer token."),
+]
+cfg.CONF.register_opts(_OPTIONS, group="steelyard")
+
+
+class SteelyardFilter(filters.BaseHostFilter):  # type: ignore[misc]
+    """Removes the hosts that the pipeline's filters exclude."""
+
+    def __init__(self) -> None:
+        self._pipeline = _shared_pipeline()
+        self._keep_when_unavailable = cfg.CONF.steelyard.on_unavailable == "keep"
+
+    def filter_all(self, filter_obj_list: Iterable[Any], spec_obj: Any) -> list[Any]:
+        """Takes the hosts together, because a soft filter must know if any would be left."""
+        hosts = list(filter_obj_list)
+        # A rebuild stays on its host, so excluding that host could only make it fail.
+        if utils.request_is_rebuild(spec_obj):
+            return hosts
+        decisions = self._pipeline.decisions()
+        if decisions is None:
+            return hosts if self._keep_when_unavailable else []
+
+        name_of = self._pipeline.name_of
+        passed, rejected, skipped = decisions.filter_hosts(list(map(name_of, hosts)))
+        if skipped:
+            _LOG.info("Steelyard skipped soft filters that would leave no host: %r", skipped)
+        if not rejected:
+            return hosts
+        log = _LOG.debug if passed else _LOG.info
+        log("Steelyard excluded %d hosts, such as %r", len(rejected), rejected[:_EXAMPLES])
+        excluded = {rejection.host for rejection in rejected}
+        return [host for host in hosts if name_of(host) not in excluded]
+
+    def host_passes(self, host_state: Any, spec_obj: Any) -> bool:
+        return bool(self.filter_all([host_state], spec_obj))
+
+
+class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
+    """Prefers the hosts that the pipeline scores highest, less its penalty for builds under way."""
+
+    # Without fixed bounds Nova would stretch any difference, however small, to the whole range.
+    minval = 0.0
+    maxval = 1.0
+
+    def __init__(self) -> None:
+        self._pipeline = _shared_pipeline()
+        self._multiplier: float = cfg.CONF.steelyard.weight_multiplier
+        self._mismatch = _Warning()
+
+    def weight_multiplier(self, host_state: Any) -> float:
+        key = "steelyard_weight_multiplier"
+        # Nova asks once per host, and its parser is slow to find that there is nothing to parse.
+        for aggregate in host_state.aggregates:
+            if key in aggregate.metadata:
+                return float(utils.get_weight_multiplier(host_state, key, self._multiplier))
+        return self._multiplier
+
+    def weigh_objects(self, weighed_obj_list: list[Any], weight_properties: Any) -> list[float]:
+        return self._weigh([weighed.obj for weighed in weighed_obj_list])
+
+    def _weigh_object(self, host_state: Any, weight_properties: Any) -> float:
+        return self._weigh([host_state])[0]
+
+    def _weigh(self, hosts: list[Any]) -> list[float]:
+        decisions = self._pipeline.decisions()
+        if decisions is None:
+            return [0.0] * len(hosts)
+        names = list(map(self._pipeline.name_of, hosts))
+        self._check_names(decisions, names)
+        # Scores are shrunk to fit 0..1, never stretched. The penalty may take one below 0, since
+        # a floor would let a burst pile up on whichever host reached it.
+        lowest, penalty = decisions.min_score, decisions.penalty_amount
+        span = max(decisions.max_score - lowest, 1.0)
+        return [
+            (score - lowest - penalty * host.num_io_ops) / span
+            for host, score in zip(hosts, decisions.score_hosts(names))  # noqa: B905
+        ]
+
+    def _check_names(self, decisions: Decisions, names: list[str]) -> None:
+        """metricsd never sees these candidates, so it cannot report a naming mismatch itself."""
+        known = next((step.values for step in decisions.weighers if step.values), None)
+        if known and not any((name,) in decisions.scores for name in names):
+            self._mismatch.log(
+                "Steelyard has data for none of these hosts. Nova's are named like %r and the "
+                "pipeline's like %r: check its mapping and [steelyard] host_key",
+                names[0],
+                next(iter(known))[0],
+            )
+
+
+class _Pipeline:
+    """The configured pipeline. Nova makes this before it forks, so nothing connects until use."""
+
+    def __init__(self, conf: Any) -> None:
+        self.name_of = operator.attrgetter(conf.host_key)
+        endpoint = Endpoint(
+            conf.address, conf.ca_file, conf.cert_file, conf.key_file, conf.token_file
+        )
+        self._follower = Follower(endpoint, conf.pipeline, max_age=conf.max_age)
+        self._source = f"pipeline {conf.pipeline!r} at {conf.address}"
+        self._outage = _Warning()
+
+    def decisions(self) -> Decisions | None:
+        """None if there are none that can rank hosts. The log then says why."""
+        decisions = self._follower.latest()
+        if decisions is not None and len(decisions.key_labels) == 1:
+            if self._outage.clear():
+                _LOG.info("Steelyard has decisions from %s again", self._source)
+            return decisions
+        why = self._follower.error if decisions is None else "its subjects have compound keys"
+        self._outage.log("Steelyard has no decisions from %s: %r", self._source, why)
+        return None
+
+
+@functools.cache
+def _shared_pipeline() -> _Pipeline:
+    """One for both classes, so that a worker has one stream and waits for it only once."""
+    return _Pipeline(cfg.CONF.steelyard)
+
+
+class _Warning:
+    """A condition that every request would report, logged once a minute at most."""
+
+    def __init__(self) -> None:
+        self._logged_at: float | None = None
+
+    def log(self, message: str, *arguments: object) -> None:
+        now, last = time.monotonic(), self._logged_at
+        if last is None or now - last >= _REPEAT_WARNING_SECONDS:
+            self._logged_at = now
+            _LOG.warning(message, *arguments)
+
+    def clear(self) -> bool:
+        """Ends the condition, and says whether it had been logged."""
+        logged, self._logged_at = self._logged_at is not None, None
+        return logged

@@ -1,0 +1,245 @@
+"""Real Nova, set up from docs/nova.md, fed by a real metricsd and Prometheus."""
+
+import signal
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import trustme
+import yaml
+
+from lab import nova
+from lab.processes import wait_until
+from lab.servers import run
+from tests.metricsd.history import node_rates, prometheus_with
+from tests.metricsd.running import Metricsd
+from tests.support.pages import snippet
+from tests.support.tools import missing
+
+RULES = snippet("nova.md", "kind: Pipeline")
+CONF = snippet("nova.md", "[filter_scheduler]")
+TLS_CONF = snippet("nova.md", "ca_file =")
+# Nova's own weighers would spread a burst by themselves.
+OUR_WEIGHER_ALONE = "[filter_scheduler]\nweight_classes = steelyard.nova.SteelyardWeigher\n"
+
+BUSY = {"busy": 0.9, "stalled": 0.0, "fair": 0.5, "idle": 0.1}
+TEN = {f"twin-{n}": 0.3 + n / 1000 for n in range(10)}
+HOSTS = list(BUSY)
+RANKED = ["idle", "fair", "busy"]
+
+everywhere = pytest.mark.parametrize(
+    ("age", "eventlet"),
+    [
+        pytest.param(age, mode == "eventlet", id=f"{age}-{mode}")
+        for age in ("oldest", "newest")
+        for mode in ("eventlet", "native")
+    ],
+)
+
+
+def python_of(age):
+    return nova.find_python(age) or missing("Nova not found: run scripts/get-nova")
+
+
+@pytest.fixture(scope="module")
+def prometheus(tmp_path_factory):
+    python_of("newest")
+    rates = {}
+    for host, busy in (BUSY | TEN).items():
+        rates |= node_rates(host, busy=busy, stalled=0.02 if host == "stalled" else 0)
+    with prometheus_with(rates, tmp_path_factory.mktemp("prometheus")) as server:
+        yield server
+
+
+def metricsd_in(folder, prometheus, *flags):
+    (folder / "rules.yaml").write_text(RULES)
+    return Metricsd(folder / "rules.yaml", prometheus.url, *flags)
+
+
+def scheduler_in(folder, metricsd, more_conf="", age="newest", eventlet=False):
+    conf = CONF.replace("127.0.0.1:8091", metricsd.grpc_address) + more_conf
+    return nova.Scheduler(python_of(age), folder, conf, eventlet=eventlet)
+
+
+def wait_for_ranking(scheduler, expected, hosts=HOSTS):
+    for worker in range(nova.WORKERS):
+        wait_until(
+            lambda worker=worker: scheduler.boot(hosts, worker=worker).ranking == expected,
+            f"the ranking {expected}",
+        )
+
+
+def test_the_manuals_query_and_dry_run(prometheus, tmp_path):
+    query = snippet("nova.md", "avg by", language="promql").strip()
+    assert query in RULES
+    (tmp_path / "rules.yaml").write_text(RULES)
+    command = snippet("nova.md", "--once").replace("http://127.0.0.1:9090", prometheus.url)
+    printed = run(*command.split(), cwd=tmp_path, check=True).stdout
+    assert ["1", "idle"] in [line.split()[:2] for line in printed.splitlines()]
+
+
+@everywhere
+def test_the_manuals_nova_conf_picks_the_idlest_healthy_host(
+    prometheus, start, tmp_path, age, eventlet
+):
+    metricsd = metricsd_in(tmp_path, prometheus)
+    scheduler = start(scheduler_in(tmp_path, metricsd, age=age, eventlet=eventlet))
+    start(metricsd)
+    assert scheduler.child.pid not in scheduler.workers()
+    assert metricsd.metric("steelyard_pipeline_watchers") == 0
+
+    wait_for_ranking(scheduler, RANKED)
+    outcome = scheduler.boot(HOSTS)
+    assert (outcome.picks, outcome.eventlet) == (["idle"], eventlet)
+    assert metricsd.metric("steelyard_pipeline_watchers") == nova.WORKERS
+    assert scheduler.stop() == 0
+
+
+@pytest.fixture
+def credentials(tmp_path):
+    """metricsd's flags, and Nova's lines, for mutual TLS and a token."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    for name in ("server", "client"):
+        issued = authority.issue_cert("127.0.0.1")
+        issued.cert_chain_pems[0].write_to_path(tmp_path / f"{name}.pem")
+        issued.private_key_pem.write_to_path(tmp_path / f"{name}.key")
+    (tmp_path / "token").write_text("open sesame\n")
+    files = {"ca": "ca.pem", "cert": "server.pem", "key": "server.key", "token": "token"}
+    flags = [f"--grpc-{kind}-file={tmp_path / name}" for kind, name in files.items()]
+    return flags, TLS_CONF.replace("/etc/nova/steelyard", str(tmp_path))
+
+
+@everywhere
+def test_over_tls_no_request_fails_or_waits_whatever_becomes_of_metricsd(
+    prometheus, credentials, start, tmp_path, age, eventlet
+):
+    flags, conf = credentials
+    metricsd = metricsd_in(tmp_path, prometheus, *flags)
+    conf += "max_age = 3\non_unavailable = "
+    keep, exclude = (
+        start(scheduler_in(tmp_path / policy, metricsd, conf + policy, age, eventlet))
+        for policy in ("keep", "exclude")
+    )
+    waits = []
+
+    def settles(*, available, workers=range(nova.WORKERS)):
+        expected = {keep: RANKED if available else HOSTS, exclude: RANKED if available else []}
+        calls = [(scheduler, worker) for scheduler in expected for worker in workers] * 3
+
+        def as_expected(call):
+            scheduler, worker = call
+            outcome = scheduler.boot(HOSTS, worker=worker)
+            waits.append(outcome.seconds)
+            return outcome.ranking == expected[scheduler]
+
+        with ThreadPoolExecutor(len(calls)) as pool:
+            wait_until(lambda: all(list(pool.map(as_expected, calls))), f"{available=}")
+
+    # The second worker is kept back, so that its first request meets the frozen server.
+    settles(available=False, workers=[0])
+    assert exclude.boot(["stalled"], rebuild=True).picks == ["stalled"]
+    start(metricsd)
+    settles(available=True, workers=[0])
+    metricsd.child.send_signal(signal.SIGSTOP)
+    settles(available=False)
+    metricsd.child.send_signal(signal.SIGCONT)
+    settles(available=True)
+    metricsd.stop(signal.SIGKILL)
+    settles(available=False)
+    metricsd.start()
+    settles(available=True)
+
+    print(f"the longest of {len(waits)} requests took {max(waits):.3f} s")
+    assert max(waits) <= 0.5
+    log = keep.output()
+    assert log.count("Steelyard has no decisions") == log.count("Steelyard has decisions") > 0
+    assert "sesame" not in log
+
+
+@pytest.fixture(scope="module")
+def pair(prometheus, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("nova")
+    metricsd = metricsd_in(folder, prometheus)
+    conf = "host_key = nodename\n" + OUR_WEIGHER_ALONE
+    with scheduler_in(folder, metricsd, conf) as scheduler, metricsd:
+        yield scheduler, metricsd
+
+
+@pytest.fixture
+def scheduler(pair):
+    """It weighs by the pipeline alone, and knows hosts by nodename."""
+    wait_for_ranking(pair[0], RANKED)
+    return pair[0]
+
+
+@pytest.fixture
+def edit_rules(pair):
+    def edit(old, new):
+        assert old in RULES
+        pair[1].reload(*yaml.safe_load_all(RULES.replace(old, new)))
+
+    yield edit
+    pair[1].reload(*yaml.safe_load_all(RULES))
+
+
+def test_twenty_boots_spread_because_of_the_penalty(scheduler, edit_rules):
+    assert Counter(scheduler.boot(TEN, instances=20).picks) == dict.fromkeys(TEN, 2)
+
+    builds = Counter()
+    for n in range(20):
+        hosts = [{"host": host, "builds": builds[host]} for host in TEN]
+        builds.update(scheduler.boot(hosts, worker=n % nova.WORKERS).picks)
+    assert builds == dict.fromkeys(TEN, 2)
+
+    edit_rules("placementPenalty: {amount: 0.05, window: 5m}", "")
+    wait_until(lambda: scheduler.boot(TEN, instances=20).picks == ["twin-0"] * 20, "a herd")
+
+
+def test_the_penalty_still_counts_below_the_lowest_score(scheduler):
+    hosts = [{"host": "idle", "builds": 40}, {"host": "busy", "builds": 10}]
+    assert scheduler.boot(hosts).picks == ["busy"]
+
+
+def test_a_rebuild_is_not_filtered_and_a_refused_boot_logs_why(scheduler):
+    assert scheduler.boot(["stalled"], rebuild=True).picks == ["stalled"]
+    assert scheduler.boot(["stalled"]).picks == []
+    assert "step='irq-stalled', reason='the query returned it" in scheduler.output()
+
+
+def test_a_soft_filter_gives_way_only_for_the_last_host(scheduler, edit_rules):
+    edit_rules("datasource: irq-stalled", "datasource: irq-stalled\n      soft: true")
+    wait_for_ranking(scheduler, ["stalled"], hosts=["stalled"])
+    assert scheduler.boot(HOSTS).ranking == RANKED
+
+
+def test_host_key_chooses_the_name(scheduler):
+    hosts = [{"host": f"service-of-{name}", "nodename": name} for name in HOSTS]
+    assert scheduler.boot(hosts).ranking == [f"service-of-{name}" for name in RANKED]
+
+
+def test_an_aggregate_overrides_the_multiplier(scheduler):
+    def winner(multiplier):
+        fair = {"host": "fair", "aggregate": {"steelyard_weight_multiplier": multiplier}}
+        return scheduler.boot([fair, "idle"]).picks[0]
+
+    # They score 0.5 and 0.9, and nova.conf's multiplier is 10.
+    assert [winner(each) for each in ("17", "19", "many")] == ["idle", "fair", "idle"]
+
+
+def test_a_naming_mismatch_is_logged_once(scheduler):
+    for _ in range(3):
+        assert scheduler.boot(["b.example.org", "a.example.org"]).picks == ["b.example.org"]
+    assert scheduler.output().count("Nova's are named like 'b.example.org'") == 1
+
+
+def test_a_pipeline_that_cannot_rank_hosts_counts_as_unavailable(scheduler, edit_rules):
+    edit_rules('transform: "{{ .instance | stripPort | stripDomain }}"', "labels: [job, instance]")
+    wait_for_ranking(scheduler, HOSTS)
+    assert "its subjects have compound keys" in scheduler.output()
+
+
+def test_a_bad_option_stops_the_scheduler_at_its_start(pair, start, tmp_path):
+    scheduler = start(scheduler_in(tmp_path, pair[1], "on_unavailable = ignore"))
+    with pytest.raises(RuntimeError, match=r"on_unavailable.*Valid values are \[keep, exclude\]"):
+        scheduler.workers()
