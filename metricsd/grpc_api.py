@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 import grpc.aio
+from google.protobuf.message import DecodeError, Message
 
 from metricsd import limits, status
 from metricsd.engine import Engine, UnknownPipelineError
@@ -16,6 +17,7 @@ from steelyard.v1 import metricsd_pb2 as pb
 SERVICE = pb.DESCRIPTOR.services_by_name["MetricsService"].full_name
 
 _Context = grpc.aio.ServicerContext[Any, Any]
+_MessageT = TypeVar("_MessageT", bound=Message)
 
 _VALUE_STATES = {
     "fresh": pb.VALUE_STATE_FRESH,
@@ -29,14 +31,15 @@ class MetricsService:
         self._engine = engine
 
     def add_to(self, server: grpc.aio.Server) -> None:
-        """Stands in for the generated helper, which would encode each message for each reader."""
+        """Stands in for the generated helper.
+
+        That would encode each message for each reader, and not blame the caller for a bad request.
+        """
         handlers: dict[str, Any] = {
             "Rank": grpc.unary_unary_rpc_method_handler(
-                self._rank, pb.RankRequest.FromString, pb.RankResponse.SerializeToString
+                self._rank, response_serializer=pb.RankResponse.SerializeToString
             ),
-            "WatchDecisions": grpc.unary_stream_rpc_method_handler(
-                self._watch_decisions, pb.WatchDecisionsRequest.FromString
-            ),
+            "WatchDecisions": grpc.unary_stream_rpc_method_handler(self._watch_decisions),
             "GetStatus": grpc.unary_unary_rpc_method_handler(
                 self._get_status,
                 pb.GetStatusRequest.FromString,
@@ -45,7 +48,8 @@ class MetricsService:
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
 
-    async def _rank(self, request: pb.RankRequest, context: _Context) -> pb.RankResponse:
+    async def _rank(self, body: bytes, context: _Context) -> pb.RankResponse:
+        request = await _decode(pb.RankRequest, body, context)
         feed = await self._feed(request.pipeline, context)
         try:
             return rank(feed, request)
@@ -54,7 +58,8 @@ class MetricsService:
         except NotReadyError as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
 
-    async def _watch_decisions(self, request: pb.WatchDecisionsRequest, context: _Context) -> None:
+    async def _watch_decisions(self, body: bytes, context: _Context) -> None:
+        request = await _decode(pb.WatchDecisionsRequest, body, context)
         feed = await self._feed(request.pipeline, context)
         if sum(each.watchers for each in self._engine.feeds.values()) >= limits.STREAMS:
             message = f"the limit of {limits.STREAMS:,} open streams is reached"
@@ -73,6 +78,13 @@ class MetricsService:
         except UnknownPipelineError as error:
             code = grpc.StatusCode.NOT_FOUND if pipeline else grpc.StatusCode.INVALID_ARGUMENT
             await context.abort(code, str(error))
+
+
+async def _decode(kind: type[_MessageT], body: bytes, context: _Context) -> _MessageT:
+    try:
+        return kind.FromString(body)
+    except DecodeError as error:
+        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
 
 
 def rank(feed: Feed, request: pb.RankRequest) -> pb.RankResponse:

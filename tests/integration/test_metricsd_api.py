@@ -160,6 +160,7 @@ def test_a_burst_spreads_over_near_equal_hosts(metricsd):
         ({"weights": [1, math.nan]}, "INVALID_ARGUMENT", "finite"),
         ({"reserve_id": "x" * 257}, "INVALID_ARGUMENT", "reserve_id is over the limit"),
         ({"hosts": "a" * (limits.HOSTS_PER_CALL + 1)}, "INVALID_ARGUMENT", "limit of 50,000"),
+        ({"hosts": ["a" * MAX_REQUEST_BYTES]}, "RESOURCE_EXHAUSTED", "larger than max"),
     ],
 )
 def test_a_bad_call_names_its_fault(metricsd, fields, code, message):
@@ -167,6 +168,14 @@ def test_a_bad_call_names_its_fault(metricsd, fields, code, message):
         metricsd.rank(**{"hosts": "ab", "pipeline": "soft", **fields})
     assert caught.value.code().name == code
     assert message in caught.value.details()
+
+
+@pytest.mark.parametrize("method", ["Rank", "WatchDecisions"])
+def test_bytes_that_are_no_request_are_the_callers_fault(metricsd, method):
+    with metricsd.endpoint.channel() as channel, pytest.raises(grpc.RpcError) as caught:
+        channel.unary_unary(f"/steelyard.v1.MetricsService/{method}")(b"\xff", timeout=30)
+    assert caught.value.code().name == "INVALID_ARGUMENT"
+    assert f"{method}Request" in caught.value.details()
 
 
 @pytest.mark.parametrize(
