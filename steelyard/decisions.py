@@ -6,10 +6,13 @@ imports only the standard library and keeps to Python 3.9.
 
 from __future__ import annotations
 
+import contextlib
 import math
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import filterfalse, repeat
+from itertools import repeat
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 __all__ = [
@@ -82,15 +85,18 @@ class Filter:
         return None
 
     @_Cached
-    def _host_reasons(self) -> dict[str, str | None]:
-        """Hosts whose result is not that of an unknown one."""
-        unknown = self.reason(())
-        return {key[0]: why for key in self.values if (why := self.reason(key)) != unknown}
+    def _offenders(self) -> dict[str, Rejection]:
+        """The hosts that have a value, and are excluded by it."""
+        reasons = ((key[0], self.reason(key)) for key in self.values)
+        return {host: Rejection(host, self.id, why) for host, why in reasons if why}
 
-    def _rejections(self, hosts: list[str]) -> dict[str, str]:
-        reasons, unknown = self._host_reasons, self.reason(())
-        suspects = hosts if unknown else filter(reasons.__contains__, hosts)
-        return {host: why for host in suspects if (why := reasons.get(host, unknown))}
+    def _rejections(self, hosts: Mapping[str, object]) -> list[Rejection]:
+        offenders = self._offenders
+        # An intersection walks the smaller side, and offenders are usually few.
+        found = [offenders[host] for host in offenders.keys() & hosts.keys()]
+        if why := self.reason(()):
+            found += [Rejection(host, self.id, why) for host in hosts if (host,) not in self.values]
+        return sorted(found)
 
 
 @dataclass(frozen=True)
@@ -142,6 +148,42 @@ class Ranking:
     unknown_hosts: list[str]
     inputs: Mapping[str, float]
     """What the caller's own weights added to each score."""
+
+
+class _Standings:
+    """Every known host, ranked once, so that most calls need only pick theirs out."""
+
+    def __init__(self, everyone: Ranking) -> None:
+        self._everyone = everyone
+        names = [*everyone.hosts, *(rejection.host for rejection in everyone.rejected)]
+        self._places = {host: place for place, host in enumerate(names)}
+        # The caller's order breaks ties, so tied hosts have no place of their own.
+        sharing = Counter(everyone.scores)
+        for host, score in zip(everyone.hosts, everyone.scores):  # noqa: B905
+            if sharing[score] > 1:
+                del self._places[host]
+
+    def select(self, hosts: Sequence[str]) -> Ranking | None:
+        """None if a host has no place, or if a soft filter might have to give way."""
+        everyone = self._everyone
+        try:
+            # A set drops repeats, and yields small integers almost in order.
+            places = sorted(set(map(self._places.__getitem__, hosts)))
+        except KeyError:
+            return None
+        first_rejected = len(everyone.hosts)
+        passed = places[: bisect_left(places, first_rejected)]
+        if not passed or everyone.skipped_filters:
+            return None
+        names, scores, rejected = everyone.hosts, everyone.scores, everyone.rejected
+        return Ranking(
+            hosts=[names[place] for place in passed],
+            scores=[scores[place] for place in passed],
+            rejected=[rejected[place - first_rejected] for place in places[len(passed) :]],
+            skipped_filters=[],
+            unknown_hosts=[],
+            inputs={},
+        )
 
 
 @dataclass(frozen=True)
@@ -196,54 +238,63 @@ class Decisions:
         host, and each costs it `penalty_amount`. Raises ValueError if the weights are malformed or
         the pipeline has compound keys.
         """
-        inputs = self._inputs(hosts, weights)
-        candidates = list(dict.fromkeys(hosts))
-        passed, rejected, skipped = self.filter_hosts(candidates)
-        scores = self.score_hosts(passed)
-        if inputs:
-            scores = [score + inputs[host] for host, score in zip(passed, scores)]  # noqa: B905
-        if placements and self.penalty_amount:
-            scores = [
-                score - self.penalty_amount * placements.get(host, 0)
-                for host, score in zip(passed, scores)  # noqa: B905
-            ]
-        order = sorted(range(len(passed)), key=scores.__getitem__, reverse=True)
-        return Ranking(
-            hosts=[passed[index] for index in order],
-            scores=[scores[index] for index in order],
-            rejected=rejected,
-            skipped_filters=skipped,
-            unknown_hosts=self._unknown(candidates),
-            inputs=inputs,
-        )
+        self._require_host_keys()
+        if not (weights or placements) and (ranking := self._standings.select(hosts)):
+            return ranking
+        return self._rank_afresh(hosts, self._inputs(hosts, weights), placements or {})
 
     def filter_hosts(self, hosts: Sequence[str]) -> tuple[list[str], list[Rejection], list[str]]:
         """The first half of `rank`: hosts that pass, rejections, and ids of skipped filters."""
         self._require_host_keys()
-        passed = list(hosts)
-        rejected: list[Rejection] = []
-        skipped = []
-        # Hard filters go first, or a soft one might spare only hosts that a hard one then removes.
-        for step in sorted(self.filters, key=lambda step: step.soft):
-            reasons = step._rejections(passed)
-            if not reasons:
-                continue
-            remaining = list(filterfalse(reasons.__contains__, passed))
-            if step.soft and not remaining:
-                skipped.append(step.id)
-            else:
-                passed = remaining
-                rejected += [Rejection(host, step.id, why) for host, why in reasons.items()]
-        return passed, rejected, skipped
+        candidates = dict.fromkeys(hosts)
+        rejected, skipped = self._remove_excluded(candidates)
+        return list(candidates), rejected, skipped
 
     def score_hosts(self, hosts: Sequence[str]) -> list[float]:
         """The second half of `rank`: each host's score, before caller's weights and penalty."""
         self._require_host_keys()
         return list(map(self._host_scores.get, hosts, repeat(self.unknown_score)))
 
+    def _rank_afresh(
+        self, hosts: Sequence[str], inputs: Mapping[str, float], placements: Mapping[str, int]
+    ) -> Ranking:
+        scores, unknown = self._look_up(hosts)
+        rejected, skipped = self._remove_excluded(scores)
+        if inputs:
+            scores = {host: score + inputs[host] for host, score in scores.items()}
+        for host in placements.keys() & scores.keys():
+            scores[host] -= self.penalty_amount * placements[host]
+        best_first = sorted(scores, key=scores.__getitem__, reverse=True)
+        return Ranking(
+            hosts=best_first,
+            scores=list(map(scores.__getitem__, best_first)),
+            rejected=rejected,
+            skipped_filters=skipped,
+            unknown_hosts=unknown,
+            inputs=inputs,
+        )
+
+    def _remove_excluded(self, candidates: dict[str, _T]) -> tuple[list[Rejection], list[str]]:
+        rejected: list[Rejection] = []
+        skipped = []
+        # Hard filters go first, or a soft one might spare only hosts that a hard one then removes.
+        for step in sorted(self.filters, key=lambda step: step.soft):
+            rejections = step._rejections(candidates)
+            if step.soft and rejections and len(rejections) == len(candidates):
+                skipped.append(step.id)
+                continue
+            rejected += rejections
+            for rejection in rejections:
+                del candidates[rejection.host]
+        return rejected, skipped
+
     @_Cached
     def _host_scores(self) -> dict[str, float]:
         return {key[0]: score for key, score in self.scores.items()}
+
+    @_Cached
+    def _standings(self) -> _Standings:
+        return _Standings(self._rank_afresh(list(self._host_scores), {}, {}))
 
     def _require_host_keys(self) -> None:
         if len(self.key_labels) != 1:
@@ -252,10 +303,15 @@ class Decisions:
                 f"compound keys ({', '.join(self.key_labels)})"
             )
 
-    def _unknown(self, hosts: list[str]) -> list[str]:
+    def _look_up(self, hosts: Sequence[str]) -> tuple[dict[str, float], list[str]]:
+        """Each host's score, and the hosts that no step knows."""
+        known = self._host_scores
+        with contextlib.suppress(KeyError):  # Usually all are known, and one pass is enough.
+            return {host: known[host] for host in hosts}, []
+        scores = {host: known.get(host, self.unknown_score) for host in hosts}
         if not self.weighers and all(step.exclude == "present" for step in self.filters):
-            return []  # Such a pipeline only ever hears of offenders.
-        return list(filterfalse(self._host_scores.__contains__, hosts))
+            return scores, []  # Such a pipeline only ever hears of offenders.
+        return scores, [host for host in scores if host not in known]
 
     def _inputs(self, hosts: Sequence[str], weights: Sequence[float]) -> dict[str, float]:
         if not weights:
@@ -266,5 +322,8 @@ class Decisions:
             raise ValueError("weights must be finite numbers")
         # Reversed, so that the first of a repeated host wins. Halved, so that no span overflows.
         halves = {host: w / 2 for host, w in zip(reversed(hosts), reversed(weights))}  # noqa: B905
-        scale = Scale(min(halves.values()), max(halves.values()))
-        return {host: self.input_weight * scale.apply(half) for host, half in halves.items()}
+        low, factor = min(halves.values()), self.input_weight
+        span = max(halves.values()) - low
+        if not span:
+            return dict.fromkeys(halves, factor / 2)
+        return {host: factor * ((half - low) / span) for host, half in halves.items()}

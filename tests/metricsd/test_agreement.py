@@ -132,6 +132,14 @@ def test_streamed_verdicts_and_bounds_serve_a_reader_that_knows_no_rules(spec, h
         assert rules.min_score <= score <= rules.max_score
 
 
+@settings(max_examples=200)
+@given(SPECS, histories(), st.lists(NAMES))
+def test_picking_from_the_standings_gives_what_ranking_afresh_does(spec, history, names):
+    decisions = decide(history[0], **spec)
+    # A placement on a host that is no candidate changes nothing, but rules out the short cut.
+    assert decisions.rank(names) == decisions.rank(names, placements={"elsewhere": 1})
+
+
 def raw_scores(**values):
     return evaluate({"d": hosts(**values)}, weighers=[step("d", scale="raw")])
 
