@@ -20,6 +20,8 @@ def main() -> bool:
         rows.append((counting, hashing, fleet.balance()[0]))
         table.add_row(str(seed), *(f"{peak:.3f}" for peak in rows[-1]))
     table.add_row("mean", *(f"{mean(column):.3f}" for column in zip(*rows, strict=True)))
-    title = f"Peak load over max(mean load, largest target); {TARGETS:,} targets, {COLLECTORS} collectors"
+    title = (
+        f"Peak over max(mean load, largest target); {TARGETS:,} targets, {COLLECTORS} collectors"
+    )
     terminal.console().print(title, table, f"Goal: at most {GOAL} with measured loads.\n", sep="\n")
     return all(measured <= GOAL for _, _, measured in rows)

@@ -48,6 +48,7 @@ def collector_config(
     forward: str = ".*",
 ) -> dict[str, Any]:
     """A stock Prometheus that polls the allocator, and forwards the metrics that match."""
+    query = f"collector_id={name}"
     return {
         "global": {"scrape_interval": interval, "external_labels": {"collector": name}},
         "scrape_configs": [
@@ -55,7 +56,7 @@ def collector_config(
                 "job_name": job,
                 "http_sd_configs": [
                     {
-                        "url": f"{allocator_url}/jobs/{quote_plus(job)}/targets?collector_id={name}",
+                        "url": f"{allocator_url}/jobs/{quote_plus(job)}/targets?{query}",
                         "refresh_interval": refresh,
                     }
                 ],

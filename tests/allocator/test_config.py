@@ -58,35 +58,77 @@ RULE = JOB + "relabel_configs[0]."
         ("- a list", "ta.yaml:1: expected a mapping"),
         ("config: {}", "ta.yaml:1: config.scrape_configs: at least one job is required"),
         (MINIMAL + "---\na: b", "ta.yaml:8: a second YAML document"),
-        (MINIMAL.replace("least-weighted", "least"), "ta.yaml:1: allocation_strategy: should be 'least-weighted', "),
+        (
+            MINIMAL.replace("least-weighted", "least"),
+            "ta.yaml:1: allocation_strategy: should be 'least-weighted', ",
+        ),
         (MINIMAL + "listen_addr: 8080", "ta.yaml:7: listen_addr: '8080' is not an address"),
-        (MINIMAL + "prometheus_cr: {enabled: true}", "ta.yaml:7: prometheus_cr.enabled: not supported"),
-        (MINIMAL + "    - job_name: app", "ta.yaml:7: config.scrape_configs[1].job_name: another job"),
-        (with_setting("rebalanse: {}"), "ta.yaml:3: steelyard.rebalanse: unknown key; did you mean 'rebalance'?"),
+        (
+            MINIMAL + "prometheus_cr: {enabled: true}",
+            "ta.yaml:7: prometheus_cr.enabled: not supported",
+        ),
+        (
+            MINIMAL + "    - job_name: app",
+            "ta.yaml:7: config.scrape_configs[1].job_name: another job",
+        ),
+        (
+            with_setting("rebalanse: {}"),
+            "ta.yaml:3: steelyard.rebalanse: unknown key; did you mean 'rebalance'?",
+        ),
         (with_setting("rebalance: {cooldwn: 1m}"), "did you mean 'cooldown'?"),
-        (with_setting("rebalance: {interval: 60}"), "steelyard.rebalance.interval: '60' is not a duration"),
+        (
+            with_setting("rebalance: {interval: 60}"),
+            "steelyard.rebalance.interval: '60' is not a duration",
+        ),
         (with_setting("rebalance: {tolerance: 10}"), "tolerance: should be less than 1, not '10'"),
-        (with_setting("max_load: lots"), "ta.yaml:3: steelyard.max_load: should be a valid integer, not 'lots'"),
+        (
+            with_setting("max_load: lots"),
+            "ta.yaml:3: steelyard.max_load: should be a valid integer, not 'lots'",
+        ),
         (with_setting("weight_overrides: [{match: {a: b}}]"), "needs a weight, or dedicated"),
-        (with_setting("weight_overrides: [{match: {a: '('}, weight: 1}]"), "match.a: invalid regex '('"),
-        (MINIMAL.replace("{name: c0}", "{name: c0}, {name: c0}"), "collectors[1].name: another collector"),
-        (with_job("consul_sd_configs: []"), JOB + "consul_sd_configs: this kind of discovery is not supported"),
-        (with_job("scrape_timeout: 2m"), JOB + "scrape_timeout: longer than the scrape interval of 1m"),
+        (
+            with_setting("weight_overrides: [{match: {a: '('}, weight: 1}]"),
+            "match.a: invalid regex '('",
+        ),
+        (
+            MINIMAL.replace("{name: c0}", "{name: c0}, {name: c0}"),
+            "collectors[1].name: another collector",
+        ),
+        (
+            with_job("consul_sd_configs: []"),
+            JOB + "consul_sd_configs: this kind of discovery is not supported",
+        ),
+        (
+            with_job("scrape_timeout: 2m"),
+            JOB + "scrape_timeout: longer than the scrape interval of 1m",
+        ),
         (with_job("scrape_interval: 1.5s"), JOB + "scrape_interval: '1.5s' is not a duration"),
         (with_job("scrape_protocols: [JSON]"), JOB + "scrape_protocols[0]: should be"),
-        (with_job("bearer_token: x\nbasic_auth: {username: u}"), JOB + "bearer_token: cannot be set together"),
+        (
+            with_job("bearer_token: x\nbasic_auth: {username: u}"),
+            JOB + "bearer_token: cannot be set together",
+        ),
         (with_job("file_sd_configs: [{files: [a.txt]}]"), "files[0]: 'a.txt' must end in .json"),
         (with_job("http_sd_configs: [{url: 'sd:80'}]"), "url: must start with http://"),
         (with_rule("{action: swap}"), RULE + "action: should be 'replace'"),
         (with_rule("{regex: a}"), RULE + "target_label: required by the action replace"),
         (with_rule("{action: hashmod, target_label: a}"), RULE + "modulus: required"),
         (with_rule("{action: keep, regex: '(?<=a)'}"), RULE + "regex: invalid regex '(?<=a)'"),
-        (with_rule("{action: keepequal, target_label: a, regex: (.*)}"), RULE + "regex: cannot be set"),
-        (with_rule("{action: labeldrop, source_labels: []}"), RULE + "source_labels: cannot be set"),
-        (with_rule("{action: lowercase, target_label: a, replacement: b}"), RULE + "replacement: cannot"),
+        (
+            with_rule("{action: keepequal, target_label: a, regex: (.*)}"),
+            RULE + "regex: cannot be set",
+        ),
+        (
+            with_rule("{action: labeldrop, source_labels: []}"),
+            RULE + "source_labels: cannot be set",
+        ),
+        (
+            with_rule("{action: lowercase, target_label: a, replacement: b}"),
+            RULE + "replacement: cannot",
+        ),
     ],
     ids=lambda value: value.strip().rpartition("\n")[2].strip()[-40:],
-)  # fmt: skip
+)
 def test_an_error_names_the_place_and_the_cause(load, text, error):
     with pytest.raises(ConfigError) as refusal:
         load(text)
@@ -109,13 +151,19 @@ def test_an_error_never_quotes_a_secret(load):
 @pytest.mark.parametrize(
     ("text", "warning"),
     [
-        (MINIMAL + "filter_stratgy: x", "ta.yaml:7: filter_stratgy: unknown key; did you mean 'filter_strategy'?"),
+        (
+            MINIMAL + "filter_stratgy: x",
+            "ta.yaml:7: filter_stratgy: unknown key; did you mean 'filter_strategy'?",
+        ),
         (with_rule("{action: keep, source_label: [a]}"), "did you mean 'source_labels'?"),
-        (with_setting("max_load: 5").replace("allocation_strategy: least-weighted", ""), "consistent-hashing ignores weights"),
+        (
+            with_setting("max_load: 5").replace("allocation_strategy: least-weighted", ""),
+            "consistent-hashing ignores weights",
+        ),
         (MINIMAL.replace("[{name: c0}]", "[]"), "no collector is listed"),
         (with_job("basic_auth: {username: u, password: p}"), "the secrets of job 'app' are masked"),
     ],
-)  # fmt: skip
+)
 def test_a_likely_mistake_gets_one_warning(load, text, warning):
     (found,) = load(text)[1]
     assert warning in found

@@ -109,8 +109,13 @@ def test_bad_requests_are_refused_with_the_cause(stub):
         (stub.ExplainTarget, pb.ExplainTargetRequest(target="x" * 10**5), "NOT_FOUND", "no target"),
         (stub.UndrainCollector, pb.UndrainCollectorRequest(name="c9"), "NOT_FOUND", "'c9'"),
         (stub.SetWeightOverride, pb.SetWeightOverrideRequest(), "INVALID_ARGUMENT", "match"),
-        (stub.SetWeightOverride, pb.SetWeightOverrideRequest(override=bad_regex), "INVALID_ARGUMENT", "invalid regex"),
-    ]:  # fmt: skip
+        (
+            stub.SetWeightOverride,
+            pb.SetWeightOverrideRequest(override=bad_regex),
+            "INVALID_ARGUMENT",
+            "invalid regex",
+        ),
+    ]:
         with pytest.raises(grpc.RpcError) as refusal:
             call(request)
         assert refusal.value.code().name == code

@@ -37,7 +37,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("a: {{ .instance }}", "f.yaml:1: a: a key must be text; quote a value"),
         ("a: &a [*a]", "*a names no earlier anchor"),
         (b"a: caf\xe9\n", "f.yaml: not valid text"),
-        ("[" * 100_000, "nested deeper than 64"),
+        ("[" * 65 + "x" + "]" * 65, "nested deeper than 64"),
         (BOMB, "expands to over 2,000,000 values"),
     ],
     ids=["repeated key", "tab", "bare template", "cycle", "Latin-1", "deep", "alias bomb"],
