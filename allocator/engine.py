@@ -7,6 +7,7 @@ from pathlib import Path
 from allocator.config.settings import ConfigFile
 from allocator.discovery.job import JobDiscovery
 from allocator.feeds import Feed, feeds_for
+from allocator.kubernetes.clusters import Clusters
 from allocator.store import Store
 from allocator.writer import Writer
 
@@ -33,10 +34,11 @@ class Engine:
         self._warm_up_seconds = warm_up_seconds
         self._tasks: dict[JobDiscovery | Feed, asyncio.Task[None]] = {}
         self._group = asyncio.TaskGroup()
+        self._clusters = Clusters(None)
 
     async def run(self) -> None:
         try:
-            async with self._group:
+            async with self._clusters, self._group:
                 self._start_inputs()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(self._warm_up_seconds):
@@ -75,7 +77,9 @@ class Engine:
         config = self._config
         for job in config.config.jobs():
             if job.job_name not in self.jobs:
-                self.jobs[job.job_name] = JobDiscovery(job, self._folder, relabels=config.relabels)
+                self.jobs[job.job_name] = JobDiscovery(
+                    job, self._folder, relabels=config.relabels, clusters=self._clusters
+                )
                 self._start(self.jobs[job.job_name], f"job {job.job_name}")
         self.feeds = feeds_for(config.steelyard)
         for feed in self.feeds:

@@ -1,11 +1,16 @@
 """Prometheus's `global` and `scrape_configs`, and the form in which collectors get them."""
 
-import re
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 import pydantic
 
+from allocator.config.discovery import (
+    DnsSdConfig,
+    FileSdConfig,
+    HttpSdConfig,
+    KubernetesSdConfig,
+    StaticConfig,
+)
 from allocator.config.fields import LabelValue, PrometheusDuration, Section
 from allocator.config.http_client import HttpClient
 from allocator.config.rules import Rule
@@ -15,7 +20,6 @@ from steelyard.daemon.schema import InvalidKey, Name
 _DEFAULT_INTERVAL = 60.0
 _DEFAULT_TIMEOUT = 10.0
 
-RefreshInterval = Annotated[PrometheusDuration, pydantic.Field(gt=0)]
 Limit = Annotated[int, pydantic.Field(ge=0, lt=2**63)]
 ScrapeProtocol = Literal[
     "PrometheusProto",
@@ -24,44 +28,6 @@ ScrapeProtocol = Literal[
     "OpenMetricsText0.0.1",
     "OpenMetricsText1.0.0",
 ]
-
-
-class StaticConfig(Section):
-    targets: list[str] = []
-    labels: dict[Name, LabelValue] = {}
-
-
-class FileSdConfig(Section):
-    files: list[str] = pydantic.Field(min_length=1)
-    refresh_interval: RefreshInterval = 300.0
-
-    @pydantic.model_validator(mode="after")
-    def _check(self) -> Self:
-        for index, pattern in enumerate(self.files):
-            if not re.fullmatch(r"[^*\0]*(\*[^/\0]*)?\.(json|ya?ml|JSON|YA?ML)", pattern):
-                raise InvalidKey(
-                    ("files", index),
-                    f"{pattern!r} must end in .json, .yml or .yaml, with * only in the file name",
-                )
-        return self
-
-
-class HttpSdConfig(HttpClient):
-    url: str
-    refresh_interval: RefreshInterval = 60.0
-
-    @pydantic.model_validator(mode="after")
-    def _check(self) -> Self:
-        url = urlsplit(self.url)
-        if url.scheme not in ("http", "https") or not url.hostname:
-            raise InvalidKey("url", "must start with http:// or https:// and name a host")
-        for key in ("oauth2", "no_proxy", "proxy_connect_header"):
-            if getattr(self, key):
-                raise InvalidKey(key, "not supported in HTTP discovery")
-        tls = self.tls_config
-        if tls and (tls.cert or tls.key):
-            raise InvalidKey("tls_config", "HTTP discovery takes cert_file and key_file only")
-        return self
 
 
 class _Inheritable(Section):
@@ -117,6 +83,8 @@ class Job(_Inheritable, HttpClient):
     static_configs: list[StaticConfig] = pydantic.Field([], exclude=True)
     file_sd_configs: list[FileSdConfig] = pydantic.Field([], exclude=True)
     http_sd_configs: list[HttpSdConfig] = pydantic.Field([], exclude=True)
+    dns_sd_configs: list[DnsSdConfig] = pydantic.Field([], exclude=True)
+    kubernetes_sd_configs: list[KubernetesSdConfig] = pydantic.Field([], exclude=True)
 
     @pydantic.model_validator(mode="after")
     def _refuse_other_discovery(self) -> Self:

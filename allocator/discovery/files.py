@@ -8,8 +8,8 @@ from pathlib import Path
 import pydantic
 import structlog
 
+from allocator.config.discovery import FileSdConfig
 from allocator.config.fields import LabelValue
-from allocator.config.jobs import FileSdConfig
 from allocator.discovery.source import MAX_BYTES, Update, expand, from_json
 from allocator.relabel import Labels
 from steelyard.daemon import documents, schema

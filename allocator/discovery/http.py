@@ -1,17 +1,16 @@
 """`http_sd_configs`: a URL that answers with a JSON list of target groups."""
 
 import asyncio
-import base64
-import ssl
+import functools
 from collections.abc import AsyncIterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import aiohttp
-import pydantic
 
+from allocator.config import credentials
+from allocator.config.discovery import HttpSdConfig
 from allocator.config.http_client import TlsConfig, without_password
-from allocator.config.jobs import HttpSdConfig
 from allocator.discovery.source import MAX_BYTES, Update, from_json
 from steelyard import __version__
 
@@ -43,12 +42,19 @@ class HttpSource:
         config = self._config
         tls = config.tls_config or TlsConfig()
         is_https = config.url.startswith("https")
+        make_context = functools.partial(credentials.tls_context, tls, self._folder)
+        headers = [
+            ("Accept", "application/json"),
+            ("User-Agent", f"Steelyard/{__version__}"),
+            ("X-Prometheus-Refresh-Interval-Seconds", f"{config.refresh_interval:g}"),
+            *credentials.headers(config, self._folder),
+        ]
         async with (
             aiohttp.ClientSession(trust_env=bool(config.proxy_from_environment)) as session,
             session.get(
                 config.url,
-                headers=self._headers(),
-                ssl=await asyncio.to_thread(self._tls_context, tls) if is_https else True,
+                headers=headers,
+                ssl=await asyncio.to_thread(make_context) if is_https else True,
                 server_hostname=tls.server_name if is_https else None,
                 proxy=config.proxy_url,
                 allow_redirects=config.follow_redirects,
@@ -65,39 +71,6 @@ class HttpSource:
                 if len(content) > MAX_BYTES:
                     raise ValueError(f"the reply is larger than the limit of {MAX_BYTES >> 30} GiB")
             return bytes(content)
-
-    def _headers(self) -> list[tuple[str, str]]:
-        config = self._config
-        headers = [
-            ("Accept", "application/json"),
-            ("User-Agent", f"Steelyard/{__version__}"),
-            ("X-Prometheus-Refresh-Interval-Seconds", f"{config.refresh_interval:g}"),
-        ]
-        if basic := config.basic_auth:
-            user = self._text(basic.username, basic.username_file)
-            pair = f"{user}:{self._text(basic.password, basic.password_file)}"
-            headers.append(("Authorization", f"Basic {base64.b64encode(pair.encode()).decode()}"))
-        if auth := config.effective_authorization:
-            credentials = self._text(auth.credentials, auth.credentials_file)
-            headers.append(("Authorization", f"{auth.type} {credentials}"))
-        for name, header in (config.http_headers or {}).items():
-            headers += [(name, value) for value in header.values or ()]
-            headers += [(name, self._text(secret, None)) for secret in header.secrets or ()]
-            headers += [(name, self._text(None, file)) for file in header.files or ()]
-        return headers
-
-    def _text(self, inline: pydantic.SecretStr | str | None, file: str | None) -> str:
-        if file:
-            return (self._folder / file).read_text(encoding="utf-8-sig").strip()
-        return inline.get_secret_value() if isinstance(inline, pydantic.SecretStr) else inline or ""
-
-    def _tls_context(self, tls: TlsConfig) -> ssl.SSLContext:
-        context = ssl.create_default_context(cadata=self._text(tls.ca, tls.ca_file) or None)
-        if tls.cert_file and tls.key_file:
-            context.load_cert_chain(self._folder / tls.cert_file, self._folder / tls.key_file, "")
-        if tls.insecure_skip_verify:
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        return context
 
 
 def _describe(error: Exception) -> str:

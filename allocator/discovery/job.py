@@ -12,6 +12,7 @@ from allocator.config.jobs import Job
 from allocator.discovery.files import FileSource
 from allocator.discovery.http import HttpSource
 from allocator.discovery.source import Source, StaticSource, Update
+from allocator.kubernetes.clusters import Clusters
 from allocator.placement.allocation import Allocation
 from allocator.targets import TargetMaker
 from allocator.writer import Writer
@@ -20,7 +21,7 @@ log = structlog.get_logger()
 
 
 class JobDiscovery:
-    def __init__(self, job: Job, folder: Path, *, relabels: bool) -> None:
+    def __init__(self, job: Job, folder: Path, *, relabels: bool, clusters: Clusters) -> None:
         self.job, self.relabels = job, relabels
         self.catalog = Catalog(TargetMaker(job, relabels=relabels))
         self.attempted = asyncio.Event()  # every source has answered or failed, once

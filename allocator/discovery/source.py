@@ -6,7 +6,7 @@ from typing import Protocol
 
 import msgspec
 
-from allocator.config.jobs import StaticConfig
+from allocator.config.discovery import StaticConfig
 from allocator.relabel import Labels
 
 MAX_BYTES = 1 << 30

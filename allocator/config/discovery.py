@@ -1,0 +1,134 @@
+"""The `static_configs` and `*_sd_configs` of a job."""
+
+import re
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+import pydantic
+
+from allocator.config.fields import LabelValue, PrometheusDuration, Section
+from allocator.config.http_client import HttpClient
+from steelyard.daemon.schema import InvalidKey, Name
+
+RefreshInterval = Annotated[PrometheusDuration, pydantic.Field(gt=0)]
+Role = Literal["pod", "endpoints", "endpointslice", "service", "node", "ingress"]
+
+
+class StaticConfig(Section):
+    targets: list[str] = []
+    labels: dict[Name, LabelValue] = {}
+
+
+class FileSdConfig(Section):
+    files: list[str] = pydantic.Field(min_length=1)
+    refresh_interval: RefreshInterval = 300.0
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        for index, pattern in enumerate(self.files):
+            if not re.fullmatch(r"[^*\0]*(\*[^/\0]*)?\.(json|ya?ml|JSON|YA?ML)", pattern):
+                raise InvalidKey(
+                    ("files", index),
+                    f"{pattern!r} must end in .json, .yml or .yaml, with * only in the file name",
+                )
+        return self
+
+
+class HttpSdConfig(HttpClient):
+    url: str
+    refresh_interval: RefreshInterval = 60.0
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        _check_url("url", self.url)
+        _check_client(self, "HTTP discovery")
+        return self
+
+
+class DnsSdConfig(Section):
+    names: list[Name] = pydantic.Field(min_length=1)
+    type: Annotated[
+        Literal["SRV", "A", "AAAA", "MX", "NS"],
+        pydantic.BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value),
+    ] = "SRV"
+    port: int = pydantic.Field(0, ge=0, le=65535)
+    refresh_interval: RefreshInterval = 30.0
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.type != "SRV" and not self.port:
+            raise InvalidKey("port", f"required, since {self.type} records have none")
+        return self
+
+
+class Namespaces(Section):
+    names: list[str] = []
+    own_namespace: bool = False
+
+
+class RoleSelector(Section):
+    role: Role
+    label: str = ""
+    field: str = ""
+
+
+class AttachMetadata(Section):
+    node: bool = False
+    namespace: bool = False
+
+
+class KubernetesSdConfig(HttpClient):
+    role: Role
+    api_server: str | None = None
+    kubeconfig_file: str | None = None
+    namespaces: Namespaces = Namespaces()
+    selectors: list[RoleSelector] = []
+    attach_metadata: AttachMetadata = AttachMetadata()
+
+    @pydantic.model_validator(mode="after")
+    def _check_cluster(self) -> Self:
+        if self.api_server and self.kubeconfig_file:
+            raise InvalidKey("kubeconfig_file", "cannot be set together with api_server")
+        if self.api_server:
+            _check_url("api_server", self.api_server)
+            _check_client(self, "Kubernetes discovery")
+        else:
+            for key in HttpClient.model_fields.keys() - {"follow_redirects", "enable_http2"}:
+                # Prometheus writes an empty section for an unset one.
+                if (value := getattr(self, key)) and value != type(value)():
+                    raise InvalidKey(key, "applies only together with api_server")
+        if self.namespaces.own_namespace and (self.api_server or self.kubeconfig_file):
+            message = "cannot be set together with api_server or kubeconfig_file"
+            raise InvalidKey(("namespaces", "own_namespace"), message)
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _check_selectors(self) -> Self:
+        allowed = [self.role]
+        if self.role in ("endpoints", "endpointslice"):
+            allowed += ["pod", "service"]
+        if self.attach_metadata.node and self.role in ("pod", "endpoints", "endpointslice"):
+            allowed.append("node")
+        roles = [selector.role for selector in self.selectors]
+        for index, role in enumerate(roles):
+            if role not in allowed:
+                message = f"the {self.role} role takes selectors for {', '.join(allowed)} only"
+                raise InvalidKey(("selectors", index, "role"), message)
+            if role in roles[:index]:
+                raise InvalidKey(("selectors", index, "role"), f"{role} already has a selector")
+        return self
+
+
+def _check_url(key: str, text: str) -> None:
+    url = urlsplit(text)
+    if url.scheme not in ("http", "https") or not url.hostname:
+        raise InvalidKey(key, "must start with http:// or https:// and name a host")
+
+
+def _check_client(client: HttpClient, kind: str) -> None:
+    for key in ("oauth2", "no_proxy", "proxy_connect_header"):
+        if getattr(client, key):
+            raise InvalidKey(key, f"not supported in {kind}")
+    tls = client.tls_config
+    if tls and (tls.cert or tls.key):
+        raise InvalidKey("tls_config", f"{kind} takes cert_file and key_file only")

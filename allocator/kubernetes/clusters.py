@@ -1,0 +1,171 @@
+"""Hands out clusters, and subscriptions to their objects.
+
+with clusters.default().subscribe(Query(PODS, "monitoring"), Pod) as pods:
+    async for batch in pods:
+        ...
+"""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+import msgspec
+
+from allocator.config.discovery import KubernetesSdConfig
+from allocator.config.http_client import HttpClient
+from allocator.kubernetes import access
+from allocator.kubernetes.api import Api, ApiError, Query, Resource
+from allocator.kubernetes.mirror import Mirror
+from allocator.kubernetes.objects import Key
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Batch(Generic[T]):
+    """What happened since the last batch. The first one after the list holds every object."""
+
+    changed: dict[Key, T]
+    deleted: list[Key]  # may name an object that came and went unseen
+    is_listed: bool  # until it is, having no objects means "not known"
+    error: ApiError | None  # while there is one, the last objects stay in force
+
+
+class Subscription(Generic[T]):
+    """A slow reader gets fewer, larger batches. Objects are shared, so never change one."""
+
+    def __init__(self, mirror: Mirror[T], news: asyncio.Event) -> None:
+        self._mirror, self._news = mirror, news
+        self._touched: dict[Key, None] | None = None  # None if there is nothing to tell
+
+    @property
+    def objects(self) -> Mapping[Key, T]:
+        """As they are now, which after any `await` may be ahead of the last batch."""
+        return self._mirror.objects
+
+    @property
+    def unreadable(self) -> Mapping[Key, str]:
+        """Why an object does not fit the type. Its last version that did stays in force."""
+        return self._mirror.unreadable
+
+    @property
+    def is_listed(self) -> bool:
+        return self._mirror.is_listed
+
+    @property
+    def error(self) -> ApiError | None:
+        return self._mirror.error
+
+    def take(self) -> Batch[T] | None:
+        """The next batch, if there is news."""
+        touched, self._touched = self._touched, None
+        if touched is None:
+            return None
+        changed = {key: self.objects[key] for key in touched if key in self.objects}
+        deleted = [key for key in touched if key not in changed]
+        return Batch(changed, deleted, self.is_listed, self.error)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Batch[T]:
+        while not (batch := self.take()):
+            self._news.clear()
+            await self._news.wait()
+        return batch
+
+    def _note(self, keys: Iterable[Key]) -> None:
+        if self._touched is None:
+            self._touched = {}
+        self._touched.update(dict.fromkeys(keys))
+        self._news.set()
+
+
+class Cluster:
+    def __init__(self, api: Api, tasks: asyncio.TaskGroup) -> None:
+        self._api, self._tasks = api, tasks
+        self._mirrors: dict[tuple[Query, type], tuple[Mirror[Any], asyncio.Task[None]]] = {}
+
+    @contextlib.contextmanager
+    def subscribe(
+        self, query: Query, kind: type[T], news: asyncio.Event | None = None
+    ) -> Iterator[Subscription[T]]:
+        """`kind` is any type that msgspec can decode; a change that it cannot show is no news.
+
+        To follow several subscriptions, give them one `news` event: wait for it, clear it, and
+        `take` from each.
+        """
+        if (query, kind) not in self._mirrors:
+            mirror = Mirror(self._api, query, kind)
+            task = self._tasks.create_task(mirror.run(), name=f"watch {query}")
+            self._mirrors[query, kind] = mirror, task
+        mirror, task = self._mirrors[query, kind]
+        subscription = Subscription(mirror, news or asyncio.Event())
+        if mirror.is_listed or mirror.error:
+            subscription._note(mirror.objects)
+        mirror.listeners.add(subscription._note)
+        try:
+            yield subscription
+        finally:
+            mirror.listeners.remove(subscription._note)
+            if not mirror.listeners:
+                task.cancel()
+                del self._mirrors[query, kind]
+
+    async def get(self, resource: Resource, namespace: str, name: str, kind: type[T]) -> T:
+        """Reads one object, once. Raises ApiError."""
+        if not name:
+            raise ApiError("get", str(Query(resource, namespace)), "the name is empty")
+        async with self._api.request("get", Query(resource, namespace), name=name) as response:
+            return msgspec.json.decode(await response.read(), type=kind)
+
+    def _stop(self) -> None:
+        for _, task in self._mirrors.values():
+            task.cancel()
+
+
+class Clusters:
+    """Nothing is read, imported or connected to until a cluster is first asked something."""
+
+    def __init__(self, kubeconfig: Path | None) -> None:
+        self._kubeconfig = kubeconfig
+        self._clusters: dict[Hashable, Cluster] = {}
+        self._tasks = asyncio.TaskGroup()
+        self._stack = contextlib.AsyncExitStack()
+        self._apis = contextlib.AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        await self._stack.enter_async_context(self._apis)
+        await self._stack.enter_async_context(self._tasks)
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        for cluster in self._clusters.values():
+            cluster._stop()
+        await self._stack.aclose()  # not told of `error`, which the task group would wrap
+
+    def default(self) -> Cluster:
+        """That of the given kubeconfig, else of ~/.kube/config, else the one this pod is in."""
+        return self._shared(None, functools.partial(access.default, self._kubeconfig))
+
+    def named_by(self, config: KubernetesSdConfig, folder: Path) -> Cluster:
+        """Relative file names start from `folder`, which is the config file's."""
+        if config.kubeconfig_file:
+            path = folder / config.kubeconfig_file
+            return self._shared(path, functools.partial(access.from_kubeconfig, path))
+        if url := config.api_server:
+            client = config.model_dump_json(include=set(HttpClient.model_fields), context="reveal")
+            key = url, client, config.bearer_token, config.bearer_token_file, folder
+            return self._shared(key, functools.partial(access.from_settings, url, config, folder))
+        return self.default()
+
+    def _shared(self, key: Hashable, load: Callable[[], Awaitable[access.Access]]) -> Cluster:
+        if key not in self._clusters:
+            api = Api(load)
+            self._apis.push_async_callback(api.close)
+            self._clusters[key] = Cluster(api, self._tasks)
+        return self._clusters[key]

@@ -1,0 +1,103 @@
+"""The resources that the allocator reads, cut down to the fields that it uses."""
+
+from datetime import datetime
+
+import msgspec
+
+from allocator.kubernetes.api import Resource
+
+PODS = Resource("", "v1", "pods")
+SERVICES = Resource("", "v1", "services")
+ENDPOINTS = Resource("", "v1", "endpoints")
+NODES = Resource("", "v1", "nodes")
+NAMESPACES = Resource("", "v1", "namespaces")
+SECRETS = Resource("", "v1", "secrets")
+CONFIG_MAPS = Resource("", "v1", "configmaps")
+ENDPOINT_SLICES = Resource("discovery.k8s.io", "v1", "endpointslices")
+INGRESSES = Resource("networking.k8s.io", "v1", "ingresses")
+
+Key = str  # namespace/name, or the name alone for an object that has no namespace
+
+
+def key_of(namespace: str, name: str) -> Key:
+    return f"{namespace}/{name}" if namespace else name
+
+
+class Fields(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    """Part of an object. There are many and they form no cycles, so the collector skips them."""
+
+
+class OwnerReference(Fields, frozen=True):
+    kind: str = ""
+    name: str = ""
+    controller: bool = False
+
+
+class ObjectMeta(Fields, frozen=True):
+    """Has no resourceVersion, so that an object is equal to itself after an unrelated write."""
+
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+    deletion_timestamp: datetime | None = None
+
+    @property
+    def key(self) -> Key:
+        return key_of(self.namespace, self.name)
+
+
+class Object(Fields, frozen=True):
+    """Any object, where its metadata is enough."""
+
+    metadata: ObjectMeta
+
+
+class ContainerPort(Fields, frozen=True):
+    container_port: int
+    name: str = ""
+    protocol: str = ""
+
+
+class Container(Fields, frozen=True):
+    name: str
+    image: str = ""
+    ports: tuple[ContainerPort, ...] = ()
+
+
+class PodSpec(Fields, frozen=True):
+    node_name: str = ""
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+
+
+class Condition(Fields, frozen=True):
+    type: str
+    status: str = ""
+    last_transition_time: datetime | None = None
+
+
+class ContainerStatus(Fields, frozen=True):
+    name: str
+    container_id: str = msgspec.field(default="", name="containerID")
+
+
+class PodStatus(Fields, frozen=True):
+    phase: str = ""
+    start_time: datetime | None = None
+    pod_ip: str = msgspec.field(default="", name="podIP")
+    host_ip: str = msgspec.field(default="", name="hostIP")
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def ready(self) -> Condition | None:
+        return next((each for each in self.status.conditions if each.type == "Ready"), None)
