@@ -4,6 +4,8 @@ The start-up, the HostManager and the forked workers are Nova's own. In place of
 answers lines of JSON on a loopback port, which it leaves in a file beside nova.conf.
 """
 
+from __future__ import annotations
+
 # First, as in the real program: this import chooses between eventlet and native threads.
 import nova.cmd.scheduler  # isort: skip
 

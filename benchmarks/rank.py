@@ -1,0 +1,117 @@
+"""Rank over a socket, beside a gRPC server that sends the hosts straight back."""
+
+import asyncio
+import random
+import sys
+import time
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import grpc
+import grpc.aio
+
+from benchmarks.scored_hosts import PIPELINE, RESERVING_PIPELINE, host_names, metricsd_for
+from lab.processes import Process, find_program, free_port
+from steelyard.connection import Endpoint
+from steelyard.v1 import metricsd_pb2 as pb
+from steelyard.v1 import metricsd_pb2_grpc as rpc
+
+GOAL = 1.5
+HOSTS = 1000
+RESERVATIONS = 20
+ROUNDS = 60
+CALLS_PER_ROUND = 30
+
+
+class _Contestant:
+    """One kind of call to one server, and what its calls have cost."""
+
+    def __init__(self, name: str, server: Process, channel: grpc.Channel, **fields: Any) -> None:
+        self.name = name
+        self.waits: list[float] = []
+        self.server_cpu: list[float] = []
+        self.reply_bytes = 0
+        self._server = server
+        self._stub = rpc.MetricsServiceStub(channel)
+        self._fields = {"pipeline": PIPELINE, **fields}
+
+    def run_round(self, requests: list[list[str]]) -> None:
+        cpu_before = _cpu_seconds(self._server)
+        for hosts in requests:
+            began = time.perf_counter()
+            request = pb.RankRequest(hosts=hosts, **self._fields)
+            reply = self._stub.Rank(request, timeout=30)
+            self.waits.append(time.perf_counter() - began)
+        self.server_cpu.append((_cpu_seconds(self._server) - cpu_before) / len(requests))
+        self.reply_bytes = reply.ByteSize()
+
+
+def main() -> bool:
+    print(f"\nRank on {HOSTS:,} hosts, with two filters and three weighers")
+    if not find_program("prometheus"):
+        print("Skipped: Prometheus not found. Run scripts/get-prometheus.")
+        return True
+    echo, rank, *others = _measure()
+    print(f"{'call':<26}{'reply bytes':>12}{'median ms':>11}{'server CPU ms':>15}{'ratio':>7}")
+    for each in (echo, rank, *others):
+        print(
+            f"{each.name:<26}{each.reply_bytes:>12,}{median(each.waits) * 1e3:>11.2f}"
+            f"{median(each.server_cpu) * 1e3:>15.2f}{median(each.waits) / median(echo.waits):>7.2f}"
+        )
+    print(f"The goal for Rank is a ratio of {GOAL} at most.")
+    return median(rank.waits) <= GOAL * median(echo.waits)
+
+
+def _measure() -> list[_Contestant]:
+    hosts, chance = host_names(HOSTS), random.Random(0)
+    weights = [chance.random() for _ in hosts]
+    address = f"127.0.0.1:{free_port()}"
+    with (
+        metricsd_for(hosts) as metricsd,
+        Process(
+            sys.executable, "-m", __name__, address, log=metricsd.log.with_name("echo")
+        ) as echo,
+        Endpoint(metricsd.grpc_address).channel() as to_metricsd,
+        Endpoint(address).channel() as to_echo,
+    ):
+        grpc.channel_ready_future(to_echo).result(60)
+        reserving = {"pipeline": RESERVING_PIPELINE}
+        contestants = [
+            _Contestant("echo", echo, to_echo),
+            _Contestant("Rank", metricsd, to_metricsd),
+            _Contestant("Rank, with reservations", metricsd, to_metricsd, **reserving),
+            _Contestant("Rank, with weights", metricsd, to_metricsd, weights=weights),
+        ]
+        for n in range(RESERVATIONS):
+            request = pb.RankRequest(hosts=hosts, reserve_id=f"vm-{n}", **reserving)
+            rpc.MetricsServiceStub(to_metricsd).Rank(request, timeout=30)
+        for _ in range(ROUNDS):
+            # A new order each time, so that neither a cache nor the CPU can learn the answer.
+            requests = [chance.sample(hosts, HOSTS) for _ in range(CALLS_PER_ROUND)]
+            for each in contestants:
+                each.run_round(requests)
+    return contestants
+
+
+def _cpu_seconds(process: Process) -> float:
+    """Of all its threads. Linux counts it in nanoseconds here, and only in ticks elsewhere."""
+    threads = Path(f"/proc/{process.child.pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+
+class _Echo(rpc.MetricsServiceServicer):
+    async def Rank(self, request: pb.RankRequest, context: object) -> pb.RankResponse:
+        return pb.RankResponse(hosts=request.hosts, scores=[0.5] * len(request.hosts))
+
+
+async def _serve_echo(address: str) -> None:
+    server = grpc.aio.server()
+    rpc.add_MetricsServiceServicer_to_server(_Echo(), server)
+    server.add_insecure_port(address)
+    await server.start()
+    await server.wait_for_termination()
+
+
+if __name__ == "__main__":
+    asyncio.run(_serve_echo(sys.argv[1]))

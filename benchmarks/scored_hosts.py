@@ -1,0 +1,64 @@
+"""A real metricsd and Prometheus that score a fleet by two filters and three weighers."""
+
+import contextlib
+import random
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from lab.exporters import Exporter
+from lab.processes import wait_until
+from lab.servers import Daemon, Prometheus
+
+PIPELINE = "fleet"
+RESERVING_PIPELINE = "fleet-reserving"
+"""The same rules, kept apart so that its reservations do not touch the other."""
+
+# Each filter excludes about one host in fifty.
+_FILTERS = {"irq": "irq > 0.98", "heat": "heat > bool 0.98"}
+_WEIGHERS = {"cpu": "cpu", "memory": "memory", "power": "power"}
+
+
+def host_names(count: int) -> list[str]:
+    return [f"compute-{n:05}.region-1.example.org" for n in range(count)]
+
+
+@contextlib.contextmanager
+def metricsd_for(hosts: list[str]) -> Iterator[Daemon]:
+    values = random.Random(0)
+    metrics = [*_FILTERS, *_WEIGHERS]
+    text = "".join(f'{m}{{host="{host}"}} {values.random()}\n' for m in metrics for host in hosts)
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        targets = [{"targets": [stack.enter_context(Exporter(text)).address]}]
+        job = {"job_name": "fleet", "scrape_interval": "5s", "static_configs": targets}
+        prometheus = stack.enter_context(Prometheus(folder, {"scrape_configs": [job]}))
+        wait_until(lambda: prometheus.query("up == 1"), "the first scrape")
+        config = folder / "metricsd.yaml"
+        config.write_text(yaml.safe_dump_all(_resources()))
+        metricsd = Daemon("metricsd", config, f"--prometheus-url={prometheus.url}")
+        stack.enter_context(metricsd).wait_ready()
+        yield metricsd
+
+
+def _resources() -> Iterator[dict[str, object]]:
+    def resource(kind: str, name: str, **spec: object) -> dict[str, object]:
+        header = {"apiVersion": "steelyard.dev/v1", "kind": kind, "metadata": {"name": name}}
+        return {**header, "spec": spec}
+
+    def step(name: str) -> dict[str, object]:
+        return {"name": "generic", "params": {"datasource": name, "mapping": {"label": "host"}}}
+
+    for name, query in (_FILTERS | _WEIGHERS).items():
+        yield resource("Datasource", name, prometheus={"query": query})
+    for name in (PIPELINE, RESERVING_PIPELINE):
+        yield resource(
+            "Pipeline",
+            name,
+            schedulingDomain="nova",
+            filters=[step(each) for each in _FILTERS],
+            weighers=[step(each) for each in _WEIGHERS],
+            placementPenalty={"amount": 0.05, "window": "5m"},
+        )

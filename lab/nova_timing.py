@@ -1,0 +1,61 @@
+"""Times filters and weighers for benchmarks.nova. It runs in Nova's environment.
+
+It reads lists of host names as JSON, and prints the median CPU seconds of a pass over each.
+"""
+
+from lab import nova_scheduler  # isort: skip
+
+import gc
+import json
+import random
+import statistics
+import sys
+import time
+from typing import Any
+
+from nova import objects
+from nova.scheduler.filters.all_hosts_filter import AllHostsFilter
+from nova.scheduler.weights.metrics import MetricsWeigher
+
+from lab.processes import wait_until
+from steelyard.nova import SteelyardFilter, SteelyardWeigher
+
+REPEATS = 15
+
+
+def host_with_a_metric(name: str, values: random.Random) -> Any:
+    state = nova_scheduler.host_state(name, aggregate={"availability_zone": "a"})
+    metric = objects.MonitorMetric(name="cpu.percent", value=values.randrange(100))
+    state.metrics = objects.MonitorMetricList(objects=[metric])
+    return state
+
+
+def measure(names: list[str]) -> dict[str, float]:
+    manager, spec = nova_scheduler.HostManager(), nova_scheduler.request_spec()
+    values = random.Random(0)
+    hosts = [host_with_a_metric(name, values) for name in names]
+    contestants = {
+        "nova": ([AllHostsFilter()], [MetricsWeigher()]),
+        "steelyard": ([SteelyardFilter()], [SteelyardWeigher()]),
+    }
+
+    def one_pass(name: str) -> list[Any]:
+        manager.enabled_filters, manager.weighers = contestants[name]
+        return manager.get_weighed_hosts(manager.get_filtered_hosts(hosts, spec), spec)
+
+    # With no decisions the plugin has nothing to do, and that must not be what is timed.
+    wait_until(lambda: one_pass("steelyard")[0].weight, "decisions")
+    seconds: dict[str, list[float]] = {name: [] for name in contestants}
+    for _ in range(REPEATS):
+        for name in contestants:
+            gc.collect()  # So that neither pays for the other's garbage.
+            began = time.process_time()
+            weighed = one_pass(name)
+            seconds[name].append(time.process_time() - began)
+            assert weighed[0].weight > weighed[-1].weight
+    return {name: statistics.median(each) for name, each in seconds.items()}
+
+
+if __name__ == "__main__":
+    nova_scheduler.configure()
+    print(json.dumps([measure(names) for names in json.load(sys.stdin)]))
