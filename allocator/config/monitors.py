@@ -1,0 +1,162 @@
+"""The `prometheus_cr:` section, and the parts of a monitor that a scrape class has too."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import pydantic
+from pydantic.alias_generators import to_camel
+
+from allocator.config.fields import Section
+from allocator.config.jobs import ScrapeProtocol
+from allocator.config.rules import Rule
+from allocator.kubernetes.selectors import LabelSelector
+from steelyard.daemon.schema import Duration, InvalidKey, Name
+from steelyard.regex import Regex
+
+
+def _each_once(protocols: list[ScrapeProtocol]) -> list[ScrapeProtocol]:
+    if len(set(protocols)) < len(protocols):
+        raise ValueError("a protocol is listed twice")
+    return protocols
+
+
+Protocols = Annotated[list[ScrapeProtocol], pydantic.AfterValidator(_each_once)]
+Namespace = Annotated[str, pydantic.Field(pattern=r"^[a-z0-9][-a-z0-9]{0,62}$")]
+TlsVersion = Literal["TLS10", "TLS11", "TLS12", "TLS13"]
+
+
+class Spec(Section):
+    """Spelled as in a Kubernetes resource: in camelCase, and unset when empty."""
+
+    model_config = pydantic.ConfigDict(alias_generator=to_camel)
+    _may_be_empty: ClassVar[tuple[str, ...]] = ()
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {
+            key: value
+            for key, value in data.items()
+            if value not in (None, "", []) or (value == "" and key in cls._may_be_empty)
+        }
+
+
+class Relabeling(Spec, Rule):
+    _may_be_empty = ("separator", "replacement")
+
+    @pydantic.model_validator(mode="after")
+    def _check_as_collectors_read_it(self) -> Self:
+        Regex(self.regex.pattern.replace("$(SHARD)", "0"), anchored=True)
+        return self
+
+    def as_rule(self) -> dict[str, Any]:
+        return {key: value for key, value in self.as_written().items() if key in Rule.model_fields}
+
+
+class KeyOf(Spec):
+    """One value of an object in the monitor's own namespace."""
+
+    kind: ClassVar[str]
+    name: str = pydantic.Field(pattern=r"^[a-z0-9][-a-z0-9.]{0,252}$")
+    key: Name
+
+
+class SecretKey(KeyOf):
+    kind = "Secret"
+
+
+class ConfigMapKey(KeyOf):
+    kind = "ConfigMap"
+
+
+class SecretOrConfigMap(Spec):
+    secret: SecretKey | None = None
+    config_map: ConfigMapKey | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.secret and self.config_map:
+            raise InvalidKey("configMap", "cannot be set together with secret")
+        return self
+
+    @property
+    def source(self) -> KeyOf | None:
+        return self.secret or self.config_map
+
+
+class Tls(Spec):
+    ca: SecretOrConfigMap = SecretOrConfigMap()
+    cert: SecretOrConfigMap = SecretOrConfigMap()
+    key_secret: SecretKey | None = None
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    server_name: str | None = None
+    insecure_skip_verify: bool | None = None
+    min_version: TlsVersion | None = None
+    max_version: TlsVersion | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min_version and self.max_version and self.max_version < self.min_version:
+            raise InvalidKey("maxVersion", "lower than minVersion")
+        return self
+
+
+class Authorization(Spec):
+    type: str = "Bearer"
+    credentials: SecretKey | None = None
+    credentials_file: str | None = None
+
+
+class AttachMetadata(Spec):
+    node: bool = False
+
+
+class ScrapeClass(Spec):
+    name: Name
+    default: bool = False
+    relabelings: list[Relabeling] = []
+    metric_relabelings: list[Relabeling] = []
+    tls_config: Tls | None = None
+    authorization: Authorization | None = None
+    attach_metadata: AttachMetadata = AttachMetadata()
+    fallback_scrape_protocol: ScrapeProtocol | None = None
+
+
+class PrometheusCr(Section):
+    enabled: bool = False
+    scrape_interval: Annotated[Duration, pydantic.Field(ge=0.001)] = 30.0
+    evaluation_interval: Duration | None = None  # accepted and unused: there are no rules
+    scrape_protocols: Protocols = []
+    scrape_classes: list[ScrapeClass] = []
+    allow_namespaces: list[Namespace] = []
+    deny_namespaces: list[Namespace] = []
+    secret_namespaces: list[Namespace] = []
+    deny_fs_access_through_sms: bool = False
+
+    # With no selector, no resource of that kind is selected; with an empty one, all are.
+    service_monitor_selector: LabelSelector | None = None
+    pod_monitor_selector: LabelSelector | None = None
+    probe_selector: LabelSelector | None = None
+    scrape_config_selector: LabelSelector | None = None
+
+    service_monitor_namespace_selector: LabelSelector = LabelSelector()
+    pod_monitor_namespace_selector: LabelSelector = LabelSelector()
+    probe_namespace_selector: LabelSelector = LabelSelector()
+    scrape_config_namespace_selector: LabelSelector = LabelSelector()
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.allow_namespaces and self.deny_namespaces:
+            raise InvalidKey("deny_namespaces", "cannot be set together with allow_namespaces")
+        for index, this in enumerate(self.scrape_classes):
+            for earlier in self.scrape_classes[:index]:
+                if this.name == earlier.name:
+                    message = f"another class is already named {this.name!r}"
+                    raise InvalidKey(("scrape_classes", index, "name"), message)
+                if this.default and earlier.default:
+                    message = f"{earlier.name!r} is already the default class"
+                    raise InvalidKey(("scrape_classes", index, "default"), message)
+        return self

@@ -1,0 +1,1 @@
+"""Turns prometheus-operator's ServiceMonitors, PodMonitors, Probes and ScrapeConfigs into jobs."""

@@ -1,0 +1,212 @@
+"""From one monitor, the settings and its secrets to jobs that every collector will accept."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from pydantic.alias_generators import to_camel
+
+from allocator.config.fields import sections
+from allocator.config.jobs import Global, Job
+from allocator.config.monitors import KeyOf, PrometheusCr, ScrapeClass
+from allocator.config.rules import Action
+from allocator.monitors import drafts, specs
+from steelyard import durations
+from steelyard.daemon import documents, schema
+from steelyard.daemon.documents import ConfigError, Document, KeyPath, Problem
+from steelyard.daemon.schema import InvalidKey
+
+_DEFAULT_PROTOCOLS = [
+    "OpenMetricsText1.0.0",
+    "OpenMetricsText0.0.1",
+    "PrometheusText1.0.0",
+    "PrometheusText0.0.4",
+]
+_NO_CLASS = ScrapeClass(name="none")
+_LEGACY_NAME = re.compile(r"[a-zA-Z_]\w*", re.ASCII)
+_LEGACY_TEMPLATE = re.compile(r"(?![0-9])(\w|\$\w|\$\{\w+\})+", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    version: str
+    setting: str  # how the names of its selectors begin
+    spec: type[specs.Monitor]
+    draft: Callable[[Any, drafts.Context], Iterator[drafts.Draft]]
+
+
+KINDS = (
+    Kind("ServiceMonitor", "v1", "service_monitor", specs.ServiceMonitor, drafts.service_monitor),
+    Kind("PodMonitor", "v1", "pod_monitor", specs.PodMonitor, drafts.pod_monitor),
+    Kind("Probe", "v1", "probe", specs.Probe, drafts.probe),
+    Kind("ScrapeConfig", "v1alpha1", "scrape_config", specs.ScrapeConfig, drafts.scrape_config),
+)
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A Secret or a ConfigMap."""
+
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+
+Contents = Mapping[str, bytes] | str  # a holder's values, or why they cannot be had
+
+
+@dataclass(frozen=True)
+class Outcome:
+    jobs: tuple[Job, ...] = ()
+    problems: tuple[str, ...] = ()
+
+
+class Monitor:
+    """One version of one resource. Nothing that is wrong with it is raised: see `generate`."""
+
+    def __init__(
+        self, kind: Kind, namespace: str, name: str, spec: object, settings: PrometheusCr
+    ) -> None:
+        self._kind, self._namespace, self._name, self._settings = kind, namespace, name, settings
+        self._refusal: Outcome | None = None
+        self._references: dict[KeyOf, KeyPath] = {}
+        try:
+            self._spec = schema.validate(kind.spec, Document("", spec))
+            self._class = _scrape_class(self._spec.scrape_class, settings)
+        except (ConfigError, InvalidKey) as error:
+            self._refusal = self._skipped(error)
+            return
+        for place, section in [*sections(self._class, ("scrapeClass",)), *sections(self._spec)]:
+            if isinstance(section, KeyOf):
+                self._references.setdefault(section, place)
+
+    @property
+    def holders(self) -> set[Holder]:
+        """Those whose contents `generate` needs."""
+        return set(map(self._holder, self._references))
+
+    def generate(self, contents: Mapping[Holder, Contents]) -> Outcome:
+        """One bad endpoint costs the whole resource; a denied file costs only its own job."""
+        if self._refusal:
+            return self._refusal
+        read = functools.partial(self._read, contents)
+        context = drafts.Context(self._namespace, self._name, self._class, read)
+        jobs, problems = [], []
+        try:
+            for place, keys in self._kind.draft(self._spec, context):
+                job = _validate(keys, place, self._settings)
+                if self._settings.deny_fs_access_through_sms and (file := next(_files(job), None)):
+                    cause = "deny_fs_access_through_sms forbids the use of files"
+                    problems.append(self._sentence("loses a job", (*place, *file), cause))
+                else:
+                    jobs.append(job)
+        except (ConfigError, InvalidKey) as error:
+            return self._skipped(error)
+        return Outcome(tuple(jobs), tuple(problems))
+
+    def _holder(self, reference: KeyOf) -> Holder:
+        return Holder(reference.kind, self._namespace, reference.name)
+
+    def _read(self, contents: Mapping[Holder, Contents], reference: KeyOf | None) -> str | None:
+        if reference is None:
+            return None
+        holder, place = self._holder(reference), self._references[reference]
+        values = contents[holder]
+        if isinstance(values, str):
+            raise InvalidKey(place, values)
+        if reference.key not in values:
+            raise InvalidKey(place, f"{holder} has no key {reference.key!r}")
+        try:
+            return values[reference.key].decode()
+        except UnicodeDecodeError:
+            raise InvalidKey(place, f"{reference.key!r} of {holder} is not UTF-8 text") from None
+
+    def _skipped(self, error: ConfigError | InvalidKey) -> Outcome:
+        return Outcome(problems=(self._sentence("is skipped", *_blame(error)),))
+
+    def _sentence(self, fate: str, key: KeyPath, cause: str) -> str:
+        subject = f"{self._kind.name} {self._namespace}/{self._name} {fate}"
+        return str(Problem(subject, None, ("spec", *map(_as_in_resources, key)), cause))
+
+
+def _scrape_class(name: str | None, settings: PrometheusCr) -> ScrapeClass:
+    classes = {each.name: each for each in settings.scrape_classes}
+    if name is None:
+        return next((each for each in classes.values() if each.default), _NO_CLASS)
+    if name not in classes:
+        raise InvalidKey(
+            "scrapeClass", f"no class is named {name!r}{schema.suggest(name, classes)}"
+        )
+    return classes[name]
+
+
+def _validate(keys: Mapping[str, Any], place: KeyPath, settings: PrometheusCr) -> Job:
+    defaults = {
+        "scrape_interval": durations.spell(settings.scrape_interval),
+        "scrape_protocols": settings.scrape_protocols or _DEFAULT_PROTOCOLS,
+    }
+    try:
+        job = schema.validate(Job, Document("", keys)).inheriting(Global.model_validate(defaults))
+        _check_for_collectors(job)
+        _check_discovery(job)
+    except (ConfigError, InvalidKey) as error:
+        key, cause = _blame(error)
+        raise InvalidKey((*place, *key), cause) from None
+    return job
+
+
+def _check_for_collectors(job: Job) -> None:
+    if (job.scrape_timeout or 0) > (interval := job.scrape_interval or 0):
+        raise InvalidKey(
+            "scrape_timeout", f"longer than the interval of {durations.spell(interval)}"
+        )
+    if job.metric_name_validation_scheme == "legacy":
+        for rule in (*job.relabel_configs, *job.metric_relabel_configs):
+            name = rule.replacement if rule.action is Action.LABELMAP else rule.target_label
+            is_exact = rule.action is Action.HASHMOD
+            if name and not (_LEGACY_NAME if is_exact else _LEGACY_TEMPLATE).fullmatch(name):
+                raise InvalidKey("nameValidationScheme", f"Legacy forbids the label {name!r}")
+    try:  # Collectors read our JSON as YAML, which allows fewer characters and shorter keys.
+        documents.parse(msgspec.json.encode(job.for_collectors(reveal_secrets=True)), "")
+    except ConfigError:
+        message = "it or one of its secrets holds a control character or an overlong name"
+        raise InvalidKey((), message) from None
+
+
+def _check_discovery(job: Job) -> None:
+    """The allocator makes these requests, so a file named here could be its own token."""
+    for kind in ("http_sd_configs", "kubernetes_sd_configs"):
+        for place in _files(getattr(job, kind), (kind,)):
+            if place[-1] != "proxy_from_environment":
+                raise InvalidKey(place, "discovery takes credentials only from Secrets")
+
+
+def _files(value: object, at: KeyPath = ()) -> Iterator[KeyPath]:
+    """Each setting that has a collector, or the allocator, read from its own file system."""
+    for place, section in sections(value, at):
+        for name in type(section).model_fields:
+            # In HTTP discovery this one also sends what ~/.netrc holds for the host.
+            reads_netrc = name == "proxy_from_environment" and "http_sd_configs" in place
+            if (name == "files" or name.endswith("_file") or reads_netrc) and getattr(
+                section, name
+            ):
+                yield (*place, name)
+
+
+def _blame(error: ConfigError | InvalidKey) -> tuple[KeyPath, str]:
+    if isinstance(error, InvalidKey):
+        return error.key, str(error)
+    return error.problems[0].key, error.problems[0].message
+
+
+def _as_in_resources(part: str | int) -> str | int:
+    if isinstance(part, str) and re.fullmatch(r"[a-z0-9]+(_[a-z0-9]+)+", part):
+        return to_camel(part).replace("SdConfigs", "SDConfigs")
+    return part

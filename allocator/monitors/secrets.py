@@ -1,0 +1,129 @@
+"""Keeps the contents of the Secrets and ConfigMaps that monitors refer to, and of no others."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from allocator.kubernetes.api import ApiError, Query
+from allocator.kubernetes.clusters import Cluster, Subscription
+from allocator.kubernetes.objects import CONFIG_MAPS, SECRETS, Fields, key_of
+from allocator.monitors.generation import Contents, Holder
+
+_REREAD_SECONDS = 60.0
+_RETRY_SECONDS = 5.0
+_READS_AT_ONCE = 16
+
+
+class _Secret(Fields, frozen=True):
+    data: dict[str, bytes] = {}
+
+
+class _ConfigMap(Fields, frozen=True):
+    data: dict[str, str] = {}
+    binary_data: dict[str, bytes] = {}
+
+
+class _Version(Fields, frozen=True):
+    resource_version: str
+
+
+class _Versioned(Fields, frozen=True):
+    """A watch tells only when to read again, so unrelated Secrets are never kept in memory."""
+
+    metadata: _Version
+
+
+@dataclass
+class _Entry:
+    values: Mapping[str, bytes] | None = None
+    error: ApiError | None = None
+    due: float = 0.0
+
+
+class Secrets:
+    def __init__(self, cluster: Cluster, watched: Collection[str], news: asyncio.Event) -> None:
+        """A change to a Secret in a `watched` namespace sets `news`. The rest are polled."""
+        self._cluster, self._watched, self._news = cluster, watched, news
+        self._entries: dict[Holder, _Entry] = {}
+        self._watches: dict[str, Subscription[_Versioned]] = {}
+        self._stack = contextlib.ExitStack()
+        self._turns = asyncio.Semaphore(_READS_AT_ONCE)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    @property
+    def seconds_to_next_read(self) -> float | None:
+        now = time.monotonic()
+        return min((entry.due - now for entry in self._entries.values()), default=None)
+
+    async def refresh(self, wanted: set[Holder]) -> None:
+        self._entries = {holder: self._entries.get(holder) or _Entry() for holder in wanted}
+        changed = set(self._changed())
+        now = time.monotonic()
+        async with asyncio.TaskGroup() as reads:
+            for holder, entry in self._entries.items():
+                self._watch(holder)
+                if (
+                    entry.due <= now
+                    or (holder.kind, key_of(holder.namespace, holder.name)) in changed
+                ):
+                    reads.create_task(self._read(holder, entry))
+
+    def contents(self, holder: Holder) -> Contents:
+        entry = self._entries[holder]
+        if entry.values is not None:
+            return entry.values
+        return (
+            f"there is no {holder}" if entry.error and entry.error.is_absent else str(entry.error)
+        )
+
+    def is_known(self, holder: Holder) -> bool:
+        """Whether the API server has given it, or said that it will not."""
+        entry = self._entries[holder]
+        status = entry.error and entry.error.status
+        return entry.values is not None or status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
+
+    def problems(self) -> Iterator[str]:
+        for holder, entry in self._entries.items():
+            if entry.error and entry.values is not None:
+                yield f"{entry.error}; its last contents stay in use"
+            elif not self.is_known(holder):
+                yield str(entry.error)
+        for watch in self._watches.values():
+            if watch.error:
+                yield f"{watch.error}; a change there can take a minute to be noticed"
+
+    def _watch(self, holder: Holder) -> None:
+        namespace = holder.namespace
+        if (
+            holder.kind == "Secret"
+            and namespace in self._watched
+            and namespace not in self._watches
+        ):
+            watch = self._cluster.subscribe(Query(SECRETS, namespace), _Versioned, self._news)
+            self._watches[namespace] = self._stack.enter_context(watch)
+
+    def _changed(self) -> Iterator[tuple[str, str]]:
+        for watch in self._watches.values():
+            if batch := watch.take():
+                yield from (("Secret", key) for key in (*batch.changed, *batch.deleted))
+
+    async def _read(self, holder: Holder, entry: _Entry) -> None:
+        try:
+            async with self._turns:
+                entry.values, entry.error = await self._get(holder), None
+        except ApiError as error:
+            entry.error = error.with_traceback(None)
+            if error.is_absent:
+                entry.values = None
+        entry.due = time.monotonic() + (_RETRY_SECONDS if entry.error else _REREAD_SECONDS)
+
+    async def _get(self, holder: Holder) -> Mapping[str, bytes]:
+        if holder.kind == "Secret":
+            return (await self._cluster.get(SECRETS, holder.namespace, holder.name, _Secret)).data
+        found = await self._cluster.get(CONFIG_MAPS, holder.namespace, holder.name, _ConfigMap)
+        return found.binary_data | {key: text.encode() for key, text in found.data.items()}
