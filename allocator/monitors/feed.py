@@ -31,7 +31,7 @@ class Generated:
 async def follow(
     clusters: Clusters, settings: PrometheusCr, collector_namespace: str
 ) -> AsyncGenerator[Generated, None]:
-    """Yields whenever the result differs. A job that did not change is the same object."""
+    """Yields whenever the result differs. An unchanged resource keeps its Job objects."""
     cluster, news = clusters.default(), asyncio.Event()
     with contextlib.ExitStack() as stack:
         selection = _Selection(cluster, settings, news, stack)
@@ -129,8 +129,8 @@ class _Selection:
 class _Result:
     spec: object
     monitor: Monitor
-    contents: dict[Holder, Contents] | None = None  # what the outcome was made from
-    outcome: Outcome = field(default_factory=Outcome)
+    outcome: Outcome
+    contents: dict[Holder, Contents] | None = None  # None while the outcome is an older spec's
 
 
 class _Results:
@@ -160,9 +160,7 @@ class _Results:
                 self._results[identity] = old
             else:
                 monitor = Monitor(*identity, spec, self._settings)
-                self._results[identity] = _Result(
-                    spec, monitor, None, old.outcome if old else Outcome()
-                )
+                self._results[identity] = _Result(spec, monitor, old.outcome if old else Outcome())
 
     def _generate(self) -> None:
         for result in self._results.values():

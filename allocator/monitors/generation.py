@@ -173,8 +173,9 @@ def _check_for_collectors(job: Job) -> None:
             is_exact = rule.action is Action.HASHMOD
             if name and not (_LEGACY_NAME if is_exact else _LEGACY_TEMPLATE).fullmatch(name):
                 raise InvalidKey("nameValidationScheme", f"Legacy forbids the label {name!r}")
+    served = msgspec.json.encode(job.for_collectors(reveal_secrets=True))
     try:  # Collectors read our JSON as YAML, which allows fewer characters and shorter keys.
-        documents.parse(msgspec.json.encode(job.for_collectors(reveal_secrets=True)), "")
+        documents.parse(served.replace(b"$(SHARD)", b"0"), "")
     except ConfigError:
         message = "it or one of its secrets holds a control character or an overlong name"
         raise InvalidKey((), message) from None

@@ -9,7 +9,7 @@ from http import HTTPStatus
 
 from allocator.kubernetes.api import ApiError, Query
 from allocator.kubernetes.clusters import Cluster, Subscription
-from allocator.kubernetes.objects import CONFIG_MAPS, SECRETS, Fields, key_of
+from allocator.kubernetes.objects import CONFIG_MAPS, SECRETS, Fields
 from allocator.monitors.generation import Contents, Holder
 
 _REREAD_SECONDS = 60.0
@@ -62,24 +62,19 @@ class Secrets:
 
     async def refresh(self, wanted: set[Holder]) -> None:
         self._entries = {holder: self._entries.get(holder) or _Entry() for holder in wanted}
-        changed = set(self._changed())
-        now = time.monotonic()
+        changed, now = set(self._changed()), time.monotonic()
         async with asyncio.TaskGroup() as reads:
             for holder, entry in self._entries.items():
                 self._watch(holder)
-                if (
-                    entry.due <= now
-                    or (holder.kind, key_of(holder.namespace, holder.name)) in changed
-                ):
+                if entry.due <= now or holder in changed:
                     reads.create_task(self._read(holder, entry))
 
     def contents(self, holder: Holder) -> Contents:
         entry = self._entries[holder]
         if entry.values is not None:
             return entry.values
-        return (
-            f"there is no {holder}" if entry.error and entry.error.is_absent else str(entry.error)
-        )
+        is_absent = entry.error and entry.error.is_absent
+        return f"there is no {holder}" if is_absent else str(entry.error)
 
     def is_known(self, holder: Holder) -> bool:
         """Whether the API server has given it, or said that it will not."""
@@ -107,10 +102,11 @@ class Secrets:
             watch = self._cluster.subscribe(Query(SECRETS, namespace), _Versioned, self._news)
             self._watches[namespace] = self._stack.enter_context(watch)
 
-    def _changed(self) -> Iterator[tuple[str, str]]:
+    def _changed(self) -> Iterator[Holder]:
         for watch in self._watches.values():
             if batch := watch.take():
-                yield from (("Secret", key) for key in (*batch.changed, *batch.deleted))
+                for key in (*batch.changed, *batch.deleted):
+                    yield Holder("Secret", *key.split("/"))
 
     async def _read(self, holder: Holder, entry: _Entry) -> None:
         try:
