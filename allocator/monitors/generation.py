@@ -195,9 +195,8 @@ def _files(value: object, at: KeyPath = ()) -> Iterator[KeyPath]:
         for name in type(section).model_fields:
             # In HTTP discovery this one also sends what ~/.netrc holds for the host.
             reads_netrc = name == "proxy_from_environment" and "http_sd_configs" in place
-            if (name == "files" or name.endswith("_file") or reads_netrc) and getattr(
-                section, name
-            ):
+            is_path = name == "files" or name.endswith("_file")
+            if (is_path or reads_netrc) and getattr(section, name):
                 yield (*place, name)
 
 
