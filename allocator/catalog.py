@@ -1,15 +1,30 @@
 """One job's targets, gathered from all its sources. Only what changed is relabeled again."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
+
+import msgspec
 
 from allocator.relabel import Labels
 from allocator.targets import Dropped, Target, TargetMaker, entry_of
 
 MAX_TARGETS_PER_SOURCE = 1_000_000
+_POD_NAME = "__meta_kubernetes_pod_name"
 
 # What one source lists, by served entry. The keys are the outcomes' own bytes, not copies.
 Outcomes = dict[bytes, Target | Dropped]
+
+
+class _KeptOnly(Outcomes):
+    """The outcomes of part of a listing, without those that were dropped."""
+
+
+class Listing(Protocol):
+    """Discovered label sets that are held elsewhere, and shared by many jobs."""
+
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[Labels]: ...
 
 
 @dataclass
@@ -19,13 +34,20 @@ class Difference:
 
 
 class Catalog:
-    def __init__(self, maker: TargetMaker) -> None:
-        self._maker = maker
+    def __init__(self, maker: TargetMaker, listings: Sequence[Listing] = ()) -> None:
+        self._maker, self._listings = maker, listings
         self._sources: dict[Hashable, Outcomes] = {}
         # Several discovered entries can relabel to one target. The last of them is served.
         self._claims: dict[int, list[Target]] = {}
-        self.discovered = 0
+        self._discovered_here = 0  # not in a listing
         self.kept = 0  # duplicates included
+
+    def __contains__(self, source: Hashable) -> bool:
+        return source in self._sources
+
+    @property
+    def discovered(self) -> int:
+        return self._discovered_here + sum(map(len, self._listings))
 
     def prepare(self, source: Hashable, found: Iterable[Labels]) -> Outcomes:
         """The slow half of an update. It changes nothing, so it may run in any thread."""
@@ -39,6 +61,15 @@ class Catalog:
                 raise ValueError(f"more than the limit of {MAX_TARGETS_PER_SOURCE:,} targets")
         return outcomes
 
+    def prepare_kept(self, found: Iterable[Labels]) -> Outcomes:
+        """As `prepare`, for part of a listing. What is dropped takes no memory here."""
+        kept = _KeptOnly()
+        for discovered in found:
+            if isinstance(outcome := self._maker.make(discovered, b""), Target):
+                entry = entry_of(discovered)
+                kept[entry] = msgspec.structs.replace(outcome, entry=entry)
+        return kept
+
     def commit(self, updates: dict[Hashable, Outcomes]) -> Difference:
         """Replace what these sources list, all at once, so a target can pass between them."""
         touched: dict[int, None] = {}
@@ -46,7 +77,8 @@ class Catalog:
             old = self._sources.pop(source, {})
             if new:
                 self._sources[source] = new
-            self.discovered += len(new) - len(old)
+            if not isinstance(new, _KeptOnly):
+                self._discovered_here += len(new) - len(old)
             for target in _kept_only_in(old, new):
                 self._claims[target.id].remove(target)
                 self.kept -= 1
@@ -68,9 +100,16 @@ class Catalog:
     def targets(self) -> list[Target]:
         return [claims[-1] for claims in self._claims.values()]
 
-    def dropped(self) -> Iterator[Dropped]:
+    def dropped(self, name: str | None = None) -> Iterator[Dropped]:
+        """Listings are relabeled again for this. `name`, an address or pod, narrows that down."""
         for outcomes in self._sources.values():
             yield from (outcome for outcome in outcomes.values() if isinstance(outcome, Dropped))
+        for listing in self._listings:
+            for found in listing:
+                if name in (None, found["__address__"], found.get(_POD_NAME, "")):
+                    outcome = self._maker.make(found, entry_of(found))
+                    if isinstance(outcome, Dropped):
+                        yield outcome
 
 
 def _kept_only_in(these: Outcomes, others: Outcomes) -> Iterator[Target]:

@@ -13,6 +13,8 @@ from steelyard.daemon.schema import InvalidKey, Name
 RefreshInterval = Annotated[PrometheusDuration, pydantic.Field(gt=0)]
 Role = Literal["pod", "endpoints", "endpointslice", "service", "node", "ingress"]
 
+_CLIENT_KEYS = [key for key, field in HttpClient.model_fields.items() if field.default is None]
+
 
 class StaticConfig(Section):
     targets: list[str] = []
@@ -92,11 +94,8 @@ class KubernetesSdConfig(HttpClient):
         if self.api_server:
             _check_url("api_server", self.api_server)
             _check_client(self, "Kubernetes discovery")
-        else:
-            for key in HttpClient.model_fields.keys() - {"follow_redirects", "enable_http2"}:
-                # Prometheus writes an empty section for an unset one.
-                if (value := getattr(self, key)) and value != type(value)():
-                    raise InvalidKey(key, "applies only together with api_server")
+        elif given := [key for key in _CLIENT_KEYS if _says_something(getattr(self, key))]:
+            raise InvalidKey(given[0], "applies only together with api_server")
         if self.namespaces.own_namespace and (self.api_server or self.kubeconfig_file):
             message = "cannot be set together with api_server or kubeconfig_file"
             raise InvalidKey(("namespaces", "own_namespace"), message)
@@ -107,7 +106,7 @@ class KubernetesSdConfig(HttpClient):
         allowed = [self.role]
         if self.role in ("endpoints", "endpointslice"):
             allowed += ["pod", "service"]
-        if self.attach_metadata.node and self.role in ("pod", "endpoints", "endpointslice"):
+        if self.attach_metadata.node and self.role == "pod":
             allowed.append("node")
         roles = [selector.role for selector in self.selectors]
         for index, role in enumerate(roles):
@@ -117,6 +116,11 @@ class KubernetesSdConfig(HttpClient):
             if role in roles[:index]:
                 raise InvalidKey(("selectors", index, "role"), f"{role} already has a selector")
         return self
+
+
+def _says_something(value: object) -> bool:
+    """Generated configs spell out sections such as `tls_config: {insecure_skip_verify: false}`."""
+    return any(vars(value).values()) if isinstance(value, Section) else bool(value)
 
 
 def _check_url(key: str, text: str) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, Iterator
 from pathlib import Path
 
 import pydantic
@@ -33,7 +33,7 @@ class FileSource:
         self._patterns = [folder / pattern for pattern in config.files]
         self._refresh_interval = config.refresh_interval
 
-    async def updates(self) -> AsyncIterator[Update]:
+    async def updates(self) -> AsyncGenerator[Update, None]:
         watch = FileWatch(self._paths)
         if not watch.stamps:
             log.warning("no target file exists yet", patterns=list(map(str, self._patterns)))

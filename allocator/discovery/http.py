@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -23,7 +23,7 @@ class HttpSource:
         self._config = config
         self._folder = folder
 
-    async def updates(self) -> AsyncIterator[Update]:
+    async def updates(self) -> AsyncGenerator[Update, None]:
         url, interval = without_password(self._config.url), self._config.refresh_interval
         name = urlsplit(url)._replace(query="").geturl()  # a query may hold a token
         while True:

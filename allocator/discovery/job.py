@@ -1,17 +1,21 @@
 """Runs one job's sources, and passes what they find to the allocation."""
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import Hashable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import structlog
 
 from allocator.catalog import Catalog, Outcomes
 from allocator.config.jobs import Job
+from allocator.discovery.dns import DnsSource
 from allocator.discovery.files import FileSource
 from allocator.discovery.http import HttpSource
-from allocator.discovery.source import Source, StaticSource, Update
+from allocator.discovery.kubernetes import kubernetes_sources
+from allocator.discovery.source import Retained, Source, StaticSource, Update
 from allocator.kubernetes.clusters import Clusters
 from allocator.placement.allocation import Allocation
 from allocator.targets import TargetMaker
@@ -19,16 +23,27 @@ from allocator.writer import Writer
 
 log = structlog.get_logger()
 
+# More threads would relabel no faster, and would leave the event loop less of the interpreter.
+_threads = ThreadPoolExecutor(2, thread_name_prefix="relabel")
+_FEW_PARTS = 32  # relabeling these costs less than handing them to a thread
+
 
 class JobDiscovery:
     def __init__(self, job: Job, folder: Path, *, relabels: bool, clusters: Clusters) -> None:
         self.job, self.relabels = job, relabels
-        self.catalog = Catalog(TargetMaker(job, relabels=relabels))
+        in_clusters = [
+            source
+            for config in job.kubernetes_sd_configs
+            for source in kubernetes_sources(config, clusters, folder)
+        ]
+        self.catalog = Catalog(TargetMaker(job, relabels=relabels), in_clusters)
         self.attempted = asyncio.Event()  # every source has answered or failed, once
         self._sources: list[Source] = [
             StaticSource(job.static_configs),
             *(FileSource(config, folder) for config in job.file_sd_configs),
             *(HttpSource(config, folder) for config in job.http_sd_configs),
+            *(DnsSource(config) for config in job.dns_sd_configs),
+            *in_clusters,
         ]
         self._unheard = set(self._sources)
         self._failures: dict[tuple[Source, str], str] = {}
@@ -46,12 +61,22 @@ class JobDiscovery:
                 group.create_task(self._follow(source, writer))
 
     async def _follow(self, source: Source, writer: Writer) -> None:
-        async for update in source.updates():
-            outcomes, failures = await asyncio.to_thread(self._prepare, source, update)
+        async with contextlib.aclosing(source.updates()) as updates:
+            async for update in updates:
+                await self._apply(source, update, writer)
+                del update  # a whole cluster's worth, which a quiet job would hold for long
+                if not self._unheard:
+                    self.attempted.set()
+
+    async def _apply(self, source: Source, update: Update, writer: Writer) -> None:
+        if len(update) <= _FEW_PARTS and all(isinstance(x, Retained) for x in update.values()):
+            outcomes, failures = self._prepare(source, update)
+        else:
+            loop = asyncio.get_running_loop()
+            outcomes, failures = await loop.run_in_executor(_threads, self._prepare, source, update)
+        if outcomes or not self._is_whole:
             await writer.change(functools.partial(self._commit, source, outcomes, failures))
-            self._note_failures(source, update, failures)
-            if not self._unheard:
-                self.attempted.set()
+        self._note_failures(source, update, failures)
 
     def _prepare(
         self, source: Source, update: Update
@@ -59,10 +84,14 @@ class JobDiscovery:
         outcomes: dict[Hashable, Outcomes] = {}
         failures = {}
         for part, found in update.items():
+            key = source, part
             try:
                 if isinstance(found, ValueError):
                     raise found
-                outcomes[source, part] = self.catalog.prepare((source, part), found)
+                if not isinstance(found, Retained):
+                    outcomes[key] = self.catalog.prepare(key, found)
+                elif (kept := self.catalog.prepare_kept(found)) or key in self.catalog:
+                    outcomes[key] = kept
             except ValueError as error:
                 failures[part] = str(error)
         return outcomes, failures
@@ -85,14 +114,16 @@ class JobDiscovery:
             self._has_been_read[key] = key in outcomes or self._has_been_read.get(key, False)
         if not self._unheard and all(self._has_been_read.values()):
             self._is_whole = True
+            self._has_been_read.clear()
             allocation.set_job(self.job.job_name, self.catalog.targets(), now)
 
     def _note_failures(self, source: Source, update: Update, failures: dict[str, str]) -> None:
-        for part in update:
-            before = self._failures.pop((source, part), None)
-            if cause := failures.get(part):
+        job = self.job.job_name
+        for failed, part in list(self._failures):
+            if failed is source and part in update and part not in failures:
+                del self._failures[source, part]
+                log.info("discovery recovered", job=job, source=part)
+        for part, cause in failures.items():
+            if self._failures.get((source, part)) != cause:
                 self._failures[source, part] = cause
-            if cause and cause != before:
-                log.error("discovery failed", job=self.job.job_name, source=part, error=cause)
-            elif before and not cause:
-                log.info("discovery recovered", job=self.job.job_name, source=part)
+                log.error("discovery failed", job=job, source=part, error=cause)

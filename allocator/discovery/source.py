@@ -1,7 +1,7 @@
 """What every kind of discovery provides, and the target-group format that several share."""
 
 import codecs
-from collections.abc import AsyncIterator, Hashable, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Hashable, Iterable, Iterator, Mapping
 from typing import Protocol
 
 import msgspec
@@ -16,8 +16,14 @@ MAX_BYTES = 1 << 30
 Update = Mapping[str, Iterable[Labels] | ValueError]
 
 
+class Retained(tuple[Labels, ...]):
+    """Label sets that their source keeps in memory, so a job need not keep those that it drops."""
+
+    __slots__ = ()
+
+
 class Source(Hashable, Protocol):
-    def updates(self) -> AsyncIterator[Update]:
+    def updates(self) -> AsyncGenerator[Update, None]:
         """First every part, then parts as they change. A part that fails keeps its targets."""
 
 
@@ -28,6 +34,10 @@ class _Group(msgspec.Struct, forbid_unknown_fields=True):
 
 _decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode_group = msgspec.json.Decoder(_Group).decode
+
+
+def host_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def expand(addresses: Iterable[str], labels: Labels, meta: Labels) -> Iterator[Labels]:
@@ -50,5 +60,5 @@ class StaticSource:
     def __init__(self, groups: Iterable[StaticConfig]) -> None:
         self._found = [found for g in groups for found in expand(g.targets, g.labels, {})]
 
-    async def updates(self) -> AsyncIterator[Update]:
+    async def updates(self) -> AsyncGenerator[Update, None]:
         yield {"static_configs": self._found}

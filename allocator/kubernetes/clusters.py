@@ -11,7 +11,7 @@ import functools
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import msgspec
 
@@ -22,7 +22,13 @@ from allocator.kubernetes.api import Api, ApiError, Query, Resource
 from allocator.kubernetes.mirror import Mirror
 from allocator.kubernetes.objects import Key
 
+
+class _Runnable(Protocol):
+    async def run(self) -> None: ...
+
+
 T = TypeVar("T")
+R = TypeVar("R", bound=_Runnable)
 
 
 @dataclass(frozen=True)
@@ -85,10 +91,17 @@ class Subscription(Generic[T]):
         self._news.set()
 
 
+@dataclass
+class _Shared:
+    made: Any
+    task: asyncio.Task[None]
+    users: int = 0
+
+
 class Cluster:
     def __init__(self, api: Api, tasks: asyncio.TaskGroup) -> None:
         self._api, self._tasks = api, tasks
-        self._mirrors: dict[tuple[Query, type], tuple[Mirror[Any], asyncio.Task[None]]] = {}
+        self._shared: dict[object, _Shared] = {}
 
     @contextlib.contextmanager
     def subscribe(
@@ -99,22 +112,30 @@ class Cluster:
         To follow several subscriptions, give them one `news` event: wait for it, clear it, and
         `take` from each.
         """
-        if (query, kind) not in self._mirrors:
-            mirror = Mirror(self._api, query, kind)
-            task = self._tasks.create_task(mirror.run(), name=f"watch {query}")
-            self._mirrors[query, kind] = mirror, task
-        mirror, task = self._mirrors[query, kind]
-        subscription = Subscription(mirror, news or asyncio.Event())
-        if mirror.is_listed or mirror.error:
-            subscription._note(mirror.objects)
-        mirror.listeners.add(subscription._note)
+        with self.share((query, kind), lambda: Mirror(self._api, query, kind)) as mirror:
+            subscription = Subscription(mirror, news or asyncio.Event())
+            if mirror.is_listed or mirror.error:
+                subscription._note(mirror.objects)
+            mirror.listeners.add(subscription._note)
+            try:
+                yield subscription
+            finally:
+                mirror.listeners.remove(subscription._note)
+
+    @contextlib.contextmanager
+    def share(self, key: object, make: Callable[[], R]) -> Iterator[R]:
+        """One of whatever `make` makes for each key, which runs for as long as it has users."""
+        if key not in self._shared:
+            made = make()
+            self._shared[key] = _Shared(made, self._tasks.create_task(made.run()))
+        shared = self._shared[key]
+        shared.users += 1
         try:
-            yield subscription
+            yield shared.made
         finally:
-            mirror.listeners.remove(subscription._note)
-            if not mirror.listeners:
-                task.cancel()
-                del self._mirrors[query, kind]
+            shared.users -= 1
+            if not shared.users:
+                self._shared.pop(key).task.cancel()
 
     async def get(self, resource: Resource, namespace: str, name: str, kind: type[T]) -> T:
         """Reads one object, once. Raises ApiError."""
@@ -124,8 +145,8 @@ class Cluster:
             return msgspec.json.decode(await response.read(), type=kind)
 
     def _stop(self) -> None:
-        for _, task in self._mirrors.values():
-            task.cancel()
+        for shared in self._shared.values():
+            shared.task.cancel()
 
 
 class Clusters:
@@ -150,20 +171,20 @@ class Clusters:
 
     def default(self) -> Cluster:
         """That of the given kubeconfig, else of ~/.kube/config, else the one this pod is in."""
-        return self._shared(None, functools.partial(access.default, self._kubeconfig))
+        return self._cluster(None, functools.partial(access.default, self._kubeconfig))
 
     def named_by(self, config: KubernetesSdConfig, folder: Path) -> Cluster:
         """Relative file names start from `folder`, which is the config file's."""
         if config.kubeconfig_file:
             path = folder / config.kubeconfig_file
-            return self._shared(path, functools.partial(access.from_kubeconfig, path))
+            return self._cluster(path, functools.partial(access.from_kubeconfig, path))
         if url := config.api_server:
             client = config.model_dump_json(include=set(HttpClient.model_fields), context="reveal")
             key = url, client, config.bearer_token, config.bearer_token_file, folder
-            return self._shared(key, functools.partial(access.from_settings, url, config, folder))
+            return self._cluster(key, functools.partial(access.from_settings, url, config, folder))
         return self.default()
 
-    def _shared(self, key: Hashable, load: Callable[[], Awaitable[access.Access]]) -> Cluster:
+    def _cluster(self, key: Hashable, load: Callable[[], Awaitable[access.Access]]) -> Cluster:
         if key not in self._clusters:
             api = Api(load)
             self._apis.push_async_callback(api.close)

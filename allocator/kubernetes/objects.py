@@ -101,3 +101,129 @@ class Pod(Object, frozen=True):
     @property
     def ready(self) -> Condition | None:
         return next((each for each in self.status.conditions if each.type == "Ready"), None)
+
+
+class ServicePort(Fields, frozen=True):
+    port: int
+    name: str = ""
+    protocol: str = ""
+
+
+class ServiceSpec(Fields, frozen=True):
+    type: str = ""
+    ports: tuple[ServicePort, ...] = ()
+    external_name: str = ""
+    cluster_ip: str = msgspec.field(default="", name="clusterIP")
+    load_balancer_ip: str = msgspec.field(default="", name="loadBalancerIP")
+
+
+class Service(Object, frozen=True):
+    spec: ServiceSpec = ServiceSpec()
+
+
+class Reference(Fields, frozen=True):
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+
+
+class EndpointPort(Fields, frozen=True):
+    port: int | None = None
+    name: str = ""
+    protocol: str = ""
+    app_protocol: str = ""
+
+
+class EndpointAddress(Fields, frozen=True):
+    ip: str
+    hostname: str = ""
+    node_name: str = ""
+    target_ref: Reference = Reference()
+
+
+class EndpointSubset(Fields, frozen=True):
+    addresses: tuple[EndpointAddress, ...] = ()
+    not_ready_addresses: tuple[EndpointAddress, ...] = ()
+    ports: tuple[EndpointPort, ...] = ()
+
+
+class Endpoints(Object, frozen=True):
+    subsets: tuple[EndpointSubset, ...] = ()
+
+
+class EndpointConditions(Fields, frozen=True):
+    ready: bool | None = None
+    serving: bool | None = None
+    terminating: bool | None = None
+
+
+class SliceEndpoint(Fields, frozen=True):
+    addresses: tuple[str, ...] = ()
+    conditions: EndpointConditions = EndpointConditions()
+    hostname: str = ""
+    node_name: str = ""
+    zone: str = ""
+    target_ref: Reference = Reference()
+    deprecated_topology: dict[str, str] = {}
+
+
+class EndpointSlice(Object, frozen=True):
+    address_type: str = ""
+    # The server writes null for these when a service has no pods.
+    endpoints: tuple[SliceEndpoint, ...] | None = None
+    ports: tuple[EndpointPort, ...] | None = None
+
+
+class NodeSpec(Fields, frozen=True):
+    provider_id: str = msgspec.field(default="", name="providerID")
+
+
+class NodeAddress(Fields, frozen=True):
+    type: str
+    address: str
+
+
+class DaemonEndpoint(Fields, frozen=True):
+    port: int = msgspec.field(default=0, name="Port")
+
+
+class DaemonEndpoints(Fields, frozen=True):
+    kubelet_endpoint: DaemonEndpoint = DaemonEndpoint()
+
+
+class NodeStatus(Fields, frozen=True):
+    addresses: tuple[NodeAddress, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+    daemon_endpoints: DaemonEndpoints = DaemonEndpoints()
+
+
+class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class IngressPath(Fields, frozen=True):
+    path: str = ""
+
+
+class IngressPaths(Fields, frozen=True):
+    paths: tuple[IngressPath, ...] = ()
+
+
+class IngressRule(Fields, frozen=True):
+    host: str = ""
+    http: IngressPaths = IngressPaths((IngressPath(),))
+
+
+class IngressTls(Fields, frozen=True):
+    hosts: tuple[str, ...] = ()
+
+
+class IngressSpec(Fields, frozen=True):
+    ingress_class_name: str = ""
+    rules: tuple[IngressRule, ...] = ()
+    tls: tuple[IngressTls, ...] = ()
+
+
+class Ingress(Object, frozen=True):
+    spec: IngressSpec = IngressSpec()

@@ -1,0 +1,268 @@
+"""`kubernetes_sd_configs`: follows the objects of a role, and those that they refer to.
+
+Each ServiceMonitor is a job that sees every endpoint and drops nearly all of them. So jobs that
+ask for the same objects share one view, which makes each target's labels once, holds the only
+copy, and tells the jobs of just those addresses whose labels have changed.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from allocator.config.discovery import KubernetesSdConfig
+from allocator.discovery import roles
+from allocator.discovery.source import Retained, Update
+from allocator.kubernetes import access, objects
+from allocator.kubernetes.api import Query, Resource
+from allocator.kubernetes.clusters import Cluster, Clusters, Subscription
+from allocator.kubernetes.objects import Key
+from allocator.relabel import Labels
+
+_BATCH_SECONDS = 0.1  # a rollout's events are taken together, since every job must hear of each
+_RETRY_SECONDS = 5.0
+
+_KINDS: dict[str, tuple[Resource, type[objects.Object]]] = {
+    "pod": (objects.PODS, objects.Pod),
+    "service": (objects.SERVICES, objects.Service),
+    "endpoints": (objects.ENDPOINTS, objects.Endpoints),
+    "endpointslice": (objects.ENDPOINT_SLICES, objects.EndpointSlice),
+    "ingress": (objects.INGRESSES, objects.Ingress),
+    "node": (objects.NODES, objects.Node),
+    "namespace": (objects.NAMESPACES, objects.Object),
+}
+
+_MakeTargets = Callable[[Any, roles.Related], Iterable[Labels]]
+_ROLES: dict[str, _MakeTargets] = {
+    "pod": roles.pod_targets,
+    "service": roles.service_targets,
+    "endpoints": roles.endpoints_targets,
+    "endpointslice": roles.endpointslice_targets,
+    "ingress": roles.ingress_targets,
+    "node": roles.node_targets,
+}
+
+_Parts = dict[str, Retained]  # one for each address of each object
+_Link = tuple[str, Key]  # the kind and key of a related object
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What to read for one role in one namespace. Equal plans give equal targets."""
+
+    role: str
+    make_targets: _MakeTargets
+    queries: tuple[tuple[str, Query], ...]
+
+
+def _plan(config: KubernetesSdConfig, namespace: str) -> _Plan:
+    role = config.role
+    kinds: list[str] = [role]
+    if role in ("endpoints", "endpointslice"):
+        kinds += ["service", "pod"]
+    if config.attach_metadata.node and "pod" in kinds:
+        kinds.append("node")
+    if config.attach_metadata.namespace and role != "node":
+        kinds.append("namespace")
+
+    selectors = {str(each.role): (each.label, each.field) for each in config.selectors}
+    queries = []
+    for kind in kinds:
+        scope = "" if kind in ("node", "namespace") else namespace
+        queries.append((kind, Query(_KINDS[kind][0], scope, *selectors.get(kind, ()))))
+    selects_nodes = role == "pod" and "node" in selectors
+    make_targets = roles.pod_targets_on_known_nodes if selects_nodes else _ROLES[role]
+    return _Plan(role, make_targets, tuple(queries))
+
+
+class _View:
+    def __init__(self, cluster: Cluster, plan: _Plan) -> None:
+        self.size = 0
+        self.is_whole = False  # every resource has been listed once
+        self.problem = ""
+        self.listeners: set[Callable[[_Parts], None]] = set()
+        self._cluster, self._plan = cluster, plan
+        self._inputs: dict[str, Subscription[Any]] = {}
+        self._parts: dict[Key, _Parts] = {}
+        self._links: dict[Key, set[_Link]] = {}  # what each object's targets were made from
+        self._dependents: dict[_Link, set[Key]] = {}  # the same, the other way round
+
+    async def run(self) -> None:
+        news = asyncio.Event()
+        with contextlib.ExitStack() as stack:
+            for kind, query in self._plan.queries:
+                subscribing = self._cluster.subscribe(query, _KINDS[kind][1], news)
+                self._inputs[kind] = stack.enter_context(subscribing)
+            while True:
+                await news.wait()
+                news.clear()
+                await self._refresh()
+                await asyncio.sleep(_BATCH_SECONDS)
+
+    def snapshot(self) -> _Parts:
+        held = list(self._parts.values())  # in one step, since a thread may be changing it
+        return {part: found for parts in held for part, found in parts.items()}
+
+    async def _refresh(self) -> None:
+        changes: _Parts = {}
+        before = self.is_whole, self.problem
+        if all(each.is_listed for each in self._inputs.values()):
+            changes = await asyncio.to_thread(self._remake, self._take_stale())
+            self.is_whole = True
+        self.problem = "; ".join(self._problems())
+        if changes or before != (self.is_whole, self.problem):
+            for listener in self.listeners:
+                listener(changes)
+
+    def _problems(self) -> Iterator[str]:
+        for kind, each in self._inputs.items():
+            if each.error:
+                yield str(each.error)
+            for key, cause in list(each.unreadable.items())[:1]:
+                yield f"cannot read {kind} {key}: {cause}"
+
+    def _take_stale(self) -> set[Key]:
+        stale: set[Key] = set()
+        for kind, subscription in self._inputs.items():
+            batch = subscription.take()
+            for key in (*batch.changed, *batch.deleted) if batch else ():
+                stale.update(
+                    [key] if kind == self._plan.role else self._dependents.get((kind, key), ())
+                )
+        return stale
+
+    def _remake(self, stale: Iterable[Key]) -> _Parts:
+        """Runs in a thread. An object that changes meanwhile is stale again in the next round."""
+        changes: _Parts = {}
+        for key in sorted(stale):
+            old, new = self._parts.get(key, {}), self._make(key)
+            changes |= dict.fromkeys(old.keys() - new.keys(), Retained())
+            changes |= {part: found for part, found in new.items() if found != old.get(part)}
+            self.size += sum(map(len, new.values())) - sum(map(len, old.values()))
+            if new:
+                self._parts[key] = new
+            else:
+                self._parts.pop(key, None)
+        return changes
+
+    def _make(self, key: Key) -> _Parts:
+        links: set[_Link] = set()
+
+        def related(kind: str, other: Key) -> Any:
+            if kind not in self._inputs:
+                return None
+            links.add((kind, other))  # even if it is absent, since it may yet appear
+            return self._inputs[kind].objects.get(other)
+
+        by_address: dict[str, list[Labels]] = {}
+        if found := self._inputs[self._plan.role].objects.get(key):
+            for labels in self._plan.make_targets(found, related):
+                by_address.setdefault(labels["__address__"], []).append(labels)
+        self._relink(key, links)
+        return {f"{key} {address}": Retained(each) for address, each in by_address.items()}
+
+    def _relink(self, key: Key, links: set[_Link]) -> None:
+        for link in self._links.pop(key, set()) - links:
+            self._dependents[link].remove(key)
+            if not self._dependents[link]:
+                del self._dependents[link]
+        for link in links:
+            self._dependents.setdefault(link, set()).add(key)
+        if links:
+            self._links[key] = links
+
+
+class KubernetesSource:
+    """One role in one namespace. As a collection, it is all that it has discovered."""
+
+    def __init__(self, config: KubernetesSdConfig, namespace: str | None, cluster: Cluster) -> None:
+        """`namespace` is empty for all of them, and None for the allocator's own."""
+        self._config, self._namespace, self._cluster = config, namespace, cluster
+        self._view: _View | None = None
+
+    def __len__(self) -> int:
+        return self._view.size if self._view else 0
+
+    def __iter__(self) -> Iterator[Labels]:
+        parts = self._view.snapshot() if self._view else {}
+        return (labels for found in parts.values() for labels in found)
+
+    async def updates(self) -> AsyncGenerator[Update, None]:
+        status = f"role {self._config.role}"  # a part with no targets, which carries the errors
+        while (namespace := self._namespace) is None:
+            try:
+                self._namespace = access.own_namespace()
+            except OSError as error:
+                yield {status: ValueError(f"own_namespace is known only in a pod: {error}")}
+                await asyncio.sleep(_RETRY_SECONDS)
+
+        plan = _plan(self._config, namespace)
+        with (
+            self._cluster.share(plan, lambda: _View(self._cluster, plan)) as view,
+            _Inbox(view) as inbox,
+        ):
+            self._view = view
+            while not view.is_whole:
+                if view.problem:
+                    yield {status: ValueError(view.problem)}
+                await inbox.wait()
+            yield inbox.take()
+            yield {status: ()}  # it has been listed, whatever else may be wrong
+            reported = ""
+            while True:
+                if view.problem != reported:
+                    reported = view.problem
+                    yield {status: ValueError(reported) if reported else ()}
+                elif inbox.has_changes:
+                    yield inbox.take()
+                else:
+                    await inbox.wait()
+
+
+class _Inbox:
+    """What a view has announced and one job has yet to take."""
+
+    def __init__(self, view: _View) -> None:
+        self._view = view
+        self._announced = [view.snapshot()] if view.is_whole else []
+        self._news = asyncio.Event()
+
+    def __enter__(self) -> Self:
+        self._view.listeners.add(self._receive)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._view.listeners.remove(self._receive)
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._announced)
+
+    async def wait(self) -> None:
+        await self._news.wait()
+        self._news.clear()
+
+    def take(self) -> Mapping[str, Retained]:
+        announced, self._announced = self._announced, []
+        if len(announced) == 1:
+            return announced[0]  # shared with every other job
+        return {part: found for changes in announced for part, found in changes.items()}
+
+    def _receive(self, changes: _Parts) -> None:
+        if changes:
+            self._announced.append(changes)
+        self._news.set()
+
+
+def kubernetes_sources(
+    config: KubernetesSdConfig, clusters: Clusters, folder: Path
+) -> list[KubernetesSource]:
+    namespaces: list[str | None] = [*config.namespaces.names]
+    if config.namespaces.own_namespace:
+        namespaces.append(None)
+    if not namespaces or "" in namespaces or config.role == "node":
+        namespaces = [""]
+    cluster = clusters.named_by(config, folder)
+    return [KubernetesSource(config, each, cluster) for each in dict.fromkeys(namespaces)]

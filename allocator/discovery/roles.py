@@ -1,0 +1,272 @@
+"""The targets that Prometheus makes of each kind of Kubernetes object, label for label."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Protocol
+
+from allocator.discovery.source import host_port
+from allocator.kubernetes.objects import (
+    Container,
+    ContainerPort,
+    Endpoints,
+    EndpointSlice,
+    Ingress,
+    Key,
+    Node,
+    Object,
+    Pod,
+    Reference,
+    Service,
+    key_of,
+)
+from allocator.relabel import Labels
+
+_ADDRESS_PREFERENCE = (
+    "InternalIP",
+    "InternalDNS",
+    "ExternalIP",
+    "ExternalDNS",
+    "LegacyHostIP",
+    "Hostname",
+)
+
+
+class Related(Protocol):
+    def __call__(self, kind: str, key: Key, /) -> Any:
+        """The pod, service, node or namespace with this key, if it exists and is being read."""
+
+
+def pod_targets(pod: Pod, related: Related) -> Iterator[Labels]:
+    if not (ip := pod.status.pod_ip):
+        return
+    shared = _namespace(pod, related) | _pod(pod) | _attached_node(pod.spec.node_name, related)
+    statuses = *pod.status.container_statuses, *pod.status.init_container_statuses
+    ids = {status.name: status.container_id for status in statuses}
+    for container, labels in _containers(pod):
+        labels = shared | labels | _meta(pod_container_id=ids.get(container.name))
+        if not container.ports:
+            yield labels | {"__address__": ip}
+        for port in container.ports:
+            yield labels | _container_port(port) | _address(ip, port.container_port)
+
+
+def pod_targets_on_known_nodes(pod: Pod, related: Related) -> Iterator[Labels]:
+    if related("node", pod.spec.node_name):
+        yield from pod_targets(pod, related)
+
+
+def service_targets(service: Service, related: Related) -> Iterator[Labels]:
+    spec, metadata = service.spec, service.metadata
+    shared = _namespace(service, related) | _object("service", service)
+    shared |= _meta(
+        service_type=spec.type,
+        service_cluster_ip=spec.cluster_ip,
+        service_external_name=spec.external_name if spec.type == "ExternalName" else None,
+        service_loadbalancer_ip=spec.load_balancer_ip if spec.type == "LoadBalancer" else None,
+    )
+    for port in spec.ports:
+        labels = _meta(
+            service_port_name=port.name,
+            service_port_number=port.port,
+            service_port_protocol=port.protocol,
+        )
+        yield shared | labels | _address(f"{metadata.name}.{metadata.namespace}.svc", port.port)
+
+
+def endpoints_targets(endpoints: Endpoints, related: Related) -> Iterator[Labels]:
+    shared = _namespace(endpoints, related) | _object("endpoints", endpoints)
+    shared |= _object("service", related("service", endpoints.metadata.key))
+    pods = _BackingPods(related)
+    for subset in endpoints.subsets:
+        for is_ready, addresses in ((True, subset.addresses), (False, subset.not_ready_addresses)):
+            for address in addresses:
+                target = address.target_ref
+                labels = shared | _attached_node(address.node_name or _node_name(target), related)
+                labels |= _meta(
+                    endpoint_ready=is_ready,
+                    endpoint_hostname=address.hostname,
+                    endpoint_node_name=address.node_name,
+                    endpoint_address_target_kind=target.kind,
+                    endpoint_address_target_name=target.name,
+                )
+                for port in subset.ports:
+                    yield (
+                        labels
+                        | _meta(endpoint_port_name=port.name, endpoint_port_protocol=port.protocol)
+                        | pods.behind(target, port.port, port.protocol)
+                        | _address(address.ip, port.port)
+                    )
+    yield from (shared | labels for labels in pods.other_ports())
+
+
+def endpointslice_targets(piece: EndpointSlice, related: Related) -> Iterator[Labels]:
+    service = piece.metadata.labels.get("kubernetes.io/service-name", "")
+    shared = _namespace(piece, related) | _object("endpointslice", piece)
+    shared |= _object("service", related("service", key_of(piece.metadata.namespace, service)))
+    shared |= _meta(endpointslice_address_type=piece.address_type)
+    pods = _BackingPods(related)
+    for endpoint in piece.endpoints or ():
+        target = endpoint.target_ref
+        labels = shared | _attached_node(_node_name(target) or endpoint.node_name, related)
+        labels |= _meta(
+            endpointslice_endpoint_conditions_ready=endpoint.conditions.ready,
+            endpointslice_endpoint_conditions_serving=endpoint.conditions.serving,
+            endpointslice_endpoint_conditions_terminating=endpoint.conditions.terminating,
+            endpointslice_endpoint_hostname=endpoint.hostname,
+            endpointslice_endpoint_node_name=endpoint.node_name,
+            endpointslice_endpoint_zone=endpoint.zone,
+            endpointslice_address_target_kind=target.kind,
+            endpointslice_address_target_name=target.name,
+        )
+        labels |= _pairs("endpointslice_endpoint_topology", endpoint.deprecated_topology, "_")
+        for port in piece.ports or ():
+            on_port = pods.behind(target, port.port) | _meta(
+                endpointslice_port=port.port,
+                endpointslice_port_name=port.name,
+                endpointslice_port_protocol=port.protocol,
+                endpointslice_port_app_protocol=port.app_protocol,
+            )
+            yield from (labels | on_port | _address(ip, port.port) for ip in endpoint.addresses)
+    yield from (shared | labels for labels in pods.other_ports())
+
+
+def node_targets(node: Node, _: Related) -> Iterator[Labels]:
+    first = {each.type: each.address for each in reversed(node.status.addresses)}
+    if host := next((first[kind] for kind in _ADDRESS_PREFERENCE if kind in first), None):
+        states = {each.type.lower(): each.status.lower() for each in node.status.conditions}
+        yield (
+            _object("node", node)
+            | _meta(node_provider_id=node.spec.provider_id)
+            | _meta(**{f"node_address_{kind}": address for kind, address in first.items()})
+            | _meta(**{f"node_condition_{kind}": state for kind, state in states.items()})
+            | _address(host, node.status.daemon_endpoints.kubelet_endpoint.port)
+            | {"instance": node.metadata.name}
+        )
+
+
+def ingress_targets(ingress: Ingress, related: Related) -> Iterator[Labels]:
+    shared = _namespace(ingress, related) | _object("ingress", ingress)
+    shared |= _meta(ingress_class_name=ingress.spec.ingress_class_name)
+    secured = {host for tls in ingress.spec.tls for host in tls.hosts}
+    for rule in ingress.spec.rules:
+        is_secured = rule.host in secured or f"*.{rule.host.partition('.')[2]}" in secured
+        for each in rule.http.paths:
+            labels = _meta(
+                ingress_scheme="https" if is_secured else "http",
+                ingress_host=rule.host,
+                ingress_path=each.path or "/",
+            )
+            yield shared | labels | {"__address__": rule.host}
+
+
+class _BackingPods:
+    """The pods behind one service. Their ports that it does not name are targets as well."""
+
+    def __init__(self, related: Related) -> None:
+        self._related = related
+        self._seen: dict[Key, tuple[Pod, set[int | None]]] = {}
+
+    def behind(self, target: Reference, number: int | None, protocol: str = "") -> Labels:
+        key = key_of(target.namespace, target.name)
+        if target.kind != "Pod" or not (pod := self._related("pod", key)):
+            return {}
+        self._seen.setdefault(key, (pod, set()))[1].add(number)
+        found: Labels = {}
+        for container, labels in _containers(pod):  # the last with this port wins
+            if port := next((p for p in container.ports if p.container_port == number), None):
+                found = labels | _container_port(port) | _meta(pod_container_port_protocol=protocol)
+        return _pod(pod) | found
+
+    def other_ports(self) -> Iterator[Labels]:
+        for pod, named in self._seen.values():
+            for container, labels in _containers(pod) if pod.status.pod_ip else ():
+                for port in container.ports:
+                    if port.container_port not in named:
+                        address = _address(pod.status.pod_ip, port.container_port)
+                        yield _pod(pod) | labels | _container_port(port) | address
+
+
+def _pod(pod: Pod) -> Labels:
+    owner = next((each for each in pod.metadata.owner_references if each.controller), None)
+    return _object("pod", pod) | _meta(
+        pod_uid=pod.metadata.uid,
+        pod_ip=pod.status.pod_ip,
+        pod_host_ip=pod.status.host_ip,
+        pod_node_name=pod.spec.node_name,
+        pod_phase=pod.status.phase,
+        pod_ready=ready.status.lower() if (ready := pod.ready) else "unknown",
+        pod_controller_kind=owner.kind if owner else None,
+        pod_controller_name=owner.name if owner else None,
+    )
+
+
+def _containers(pod: Pod) -> Iterable[tuple[Container, Labels]]:
+    for is_init, containers in ((False, pod.spec.containers), (True, pod.spec.init_containers)):
+        for each in containers:
+            labels = _meta(
+                pod_container_name=each.name,
+                pod_container_image=each.image,
+                pod_container_init=is_init,
+            )
+            yield each, labels
+
+
+def _container_port(port: ContainerPort) -> Labels:
+    return _meta(
+        pod_container_port_name=port.name,
+        pod_container_port_number=port.container_port,
+        pod_container_port_protocol=port.protocol,
+    )
+
+
+def _namespace(of: Object, related: Related) -> Labels:
+    name = of.metadata.namespace
+    namespace = related("namespace", name)
+    return _meta(namespace=name) | (_metadata("namespace", namespace) if namespace else {})
+
+
+def _attached_node(name: str, related: Related) -> Labels:
+    return _object("node", related("node", name))
+
+
+def _node_name(target: Reference) -> str:
+    return target.name if target.kind == "Node" else ""
+
+
+def _object(role: str, found: Object | None) -> Labels:
+    return {_name(f"{role}_name"): found.metadata.name} | _metadata(role, found) if found else {}
+
+
+def _metadata(role: str, found: Object) -> Labels:
+    labels, annotations = found.metadata.labels, found.metadata.annotations
+    return _pairs(f"{role}_label", labels) | _pairs(f"{role}_annotation", annotations)
+
+
+def _pairs(prefix: str, pairs: Mapping[str, str], joint: str = "") -> Labels:
+    values = {_name(f"{prefix}_{key}"): value for key, value in pairs.items() if value}
+    return values | {_name(f"{prefix}{joint}present_{key}"): "true" for key in pairs}
+
+
+def _address(host: str, port: int | None) -> Labels:
+    return {"__address__": host if port is None else host_port(host, port)}
+
+
+def _meta(**values: str | int | None) -> Labels:
+    """Leaves out what is empty, since to Prometheus that is the same as no label."""
+    return {
+        _name(name): value if isinstance(value, str) else _spell(value)
+        for name, value in values.items()
+        if value is not None and value != ""
+    }
+
+
+# These two are cached so that thousands of targets share one copy of each string.
+@functools.lru_cache(maxsize=8192)
+def _name(suffix: str) -> str:
+    return "__meta_kubernetes_" + re.sub(r"[^a-zA-Z0-9_]", "_", suffix)
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _spell(value: int) -> str:
+    return str(value).lower()

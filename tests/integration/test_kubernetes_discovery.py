@@ -1,0 +1,175 @@
+"""The allocator as a process, while a real cluster changes and fails."""
+
+import signal
+
+import grpc
+import pytest
+
+from lab import stack
+from lab.processes import wait_until
+from lab.servers import Daemon, run
+from steelyard.v1 import allocator_pb2 as pb
+from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
+from tests.support.tools import require
+
+pytest_plugins = ["tests.support.kubernetes"]
+
+
+class Allocator(Daemon):
+    def call(self, method, request):
+        with grpc.insecure_channel(self.grpc_address) as channel:
+            return getattr(AllocatorServiceStub(channel), method)(request, 30, wait_for_ready=True)
+
+    def targets(self):
+        found = self.call("ListTargets", pb.ListTargetsRequest()).targets
+        return {target.assignment.instance: target for target in found}
+
+    def problems(self):
+        return "\n".join(self.call("ListCollectors", pb.ListCollectorsRequest()).problems)
+
+    def served(self):
+        """None while the answer is 503."""
+        reply = self.get("/jobs/app/targets", collector_id="c0")
+        return {group["targets"][0] for group in reply.json()} if reply.ok else None
+
+    def wait_to_serve(self, *numbers):
+        wait_until(lambda: self.served() == addresses(*numbers), f"the pods {numbers}")
+
+
+@pytest.fixture
+def allocator(start, control_plane, namespace, tmp_path):
+    def allocator(role, token=None, **job):
+        kubeconfig = control_plane.api.write_kubeconfig(tmp_path / "kubeconfig", token)
+        discovery = {
+            "role": role,
+            "kubeconfig_file": kubeconfig.name,
+            "namespaces": {"names": [namespace.name]},
+        }
+        config = stack.allocator_config({"app": []}, ["c0"], "15s")
+        config["config"]["scrape_configs"][0] |= {"kubernetes_sd_configs": [discovery], **job}
+        daemon = start(Allocator("allocator", stack.write_yaml(tmp_path / "a.yaml", config)))
+        daemon.wait_ready()
+        return daemon
+
+    return allocator
+
+
+def addresses(*numbers):
+    return {f"198.51.100.{n}:9100" for n in numbers}
+
+
+def add_pods(namespace, *numbers):
+    for n in numbers:
+        namespace.pod(f"pod-{n}", f"198.51.100.{n}")
+
+
+def subsets(namespace, *numbers):
+    pod = {"kind": "Pod", "namespace": namespace.name}
+    found = [{"ip": f"198.51.100.{n}", "targetRef": pod | {"name": f"pod-{n}"}} for n in numbers]
+    return [{"addresses": found, "ports": [{"port": 9100}]}]
+
+
+def crash_and_restart(api):
+    api.stop(signal.SIGKILL)
+    api.start()
+
+
+@pytest.mark.parametrize("role", ["pod", "endpoints"])
+def test_kubectl_annotate_changes_a_pods_weight(
+    role, allocator, control_plane, namespace, tmp_path
+):
+    kubectl = require("kubectl", "run scripts/get-kubernetes")
+    add_pods(namespace, 1, 2)
+    namespace.create("endpoints", "app", subsets=subsets(namespace, 1, 2))
+    daemon = allocator(role)
+
+    def weights():
+        return [target.weight for _, target in sorted(daemon.targets().items())]
+
+    assert weights() == [1, 1]
+    for change, expected in (("=40", [40, 1]), ("-", [1, 1])):
+        annotated = run(
+            kubectl,
+            f"--kubeconfig={control_plane.kubeconfig}",
+            f"--cache-dir={tmp_path / 'cache'}",
+            f"--namespace={namespace.name}",
+            *("annotate", "pod", "pod-1", f"opentelemetry.io/target-allocation-weight{change}"),
+        )
+        assert annotated.returncode == 0, annotated.stderr
+        wait_until(lambda expected=expected: weights() == expected, f"the weights {expected}")
+
+
+def test_a_restart_and_a_410_remove_only_what_was_deleted_in_the_gap(
+    allocator, control_plane, namespace
+):
+    api = control_plane.api
+    add_pods(namespace, 1, 2, 3)
+    daemon = allocator("pod")
+    before = daemon.targets()
+
+    api.stop(signal.SIGKILL)
+    try:
+        wait_until(lambda: "no connection to 127.0.0.1" in daemon.problems(), "the outage to show")
+        assert daemon.served() == addresses(1, 2, 3)
+        daemon.child.send_signal(signal.SIGSTOP)
+    finally:
+        api.start()
+    namespace.delete("pods", "pod-2")
+    add_pods(namespace, 4)
+    crash_and_restart(api)  # it now has no history from before the deletion
+    daemon.child.send_signal(signal.SIGCONT)
+
+    daemon.wait_to_serve(1, 3, 4)
+    assert daemon.events("watch expired")
+    wait_until(lambda: not daemon.problems(), "the problem to clear")
+    # A target that had left the list, however briefly, would have been placed anew.
+    after = daemon.targets()
+    assert all(after[each].assignment == before[each].assignment for each in addresses(1, 3))
+    namespace.delete("pods", "pod-1")
+    daemon.wait_to_serve(3, 4)
+
+
+def test_a_403_on_one_resource_is_named_and_shrinks_nothing(allocator, control_plane, namespace):
+    add_pods(namespace, 1, 2)
+    namespace.create("services", "app", spec={"ports": [{"port": 9100}]})
+    namespace.create("endpoints", "app", subsets=subsets(namespace, 1, 2))
+    token = namespace.account("reader", "endpoints", "pods")
+    # With no services to read, this rule would drop every target.
+    rule = {"action": "keep", "source_labels": ["__meta_kubernetes_service_name"], "regex": "app"}
+    daemon = allocator("endpoints", token, relabel_configs=[rule])
+    refusal = f"missing permission to list services in namespace {namespace.name}"
+
+    wait_until(lambda: refusal in daemon.problems(), "the refusal")
+    assert daemon.get("/jobs/app/targets", collector_id="c0").status_code == 503
+    assert any(refusal in event["error"] for event in daemon.events("discovery failed"))
+    namespace.allow("reader", "endpoints", "pods", "services")
+    daemon.wait_to_serve(1, 2)
+    before = daemon.targets()
+
+    namespace.allow("reader", "endpoints", "pods")
+    crash_and_restart(control_plane.api)  # an open watch outlives its permission
+    wait_until(lambda: refusal in daemon.problems(), "the second refusal")
+    assert daemon.served() == addresses(1, 2)
+    namespace.patch("endpoints", "app", subsets=subsets(namespace, 1))
+    daemon.wait_to_serve(1)
+    assert daemon.targets()["198.51.100.1:9100"] == before["198.51.100.1:9100"]
+    assert token not in daemon.output()
+
+
+def test_a_dropped_pod_is_counted_and_explained_and_can_be_kept_later(allocator, namespace):
+    add_pods(namespace, 1, 2)
+    rule = {"action": "keep", "source_labels": ["__meta_kubernetes_pod_label_on"], "regex": "yes"}
+    daemon = allocator("pod", relabel_configs=[rule])
+
+    assert daemon.served() == set()
+    assert daemon.metric("opentelemetry_allocator_targets", job_name="app") == 2
+    [dropped] = daemon.call("ExplainTarget", pb.ExplainTargetRequest(target="pod-2")).dropped
+    assert dropped.explanation == "dropped by relabel_configs[0]"
+    assert dropped.discovered_labels["__address__"] == "198.51.100.2:9100"
+
+    namespace.patch("pods", "pod-2", metadata={"labels": {"on": "yes"}})
+    daemon.wait_to_serve(2)
+    assert daemon.metric("opentelemetry_allocator_targets", job_name="app") == 2
+    namespace.patch("pods", "pod-2", metadata={"labels": {"on": "no"}})
+    daemon.wait_to_serve()
+    assert daemon.stop() == 0

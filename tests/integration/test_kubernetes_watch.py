@@ -1,0 +1,235 @@
+"""Subscriptions, and the sources built on them, against a real API server."""
+
+import asyncio
+import contextlib
+from urllib.parse import urlsplit
+
+import msgspec
+import pytest
+
+from allocator.config.discovery import KubernetesSdConfig
+from allocator.discovery.kubernetes import kubernetes_sources
+from allocator.kubernetes import access, mirror
+from allocator.kubernetes.api import ApiError, Query, Resource
+from allocator.kubernetes.clusters import Clusters
+from allocator.kubernetes.objects import CONFIG_MAPS, Object
+from allocator.kubernetes.selectors import LabelSelector
+from lab.processes import wait_until
+
+pytest_plugins = ["tests.support.kubernetes"]
+
+
+class Numbers(msgspec.Struct):
+    data: dict[int, str] = {}
+
+
+@pytest.fixture
+async def clusters(control_plane):
+    async with Clusters(control_plane.kubeconfig) as clusters:
+        yield clusters
+
+
+async def first(stream, wanted=lambda _: True):
+    async with asyncio.timeout(60):
+        while not wanted(item := await anext(stream)):
+            pass
+    return item
+
+
+def names(keys):
+    return sorted(key.partition("/")[2] for key in keys)
+
+
+async def test_a_paged_list_comes_whole_and_then_only_news_does(clusters, namespace, monkeypatch):
+    monkeypatch.setattr(mirror, "_PAGE_SIZE", 2)
+    for name in "abcde":
+        namespace.create("configmaps", name)
+
+    with clusters.default().subscribe(Query(CONFIG_MAPS, namespace.name), Object) as maps:
+        assert names((await first(maps)).changed) == list("abcde")
+        namespace.patch("configmaps", "a", data={"k": "v"})  # which the type cannot show
+        # Longer than any one read from the socket.
+        namespace.patch("configmaps", "b", metadata={"annotations": {"a": "x" * 250_000}})
+        assert names((await first(maps)).changed) == ["b"]
+        namespace.delete("configmaps", "c")
+        assert names((await first(maps)).deleted) == ["c"]
+
+
+async def test_subscribers_share_one_watch_which_ends_with_the_last(
+    clusters, control_plane, namespace
+):
+    query = Query(Resource("", "v1", "podtemplates"), namespace.name)
+
+    async def wait_for_watches(count):
+        def is_reached():
+            labels = {"resource": "podtemplates", "verb": "WATCH", "scope": "namespace"}
+            return control_plane.api.metric("apiserver_longrunning_requests", **labels) == count
+
+        await asyncio.to_thread(wait_until, is_reached, f"{count} watches")
+
+    template = {"spec": {"containers": [{"name": "a", "image": "a"}]}}
+    with clusters.default().subscribe(query, Object) as staying:
+        with contextlib.ExitStack() as stack:
+            for _ in range(20):
+                await first(stack.enter_context(clusters.default().subscribe(query, Object)))
+            await wait_for_watches(1)
+        namespace.create("podtemplates", "a", template=template)
+        await first(staying, lambda batch: batch.changed)
+    await wait_for_watches(0)
+
+
+async def test_an_object_that_does_not_fit_spoils_nothing_else(clusters, namespace):
+    namespace.create("configmaps", "good", data={"1": "one"})
+    namespace.create("configmaps", "bad", data={"x": "one"})
+
+    with clusters.default().subscribe(Query(CONFIG_MAPS, namespace.name), Numbers) as maps:
+        assert names((await first(maps)).changed) == ["good"]
+        assert names(maps.unreadable) == ["bad"]
+        namespace.delete("configmaps", "bad")
+        namespace.patch("configmaps", "good", data={"x": "one"})
+        await first(maps, lambda _: names(maps.unreadable) == ["good"])
+        assert list(maps.objects.values()) == [Numbers({1: "one"})]
+
+
+async def test_an_absent_resource_or_object_is_told_apart(clusters, namespace):
+    cluster = clusters.default()
+    with cluster.subscribe(Query(Resource("example.com", "v1", "things")), Object) as things:
+        batch = await first(things)
+    assert (batch.is_listed, batch.error.is_absent) == (False, True)
+
+    namespace.create("configmaps", "here", data={"1": "one"})
+    assert await cluster.get(CONFIG_MAPS, namespace.name, "here", Numbers) == Numbers({1: "one"})
+    with pytest.raises(ApiError, match="cannot get gone of configmaps in namespace") as raised:
+        await cluster.get(CONFIG_MAPS, namespace.name, "gone", Numbers)
+    assert raised.value.is_absent
+    for name in ("", "..", "x/../here", "here?"):
+        with pytest.raises(ApiError):
+            await cluster.get(CONFIG_MAPS, namespace.name, name, Numbers)
+
+
+async def test_with_list_but_no_watch_permission_it_says_so_and_polls(
+    control_plane, namespace, tmp_path
+):
+    token = namespace.account("reader")
+    namespace.allow("reader", "configmaps", verbs=["list"])
+    async with Clusters(control_plane.api.write_kubeconfig(tmp_path / "k", token)) as clusters:
+        with clusters.default().subscribe(Query(CONFIG_MAPS, namespace.name), Object) as maps:
+            await first(maps, lambda batch: "permission to watch configmaps" in str(batch.error))
+            namespace.create("configmaps", "a")
+            assert (await first(maps, lambda batch: batch.changed)).error
+
+
+async def test_in_a_pod_it_uses_the_service_account_and_follows_its_token(
+    control_plane, namespace, tmp_path, monkeypatch
+):
+    api = control_plane.api
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(urlsplit(api.url).port))
+    monkeypatch.setattr(access, "SERVICE_ACCOUNT", tmp_path)
+    (tmp_path / "ca.crt").write_bytes(api.ca_file.read_bytes())
+    (tmp_path / "namespace").write_text(namespace.name)
+    (tmp_path / "token").write_text("expired")
+    namespace.pod("a", "198.51.100.1")
+    config = KubernetesSdConfig(role="pod", namespaces={"own_namespace": True})
+
+    async with Clusters(None) as clusters:
+        [source] = kubernetes_sources(config, clusters, tmp_path)
+        async with contextlib.aclosing(source.updates()) as updates:
+            assert "HTTP 401" in str((await first(updates))["role pod"])
+            (tmp_path / "token").write_text(namespace.account("reader", "pods"))
+            await first(updates, lambda _: len(source))
+            assert [each["__address__"] for each in source] == ["198.51.100.1:9100"]
+
+
+async def test_equal_settings_name_the_same_cluster(clusters, control_plane, namespace, tmp_path):
+    api = control_plane.api
+
+    def named(role, token):
+        settings = {"bearer_token": token, "tls_config": {"ca_file": str(api.ca_file)}}
+        config = KubernetesSdConfig(role=role, api_server=api.url, **settings)
+        return clusters.named_by(config, tmp_path)
+
+    namespace.create("configmaps", "a")
+    assert named("pod", api.token) is named("node", api.token)
+    assert await named("pod", api.token).get(CONFIG_MAPS, namespace.name, "a", Object)
+    with pytest.raises(ApiError, match="HTTP 401"):
+        await named("pod", "another").get(CONFIG_MAPS, namespace.name, "a", Object)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(None, "No such file"), ("token: [hunter2", "not valid YAML"), ("a: b", "not a usable")],
+)
+async def test_a_bad_kubeconfig_is_an_error_that_quotes_no_secret(content, cause, tmp_path):
+    if content:
+        (tmp_path / "kubeconfig").write_text(content)
+    async with Clusters(tmp_path / "kubeconfig") as clusters:
+        with pytest.raises(ApiError, match=cause) as raised:
+            await clusters.default().get(CONFIG_MAPS, "a", "b", Object)
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("role", ["endpoints", "endpointslice"])
+async def test_an_event_redoes_only_the_targets_that_it_touches(
+    role, clusters, namespace, tmp_path
+):
+    pods = {
+        f"198.51.100.{n}": {"kind": "Pod", "namespace": namespace.name, "name": f"pod-{n}"}
+        for n in (1, 2, 3)
+    }
+    ports = [{"port": 9100}]
+    listed = [{"ip": ip, "targetRef": pod} for ip, pod in pods.items()]
+    namespace.create("endpoints", "app", subsets=[{"addresses": listed, "ports": ports}])
+    namespace.create(
+        "discovery.k8s.io/v1/endpointslices",
+        "app-x",
+        {"labels": {"kubernetes.io/service-name": "app"}},
+        addressType="IPv4",
+        endpoints=[{"addresses": [ip], "targetRef": pod} for ip, pod in pods.items()],
+        ports=ports,
+    )
+    config = KubernetesSdConfig(role=role, namespaces={"names": [namespace.name]})
+    [source], [late] = (kubernetes_sources(config, clusters, tmp_path) for _ in range(2))
+
+    async def next_values(updates, label):
+        update = await first(updates, lambda update: any(update.values()))
+        return [each.get(f"__meta_kubernetes_{label}") for part in update.values() for each in part]
+
+    async with contextlib.aclosing(source.updates()) as updates:
+        assert await next_values(updates, "pod_name") == [None] * 3
+        namespace.pod("bystander", "198.51.100.9")
+        namespace.pod("pod-2", "198.51.100.2")
+        assert await next_values(updates, "pod_name") == ["pod-2"]
+        namespace.create("services", "app", spec={"ports": ports})
+        while (found := await next_values(updates, "service_name")) == [None]:
+            pass  # the pod's status can come apart from the pod
+        assert found == ["app"] * 3
+
+        async with contextlib.aclosing(late.updates()) as late_updates:
+            assert await next_values(late_updates, "service_name") == ["app"] * 3
+            assert all(ours is theirs for ours, theirs in zip(source, late, strict=True))
+
+
+async def test_a_selector_matches_what_its_query_selects(clusters, namespace):
+    labels = {"a": {"k": "1"}, "b": {"k": "2", "x.io/y": "z"}, "c": {"k": ""}, "d": {}}
+    for name, each in labels.items():
+        namespace.create("configmaps", name, {"labels": each})
+
+    def expression(operator, *values):
+        return [{"key": "k", "operator": operator, "values": list(values)}]
+
+    for written, expected in [
+        ({}, "abcd"),
+        ({"matchlabels": {"k": "1"}, "matchexpressions": []}, "a"),
+        ({"matchlabels": {"k": "1"}, "matchLabels": {"k": ""}}, "c"),
+        ({"matchExpressions": expression("In", "1", "")}, "ac"),
+        ({"matchexpressions": expression("NotIn", "1")}, "bcd"),
+        ({"matchExpressions": expression("DoesNotExist")}, "d"),
+        ({"matchExpressions": expression("Exists"), "matchLabels": {"x.io/y": "z"}}, "b"),
+    ]:
+        selector = LabelSelector.model_validate(written)
+        query = Query(CONFIG_MAPS, namespace.name, selector.query)
+        with clusters.default().subscribe(query, Object) as maps:
+            assert names((await first(maps)).changed) == list(expected)
+        assert [name for name in labels if selector.matches(labels[name])] == list(expected)
