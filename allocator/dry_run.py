@@ -1,22 +1,30 @@
 """`--once`: discover, place and print, without serving or storing anything."""
 
 import asyncio
+import functools
 from pathlib import Path
 
+from allocator.adoption import Adoption
 from allocator.config.settings import ConfigFile
 from allocator.engine import Engine
 from allocator.placement.allocation import Allocation
+from allocator.placement.model import Reason
 from allocator.placement.summary import loads_by_count, summarize
 from steelyard import terminal
 
+_ROWS = 50
+_ROUNDS = 100
 
-async def report(config: ConfigFile, folder: Path) -> bool:
+
+async def report(config: ConfigFile, folder: Path, adoption: Adoption | None) -> bool:
     """Returns whether every source answered."""
-    engine = Engine(config, folder, None, warm_up_seconds=None)
+    engine = Engine(config, folder, None, adoption, warm_up_seconds=None)
     async with asyncio.TaskGroup() as group:
         running = group.create_task(engine.run())
         await engine.ready.wait()
         await engine.writer.read(lambda allocation, _: _print(allocation, engine))
+        if adoption:
+            await engine.writer.change(functools.partial(_print_migration, adoption))
         problems = engine.problems()
         running.cancel()
     for problem in problems:
@@ -59,3 +67,37 @@ def _print(allocation: Allocation, engine: Engine) -> None:
     ):
         if count:
             console.print(f"{what}: {count:,}", style="yellow")
+
+
+def _print_migration(adoption: Adoption, allocation: Allocation, now: float) -> None:
+    """Compares what the two allocators serve, then lets rebalancing run on a pretend clock."""
+    console, slots = terminal.console(), allocation.ledger.slots
+    seen, rows = set(), []
+    for job, address, collector, target_id in adoption.entries():
+        slot = slots.get(target_id) if target_id else None
+        seen.add(target_id)
+        if not (slot and slot.discovered):
+            rows.append((job, address, collector, "", "not a target here"))
+        elif slot.reason is not Reason.ADOPTED:
+            owner = slot.owner.name if slot.owner else ""
+            rows.append((job, address, collector, owner, slot.reason.replace("_", " ")))
+
+    unmoved = sum(slot.reason is Reason.ADOPTED and slot.discovered for slot in slots.values())
+    new = len(slots.keys() - seen)
+    console.print(f"\nOn adoption: {unmoved:,} stay, {len(rows):,} move or stop, {new:,} are new.")
+    if rows:
+        table = terminal.table("Job", "Address", "From", "To", "Why")
+        for row in sorted(rows)[:_ROWS]:
+            table.add_row(*map(terminal.printable, row))
+        console.print(table, *([f"and {len(rows) - _ROWS:,} more"] if rows[_ROWS:] else []))
+
+    owners = {slot: slot.owner for slot in slots.values()}
+    for _ in range(_ROUNDS):
+        now += allocation.config.steelyard.rebalance.interval + 1
+        moves = allocation.ledger.moves.total()
+        allocation.settle(now)
+        if allocation.ledger.moves.total() == moves:
+            break
+    if moved := [slot.weight for slot, owner in owners.items() if slot.owner is not owner]:
+        share = sum(moved) / sum(slot.weight for slot in owners)
+        console.print(f"Rebalancing would then move {len(moved):,}, with {share:.0%} of the load.")

@@ -1,19 +1,41 @@
-"""Connects discovery and metricsd to the writer, and swaps them when the config changes."""
+"""Connects the allocator's inputs to the writer, and swaps them when the config changes."""
 
 import asyncio
 import contextlib
+from collections.abc import Coroutine, Sequence
 from pathlib import Path
+from typing import Any, Protocol
 
+import structlog
+
+from allocator.adoption import Adoption
+from allocator.collector_pods import CollectorPods
+from allocator.config.jobs import Job
 from allocator.config.settings import ConfigFile
 from allocator.discovery.job import JobDiscovery
 from allocator.feeds import Feed, feeds_for
+from allocator.generated_jobs import GeneratedJobs
 from allocator.kubernetes.clusters import Clusters
+from allocator.placement.allocation import Allocation
 from allocator.store import Store
 from allocator.writer import Writer
 
 # The first placement waits this long for every job and for the loads, so that it sees the
 # heaviest targets first. One slow source must not hold up the rest for longer.
 _WARM_UP_SECONDS = 5.0
+
+log = structlog.get_logger()
+
+
+class Input(Protocol):
+    @property
+    def attempted(self) -> asyncio.Event:
+        """Set once it has had its first answer, or has failed to get one."""
+
+    @property
+    def problems(self) -> list[str]: ...
+
+    def run(self, writer: Writer) -> Coroutine[Any, Any, None]: ...
 
 
 class Engine:
@@ -22,24 +44,36 @@ class Engine:
         config: ConfigFile,
         folder: Path,
         store: Store | None,
+        adoption: Adoption | None = None,
         warm_up_seconds: float | None = _WARM_UP_SECONDS,
     ) -> None:
         """`folder` is the config file's. Raises StateError."""
         self.writer = Writer(config, store)
         self.jobs: dict[str, JobDiscovery] = {}
         self.feeds: list[Feed] = []
+        self.generated: GeneratedJobs | None = None
         self.started = asyncio.Event()  # the first placement has been published
-        self.ready = asyncio.Event()  # and so has the first answer of every source
-        self._config, self._folder = config, folder
+        self.ready = asyncio.Event()  # and so has the first answer of every input
+        self._config, self._folder, self._adoption = config, folder, adoption
+        if adoption and self.writer.published.latest.summary.jobs:
+            # Otherwise each restart would go back to what a forgotten old allocator serves.
+            log.info("not adopting, since there is stored state")
+            self._adoption = None
         self._warm_up_seconds = warm_up_seconds
-        self._tasks: dict[JobDiscovery | Feed, asyncio.Task[None]] = {}
+        self._pods: CollectorPods | None = None
+        self._tasks: dict[Input, asyncio.Task[None]] = {}
         self._group = asyncio.TaskGroup()
-        self._clusters = Clusters(None)
+        self._switching = asyncio.Lock()
+        kubeconfig = config.kube_config_file_path
+        self._clusters = Clusters(Path(kubeconfig) if kubeconfig else None)
 
     async def run(self) -> None:
         try:
             async with self._clusters, self._group:
-                self._start_inputs()
+                if self._adoption:
+                    await self._adoption.fetch()
+                async with self._switching:
+                    await self._switch()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(self._warm_up_seconds):
                         await self._inputs_attempted()
@@ -53,41 +87,96 @@ class Engine:
             self.writer.close()
 
     async def reconfigure(self, config: ConfigFile) -> None:
-        """A job that changed keeps its old targets until its new ones are all known."""
         await self.started.wait()
-        jobs = {job.job_name: job for job in config.config.jobs()}
-        outdated: list[JobDiscovery | Feed] = [
-            self.jobs.pop(name)
-            for name, running in list(self.jobs.items())
-            if (running.job, running.relabels) != (jobs.get(name), config.relabels)
-        ]
-        for stopped in outdated + list(self.feeds):
-            self._tasks.pop(stopped).cancel()
-            stopped.attempted.set()
-        self._config = config
-        await self.writer.change(lambda allocation, now: allocation.configure(config, now))
-        self._start_inputs()
+        async with self._switching:
+            old, self._config = self._config, config
+            self._stop_outdated(old)
+            await self._switch(config)
 
     def problems(self) -> list[str]:
-        inputs: list[JobDiscovery | Feed] = [*self.jobs.values(), *self.feeds]
-        found = [problem for each in inputs for problem in each.problems]
+        found = [problem for each in self._tasks for problem in each.problems]
+        found += self._adoption.problems if self._adoption else ()
         return [self.writer.store_error, *found] if self.writer.store_error else found
 
-    def _start_inputs(self) -> None:
-        config = self._config
-        for job in config.config.jobs():
-            if job.job_name not in self.jobs:
-                self.jobs[job.job_name] = JobDiscovery(
-                    job, self._folder, relabels=config.relabels, clusters=self._clusters
-                )
-                self._start(self.jobs[job.job_name], f"job {job.job_name}")
-        self.feeds = feeds_for(config.steelyard)
-        for feed in self.feeds:
-            self._start(feed, f"pipeline {feed.pipeline}")
+    def _stop_outdated(self, old: ConfigFile) -> None:
+        def differs(*keys: str) -> bool:
+            return any(getattr(old, key) != getattr(self._config, key) for key in keys)
 
-    def _start(self, source: JobDiscovery | Feed, name: str) -> None:
-        self._tasks[source] = self._group.create_task(source.run(self.writer), name=name)
+        selection = "selects_collectors", "collector_selector", "collector_not_ready_grace_period"
+        if differs("collector_namespace", *selection):
+            self._stop(self._pods)
+            self._pods = None
+        if differs("collector_namespace", "prometheus_cr"):
+            self._stop(self.generated)
+            self.generated = None
+        if old.steelyard.metricsd != self._config.steelyard.metricsd:
+            self._stop(*self.feeds)
+            self.feeds = []
+
+    def _start_missing(self) -> None:
+        config = self._config
+        if config.selects_collectors and not self._pods:
+            self._pods = CollectorPods(config, self._clusters.default())
+        if config.prometheus_cr.enabled and not self.generated:
+            self.generated = GeneratedJobs(config, self._clusters, self._regenerate)
+        self.feeds = self.feeds or feeds_for(config.steelyard, self._folder)
+        for each in self._pods, self.generated, *self.feeds:
+            if each and each not in self._tasks:
+                self._tasks[each] = self._group.create_task(each.run(self.writer))
+
+    async def _regenerate(self) -> None:
+        async with self._switching:
+            await self._switch()
+
+    async def _switch(self, new_config: ConfigFile | None = None) -> None:
+        """Bring the jobs up to date, in one step with `new_config` if there is one.
+
+        A job stops before the allocation hears that it is gone. One that changed keeps its old
+        targets until its new ones are all known.
+        """
+        jobs, relabels = self._wanted_jobs(), self._config.relabels
+        for name, running in list(self.jobs.items()):
+            if jobs is not None and (running.job, running.relabels) != (jobs.get(name), relabels):
+                self._stop(self.jobs.pop(name))
+
+        def apply(allocation: Allocation, now: float) -> None:
+            if new_config:
+                allocation.configure(new_config, now)
+            if jobs is not None:
+                allocation.set_jobs(jobs.values(), now)
+
+        await self.writer.change(apply)
+        for name, job in (jobs or {}).items():
+            if name not in self.jobs:
+                found = JobDiscovery(job, self._folder, relabels=relabels, clusters=self._clusters)
+                self.jobs[name] = found
+                self._tasks[found] = self._group.create_task(self._discover(found))
+        self._start_missing()
+
+    def _wanted_jobs(self) -> dict[str, Job] | None:
+        """None while the generated ones are unknown. The last list then stands."""
+        generated: Sequence[Job] | None = ()
+        if self._config.prometheus_cr.enabled:
+            generated = self.generated.jobs if self.generated else None
+        if generated is None:
+            return None
+        return {job.job_name: job for job in (*generated, *self._config.config.jobs())}
+
+    async def _discover(self, discovery: JobDiscovery) -> None:
+        if self._adoption and discovery.job.job_name in self._adoption.lists:
+            served = await asyncio.to_thread(self._adoption.take, discovery.job, discovery.relabels)
+            await self.writer.change(lambda allocation, now: allocation.adopt(served, now))
+        await discovery.run(self.writer)
+
+    def _stop(self, *inputs: Input | None) -> None:
+        for each in filter(None, inputs):
+            self._tasks.pop(each).cancel()
+            each.attempted.set()
 
     async def _inputs_attempted(self) -> None:
-        while waiting := [each for each in self._tasks if not each.attempted.is_set()]:
+        while True:
+            async with self._switching:
+                waiting = [each for each in self._tasks if not each.attempted.is_set()]
+            if not waiting:
+                return
             await waiting[0].attempted.wait()

@@ -16,6 +16,7 @@ _PLACEMENTS = {
     Reason.HASHED: "it hashes to {owner}",
     Reason.SAME_NODE: "{owner} is on its node",
     Reason.ALONE: "it needs a collector to itself, and was given {owner}",
+    Reason.ADOPTED: "{owner} had it under the allocator that this one took over from",
     Reason.OWNER_LOST: "its last owner was lost or removed, and {owner} had the lowest load",
     Reason.MOVE_CALLED_OFF: "the collector that it was moving to was lost, so {owner} kept it",
     Reason.QUARANTINED: "its last two owners were lost soon after receiving it, so it is kept "
@@ -27,8 +28,8 @@ _PLACEMENTS = {
     Reason.NO_COLLECTOR: "no collector is in service and free to take it",
     Reason.NO_ROOM: "it fits on no collector under max_load",
     Reason.NO_COLLECTOR_ON_NODE: "it has no node, or its node has no collector",
-    Reason.AWAITING_TRIAL: "it is suspected of crashing collectors, and waits for its turn on "
-    "the quarantine collector",
+    Reason.AWAITING_TRIAL: "it is suspected of crashing collectors, and waits for a trial on "
+    "one that is empty or already holds suspects",
 }
 
 Found = TypeVar("Found", Target, Dropped)

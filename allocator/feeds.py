@@ -3,6 +3,7 @@
 import asyncio
 import functools
 from collections.abc import Callable
+from pathlib import Path
 
 import structlog
 
@@ -53,9 +54,10 @@ class Feed:
         self.attempted.set()
 
 
-def feeds_for(settings: Settings) -> list[Feed]:
+def feeds_for(settings: Settings, folder: Path) -> list[Feed]:
     link = settings.metricsd
-    files = link.ca_file, link.cert_file, link.key_file, link.token_file
+    names = link.ca_file, link.cert_file, link.key_file, link.token_file
+    files = [folder / name if name else None for name in names]
     uses = (link.load_pipeline, _apply_loads), (link.collector_pipeline, _apply_vetoes)
     return [
         Feed(client.Endpoint(link.address, *files), pipeline, apply)
@@ -75,6 +77,15 @@ def _apply_loads(allocation: Allocation, decisions: client.Decisions) -> str | N
 def _apply_vetoes(allocation: Allocation, decisions: client.Decisions) -> str | None:
     if len(decisions.key_labels) > 1:
         return "it must map series to collector names, not to compound keys"
-    names = allocation.ledger.collectors
-    allocation.set_vetoed(name for name in names if decisions.excludes((name,)))
+    allocation.vetoed = _Excluded(decisions)
     return None
+
+
+class _Excluded:
+    """Answers for any name, since a collector may appear after the decisions were made."""
+
+    def __init__(self, decisions: client.Decisions) -> None:
+        self._decisions = decisions
+
+    def __contains__(self, name: object) -> bool:
+        return self._decisions.excludes((str(name),))

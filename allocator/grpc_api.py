@@ -192,7 +192,7 @@ def _collector(allocation: Allocation, name: str) -> Collector:
 
 
 def _check_job(allocation: Allocation, name: str) -> None:
-    jobs = [job.job_name for job in allocation.config.config.scrape_configs]
+    jobs = allocation.jobs or {}
     if name and name not in jobs:
         name = name[:_QUOTED]
         raise _NotFound(f"no job is named {name!r}{schema.suggest(name, jobs)}")

@@ -8,9 +8,7 @@ import msgspec
 import structlog
 from aiohttp import web
 
-from allocator.config.settings import ConfigFile
 from allocator.placement.model import Poll
-from allocator.publishing import Revision
 from allocator.writer import Writer
 
 _PERIOD_HEADER = "X-Prometheus-Refresh-Interval-Seconds"
@@ -24,11 +22,10 @@ class CollectorApi:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._published = writer.published
-        self._config: ConfigFile | None = None
+        self._encoded_jobs: object = None
+        self._encoded: dict[bool, bytes] = {}  # by whether secrets are revealed
         self._strangers: set[str] = set()
         self.unlisted_polls = 0
-        self._follow_config(writer.published.latest)
-        writer.subscribers.append(self._follow_config)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -37,24 +34,29 @@ class CollectorApi:
             web.get("/jobs/{job:[^/]+}/targets", self._targets, allow_head=False),
         ]
 
-    def _follow_config(self, revision: Revision) -> None:
-        if (config := revision.config) is not self._config:
-            reveal = config.allow_insecure_auth_secrets
-            jobs = {
-                j.job_name: j.for_collectors(reveal_secrets=reveal) for j in config.config.jobs()
-            }
-            self._config, self._job_names = config, frozenset(jobs)
-            self._scrape_configs_body = msgspec.json.encode(jobs)
-
-    async def _scrape_configs(self, _: web.Request) -> web.Response:
-        return _json(self._scrape_configs_body)
+    async def _scrape_configs(self, request: web.Request) -> web.Response:
+        latest = self._published.latest
+        if latest.jobs is None:
+            return _not_ready("the jobs are not known yet")
+        if latest.jobs is not self._encoded_jobs:
+            self._encoded_jobs, self._encoded = latest.jobs, {}
+        # A secure request has shown a client certificate: there is no other kind of TLS here.
+        reveal = request.secure or latest.config.allow_insecure_auth_secrets
+        if reveal not in self._encoded:
+            self._encoded[reveal] = msgspec.json.encode(
+                {
+                    name: job.for_collectors(reveal_secrets=reveal)
+                    for name, job in latest.jobs.items()
+                }
+            )
+        return _json(self._encoded[reveal])
 
     async def _jobs(self, _: web.Request) -> web.Response:
         latest = self._published.latest
-        if not latest.known_jobs:
-            return _not_ready("no job's targets are known yet")
+        if latest.jobs is None:
+            return _not_ready("the jobs are not known yet")
         # A job whose targets are unknown is listed too: its own route then says so.
-        jobs = sorted(latest.summary.jobs | (self._job_names - latest.known_jobs))
+        jobs = sorted(latest.summary.jobs | (latest.jobs.keys() - latest.known_jobs))
         return _json(msgspec.json.encode({job: {"_link": _link(job)} for job in jobs}))
 
     async def _targets(self, request: web.Request) -> web.Response:
@@ -67,10 +69,10 @@ class CollectorApi:
             # Any poll is a sign of life, but only one that gets a list has fetched it.
             fetched = (job, latest.number) if is_known else ("", -1)
             self._writer.note_poll(Poll(collector, *fetched, time.time(), _period(request)))
-        elif collector:
+        elif collector and is_known:
             self._note_stranger(collector)
 
-        if job in self._job_names and not is_known:
+        if not is_known and (latest.jobs is None or job in latest.jobs):
             return _not_ready("this job's targets are not known yet")
         if collector is not None:
             return _json(self._published.listing(job, collector).body)

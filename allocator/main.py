@@ -13,8 +13,10 @@ import typer
 from aiohttp import web
 
 from allocator import dry_run
+from allocator import flags as ta
+from allocator.adoption import Adoption
 from allocator.config.loading import SETTINGS_VARIABLE, ConfigSource
-from allocator.config.settings import ConfigFile
+from allocator.config.settings import Https
 from allocator.engine import Engine
 from allocator.grpc_api import AllocatorService
 from allocator.http_api import CollectorApi
@@ -23,6 +25,7 @@ from allocator.store import Store
 from steelyard.daemon import flags, logs, serving
 from steelyard.daemon.documents import Problem
 from steelyard.daemon.files import FileWatch
+from steelyard.daemon.https import HttpsListener
 from steelyard.daemon.listeners import Address, GrpcListener
 from steelyard.terminal import Version, command_line, option, printable
 
@@ -33,9 +36,8 @@ log = structlog.get_logger()
 class Allocator:
     """The engine and its faces, in the shape that `serving.serve` runs."""
 
-    def __init__(self, source: ConfigSource, config: ConfigFile, store: Store | None) -> None:
-        self._source = source
-        self._engine = Engine(config, source.folder, store)
+    def __init__(self, source: ConfigSource, engine: Engine) -> None:
+        self._source, self._engine = source, engine
         self._http = CollectorApi(self._engine.writer)
         self.registry = prometheus_client.CollectorRegistry()
         self.registry.register(SelfMetrics(self._engine, self._http))
@@ -58,7 +60,16 @@ class Allocator:
         await self._engine.run()
 
 
-@app.command(epilog="Example: steelyard-allocator --config-file examples/allocator.yaml --once")
+def _parse_url(url: str) -> str:
+    if not url.startswith(("http://", "https://")):
+        raise typer.BadParameter("write it like http://127.0.0.1:8080")
+    return url
+
+
+@app.command(
+    cls=ta.GoStyleCommand,
+    epilog="Example: steelyard-allocator --config-file examples/allocator.yaml --once",
+)
 def main(
     config_file: Annotated[Path, option("config-file", "The Target Allocator's file.")] = Path(
         "/conf/targetallocator.yaml"
@@ -75,12 +86,13 @@ def main(
     state_dir: Annotated[
         Path | None, option("state-dir", "Keep assignments here, so that a restart moves nothing.")
     ] = None,
-    allow_insecure_auth_secrets: Annotated[
-        bool | None,
+    adopt_from: Annotated[
+        str | None,
         option(
-            "allow-insecure-auth-secrets",
-            "Serve jobs' secrets over plain HTTP.",
-            envvar=["STEELYARD_ALLOW_INSECURE_AUTH_SECRETS", "ALLOW_INSECURE_AUTH_SECRETS"],
+            "adopt-from",
+            "Start from what this running allocator serves.",
+            parser=_parse_url,
+            metavar="URL",
         ),
     ] = None,
     check: flags.Check = False,
@@ -93,12 +105,32 @@ def main(
     grpc_key_file: flags.GrpcKeyFile = None,
     grpc_token_file: flags.GrpcTokenFile = None,
     allow_unauthenticated: flags.AllowUnauthenticated = False,
+    kubeconfig_path: ta.Kubeconfig = None,
+    enable_prometheus_cr_watcher: ta.EnableCrWatcher = None,
+    allow_insecure_auth_secrets: ta.AllowInsecureSecrets = None,
+    enable_https_server: ta.EnableHttps = None,
+    listen_addr_https: ta.HttpsAddress = None,
+    https_ca_file: ta.HttpsCaFile = None,
+    https_tls_cert_file: ta.HttpsCertFile = None,
+    https_tls_key_file: ta.HttpsKeyFile = None,
     version: Version = False,
 ) -> None:
     """Assign Prometheus scrape targets to collectors by their real weight."""
     logs.configure(logs.Level.ERROR if once else log_level)
-    settings = os.environ.get(SETTINGS_VARIABLE)
-    source = ConfigSource(config_file, settings, allow_insecure_auth_secrets)
+    keys = {
+        "listen_addr": listen_addr,
+        "collector_namespace": os.environ.get("OTELCOL_NAMESPACE") or None,
+        "kube_config_file_path": kubeconfig_path,
+        "prometheus_cr.enabled": enable_prometheus_cr_watcher,
+        "allow_insecure_auth_secrets": allow_insecure_auth_secrets,
+        "https.enabled": enable_https_server,
+        "https.listen_addr": listen_addr_https,
+        "https.ca_file_path": https_ca_file,
+        "https.tls_cert_file_path": https_tls_cert_file,
+        "https.tls_key_file_path": https_tls_key_file,
+    }
+    source = ConfigSource(config_file, os.environ.get(SETTINGS_VARIABLE), keys)
+    adoption = Adoption(adopt_from) if adopt_from else None
     files = FileWatch(lambda: [config_file])
     with flags.exit_on_error(), contextlib.ExitStack() as stack:
         config, warnings = source.load()
@@ -110,12 +142,14 @@ def main(
             typer.echo(f"ok (jobs: {len(jobs)}, collectors: {len(collectors)})")
             return
         if once:
-            raise typer.Exit(0 if asyncio.run(dry_run.report(config, source.folder)) else 1)
+            raise typer.Exit(
+                0 if asyncio.run(dry_run.report(config, source.folder, adoption)) else 1
+            )
 
         tls = grpc_ca_file, grpc_cert_file, grpc_key_file
         rpc = GrpcListener(grpc_addr, *tls, grpc_token_file, allow_unauthenticated)
         store = stack.enter_context(contextlib.closing(Store(state_dir))) if state_dir else None
-        daemon = Allocator(source, config, store)
+        daemon = Allocator(source, Engine(config, source.folder, store, adoption))
         _log_warnings(warnings)
         if store is None:
             log.warning("without --state-dir, a restart places every target afresh")
@@ -123,8 +157,13 @@ def main(
             "give each collector its own external label: when a target moves, two write its "
             "series, and without one the store rejects whole batches"
         )
-        http = listen_addr or config.listen_addr
-        asyncio.run(serving.serve(daemon, http=http, rpc=rpc, config_files=files))
+        http, https = config.listen_addr, _https_listener(config.https)
+        asyncio.run(serving.serve(daemon, http=http, https=https, rpc=rpc, config_files=files))
+
+
+def _https_listener(https: Https) -> HttpsListener | None:
+    files = https.ca_file_path, https.tls_cert_file_path, https.tls_key_file_path
+    return HttpsListener(https.listen_addr, *map(Path, files)) if https.enabled else None
 
 
 def _log_warnings(warnings: list[Problem]) -> None:

@@ -60,7 +60,7 @@ def collector(c: Collector, allocation: Allocation, now: float) -> pb.Collector:
         draining=c.draining,
         safe_to_stop=handoffs.safe_to_stop(c, now),
         filtered_out=c.name in allocation.vetoed,
-        quarantine=c.quarantine,
+        holds_suspects=c.quarantine,
     )
 
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
+from allocator.config.jobs import Job
 from allocator.config.settings import ConfigFile
 from allocator.placement.allocation import Allocation
 from allocator.placement.summary import Summary, summarize
@@ -30,7 +31,8 @@ class Revision:
 
     number: int
     config: ConfigFile
-    known_jobs: frozenset[str]
+    jobs: Mapping[str, Job] | None  # None until the whole list is known
+    known_jobs: frozenset[str]  # those whose lists may be served
     listings: Mapping[tuple[str, str], Listing]  # by job and collector
     target_ids: Collection[int]
     summary: Summary
@@ -53,7 +55,8 @@ def commit(allocation: Allocation, store: Store | None, now: float) -> Revision:
     return Revision(
         number=ledger.revision - 1,
         config=allocation.config,
-        known_jobs=frozenset(allocation.known_jobs),
+        jobs=allocation.jobs,
+        known_jobs=frozenset(allocation.known_jobs if allocation.fleet_is_known else ()),
         listings={key: listing(*key) for key in changes.lists},
         target_ids=frozenset(changes.assignments),
         summary=summarize(allocation),

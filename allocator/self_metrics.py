@@ -33,7 +33,9 @@ class SelfMetrics(Collector):
         yield _gauges("collector_load", "The sum of its targets' weights.", "collector", loads)
         yield _gauges("collector_targets", "Targets that it owns.", "collector", counts)
         yield _gauges("collectors", "By state.", "state", {s: states.count(s) for s in _STATES})
-        yield _gauges("targets", "Kept targets, by their weight's source.", "source", sources)
+        yield _gauges(
+            "targets", "Kept targets, by their weight's source.", "weight_source", sources
+        )
         yield _gauge("measured_ratio", "The share of targets with a measured load.", measured)
         yield _gauge("imbalance_ratio", "The highest load over the mean.", summary.imbalance)
         yield _gauge("unassigned_targets", "Targets with no owner.", summary.unassigned)
@@ -53,14 +55,16 @@ class SelfMetrics(Collector):
         engine = self._engine
         known = engine.writer.published.latest.known_jobs
         failing = {name: len(job.problems) for name, job in engine.jobs.items()}
-        withheld = {name: name not in known for name in engine.jobs}
+        ready = {name: name in known for name in engine.jobs}
         connected = {feed.pipeline: feed.connected for feed in engine.feeds}
         yield _gauges("failing_sources", "Files or URLs that fail now.", "job_name", failing)
-        yield _gauges("job_unknown", "1 while its polls are answered 503.", "job_name", withheld)
+        yield _gauges("job_ready", "0 while its polls are answered 503.", "job_name", ready)
         yield _gauges("metricsd_connected", "1 while the stream is open.", "pipeline", connected)
         yield _gauge(
-            "state_failing", "1 while it cannot be stored.", bool(engine.writer.store_error)
+            "state_last_write_successful", "0 while changes wait.", not engine.writer.store_error
         )
+        if engine.generated:
+            yield _gauge("skipped_monitors", "Invalid resources.", engine.generated.skipped)
         yield CounterMetricFamily(
             _name("unlisted_collector_polls"),
             "Polls with a collector_id that is not a known collector's.",

@@ -29,7 +29,12 @@ class Watch:
             while True:
                 owed, self._owed = self._owed, set()
                 self._changed.clear()
-                for message in await self._writer.read(functools.partial(_encode, owed)):
+                batches = await self._writer.read(functools.partial(_encode, owed))
+                if batches is None:
+                    self._owe(owed)
+                    version = self._writer.published.latest.number
+                    batches = [] if owed is None else [pb.WatchAssignmentsResponse(version=version)]
+                for message in batches:
                     yield message
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_HEARTBEAT_SECONDS):
@@ -38,16 +43,23 @@ class Watch:
             self._writer.subscribers.remove(self._note)
 
     def _note(self, revision: Revision) -> None:
-        if revision.target_ids and self._owed is not None:
-            self._owed.update(revision.target_ids)
-            if len(self._owed) > _MOST_OWED:
-                self._owed = None
+        if revision.target_ids:
+            self._owe(revision.target_ids)
             self._changed.set()
+
+    def _owe(self, ids: Collection[int] | None) -> None:
+        if ids is None or self._owed is None or len(self._owed) + len(ids) > _MOST_OWED:
+            self._owed = None
+        else:
+            self._owed.update(ids)
 
 
 def _encode(
     owed: Collection[int] | None, allocation: Allocation, _now: float
-) -> list[pb.WatchAssignmentsResponse]:
+) -> list[pb.WatchAssignmentsResponse] | None:
+    """None while the allocation is ahead of what could be stored."""
+    if allocation.ledger.changes:
+        return None
     slots = allocation.ledger.slots
     ids = sorted(slots if owed is None else owed)
     batches = [ids[start : start + _BATCH] for start in range(0, len(ids) or 1, _BATCH)]

@@ -75,14 +75,15 @@ class Writer:
                 loop.call_soon_threadsafe(self._report, str(error))
             return task(allocation, now)
 
-        return await self._in_thread(commit_then_read)
+        # Shielded, or a cancelled caller would take the polls with it.
+        return await asyncio.shield(self._in_thread(commit_then_read))
 
     async def flush(self) -> None:
         """Settle, store and publish. Check `store_error` afterwards."""
         await self.read(lambda _allocation, _now: None)
 
-    async def _in_thread(self, task: Task[T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(
+    def _in_thread(self, task: Task[T]) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(
             self._thread, lambda: task(self._allocation, time.time())
         )
 

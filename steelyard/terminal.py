@@ -17,8 +17,11 @@ def command_line(**settings: Any) -> typer.Typer:
 
 def option(name: str, help: str, **settings: Any) -> Any:
     """The flag `--name`, which can also be set by the variable STEELYARD_NAME."""
-    variable = "STEELYARD_" + name.upper().replace("-", "_")
-    return typer.Option(f"--{name}", help=help, **{"envvar": variable, **settings})
+    return typer.Option(f"--{name}", help=help, **{"envvar": variable(name), **settings})
+
+
+def variable(flag: str) -> str:
+    return "STEELYARD_" + flag.upper().replace("-", "_")
 
 
 def _print_version(asked: bool) -> None:

@@ -7,6 +7,8 @@ import pytest
 from lab.servers import Prometheus
 from tests.support.tools import require
 
+pytest_plugins = ["tests.support.kubernetes"]
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

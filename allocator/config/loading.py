@@ -1,7 +1,7 @@
 """Reads the config file, lays variables and flags over it, and points out likely mistakes."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ SETTINGS_VARIABLE = "STEELYARD_SETTINGS"
 class ConfigSource:
     path: Path
     settings: str | None = None  # YAML that takes the place of the `steelyard:` section
-    allow_insecure_auth_secrets: bool | None = None
+    flags: Mapping[str, object] = field(default_factory=dict)  # by dotted key; None is not given
 
     @property
     def folder(self) -> Path:
@@ -27,14 +27,24 @@ class ConfigSource:
     def load(self) -> tuple[ConfigFile, list[Problem]]:
         """The configuration, and warnings about it. Raises ConfigError."""
         document = _only(documents.read(self.path), str(self.path))
+        for key, value in self.flags.items():
+            if value is not None:
+                document.data = _with(document.data, key.split("."), str(value))
         config = schema.validate(ConfigFile, document)
-        overrides: dict[str, Any] = {}
         if self.settings and (found := documents.parse(self.settings, SETTINGS_VARIABLE)):
-            overrides["steelyard"] = schema.validate(Settings, _only(found, SETTINGS_VARIABLE))
-        if self.allow_insecure_auth_secrets is not None:
-            overrides["allow_insecure_auth_secrets"] = self.allow_insecure_auth_secrets
-        config = config.model_copy(update=overrides)
+            settings = schema.validate(Settings, _only(found, SETTINGS_VARIABLE))
+            config = config.model_copy(update={"steelyard": settings})
         return config, list(_warnings(config, document))
+
+
+def _with(data: Any, key: list[str], value: str) -> Any:
+    """`data` with one key set. What is not a mapping is left for the schema to refuse."""
+    if not key:
+        return value
+    section = {} if data is None else data
+    if not isinstance(section, dict):
+        return data
+    return section | {key[0]: _with(section.get(key[0]), key[1:], value)}
 
 
 def _only(found: list[Document], file: str) -> Document:
@@ -50,7 +60,13 @@ def _warnings(config: ConfigFile, document: Document) -> Iterator[Problem]:
         yield from schema.unknown_keys(section, document, place)
 
     settings, strategy = config.steelyard, config.allocation_strategy
-    if not settings.collectors:
+    if config.filter_strategy and not config.relabels:
+        message = "only relabel-config is known, so relabel_configs are not applied"
+        yield document.problem(("filter_strategy",), message)
+    if config.telemetry:
+        message = "not implemented; scrape /metrics for the allocator's own metrics"
+        yield document.problem(("telemetry",), message)
+    if not (settings.collectors or config.selects_collectors):
         message = "no collector is listed, so every target stays unassigned"
         yield document.problem(("steelyard", "collectors"), message)
     uses_weights = settings.weight_overrides or settings.max_load or settings.rebalances
@@ -59,9 +75,12 @@ def _warnings(config: ConfigFile, document: Document) -> Iterator[Problem]:
         yield document.problem(("allocation_strategy",), message)
 
     for index, job in enumerate(config.config.jobs()):
-        if job.has_secrets and not config.allow_insecure_auth_secrets:
-            yield document.problem(
-                ("config", "scrape_configs", index),
-                f"the secrets of job {job.job_name!r} are masked over plain HTTP, so its scrapes "
-                "will fail; use the *_file keys, or set allow_insecure_auth_secrets",
-            )
+        if job.has_secrets and not config.can_serve_secrets:
+            yield document.problem(("config", "scrape_configs", index), masked(job.job_name))
+
+
+def masked(job: str) -> str:
+    return (
+        f"the secrets of job {job!r} are masked over plain HTTP, so its scrapes will fail; "
+        "enable https, use the *_file keys, or set allow_insecure_auth_secrets"
+    )

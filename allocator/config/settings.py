@@ -8,6 +8,8 @@ import pydantic
 
 from allocator.config.fields import Section
 from allocator.config.jobs import PrometheusConfig
+from allocator.config.monitors import PrometheusCr
+from allocator.kubernetes.selectors import LabelSelector
 from steelyard.daemon.listeners import Address
 from steelyard.daemon.schema import (
     AnchoredRegex,
@@ -106,47 +108,67 @@ class Settings(Model):
         return self.rebalance.enabled
 
 
-class _Unsupported(Model):
-    model_config = pydantic.ConfigDict(extra="ignore")
+ListenAddress = Annotated[Address, pydantic.PlainValidator(lambda v: Address.parse(text(v)))]
+# In the Target Allocator's own keys, a bare number is nanoseconds.
+GoDuration = Annotated[
+    Duration, pydantic.BeforeValidator(lambda v: f"{v}ns" if text(v).isdigit() else v)
+]
 
+
+class Https(Section):
     enabled: bool = False
+    listen_addr: ListenAddress = Address("", 8443)
+    ca_file_path: str = ""
+    tls_cert_file_path: str = ""
+    tls_key_file_path: str = ""
 
     @pydantic.model_validator(mode="after")
-    def _refuse(self) -> Self:
-        if self.enabled:
-            raise InvalidKey("enabled", "not supported by this version of Steelyard")
+    def _check(self) -> Self:
+        for key in "ca_file_path", "tls_cert_file_path", "tls_key_file_path":
+            if self.enabled and not getattr(self, key):
+                raise InvalidKey(key, "required when HTTPS is enabled")
         return self
 
 
 class ConfigFile(Section):
-    config: PrometheusConfig
+    config: PrometheusConfig = PrometheusConfig()
     steelyard: Settings = Settings()
-    listen_addr: Annotated[
-        Address, pydantic.PlainValidator(lambda value: Address.parse(text(value)))
-    ] = Address("", 8080)
+    listen_addr: ListenAddress = Address("", 8080)
+    https: Https = Https()
+    allow_insecure_auth_secrets: bool = False
     allocation_strategy: Strategy = Strategy.CONSISTENT_HASHING
     allocation_fallback_strategy: Annotated[
         Strategy | None, pydantic.BeforeValidator(lambda value: value or None)
     ] = None
     filter_strategy: str = "relabel-config"
-    allow_insecure_auth_secrets: bool = False
 
-    prometheus_cr: _Unsupported = _Unsupported()
-    https: _Unsupported = _Unsupported()
-    # Accepted and unused, so that a file written by the operator loads.
-    collector_namespace: Any = None
-    collector_selector: Any = None
-    collector_not_ready_grace_period: Any = None
-    kube_config_file_path: Any = None
+    kube_config_file_path: str = ""
+    collector_namespace: str = ""
+    collector_selector: LabelSelector | None = None
+    collector_not_ready_grace_period: GoDuration = 30.0
+    prometheus_cr: PrometheusCr = PrometheusCr()
+    telemetry: Any = None  # not implemented: it gets a warning
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
-        if not self.config.scrape_configs:
-            raise InvalidKey(("config", "scrape_configs"), "at least one job is required")
+        if not (self.config.scrape_configs or self.prometheus_cr.enabled):
+            message = "at least one job is required, unless prometheus_cr is enabled"
+            raise InvalidKey(("config", "scrape_configs"), message)
         if self.allocation_fallback_strategy is Strategy.PER_NODE:
             raise InvalidKey("allocation_fallback_strategy", "cannot itself be per-node")
+        if self.collector_selector and not self.collector_namespace:
+            raise InvalidKey("collector_selector", "needs collector_namespace or OTELCOL_NAMESPACE")
         return self
 
     @property
     def relabels(self) -> bool:
         return self.filter_strategy == "relabel-config"
+
+    @property
+    def selects_collectors(self) -> bool:
+        """Whether the collectors are pods, rather than a list."""
+        return bool(self.collector_namespace) and not self.steelyard.collectors
+
+    @property
+    def can_serve_secrets(self) -> bool:
+        return self.https.enabled or self.allow_insecure_auth_secrets

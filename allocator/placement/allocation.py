@@ -1,13 +1,14 @@
 """The allocator's whole state. Tell it what happened, then call `settle`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
-from allocator.config.settings import ConfigFile, Strategy, WeightOverride
+from allocator.config.jobs import Job
+from allocator.config.settings import ConfigFile, ListedCollector, Strategy, WeightOverride
 from allocator.placement import handoffs, quarantine, unweighted, weighted
 from allocator.placement.ledger import Ledger
 from allocator.placement.liveness import Liveness
 from allocator.placement.model import Collector, Poll, Reason, Slot
-from allocator.placement.succession import Succession
+from allocator.placement.succession import Predecessor, Succession
 from allocator.placement.weights import Loads, Scales, has_invalid_annotation
 from allocator.targets import Target
 
@@ -23,14 +24,18 @@ class Allocation:
         """`ledger` is empty, or what the last run stored."""
         self.ledger = ledger
         self.scales = Scales()
-        self.known_jobs: set[str] = set()
-        self.vetoed: frozenset[str] = frozenset()
+        self.jobs: Mapping[str, Job] | None = None  # None until the whole list is known
+        self.known_jobs: set[str] = set()  # those whose targets are
+        self.fleet_is_known = False
+        self.vetoed: Container[str] = ()  # names that the collector pipeline filters out
         self.solitary: set[Slot] = set()
         self.badly_annotated: set[Slot] = set()
 
         self._liveness = Liveness()
+        self._unready: frozenset[str] = frozenset()
+        self._adopted = False
         self._succession = Succession()
-        self._preferred: dict[int, str | None] = {}
+        self._preferred: dict[Slot, str | None] = {}
         self._orphans: set[Slot] = set()
         self._layout: unweighted.Layout | None = None
         self._last_round = now
@@ -41,30 +46,63 @@ class Allocation:
         self.solitary.update(s for s in ledger.slots.values() if s.dedicated or self.is_oversize(s))
 
     def configure(self, config: ConfigFile, now: float) -> None:
-        self.config, ledger = config, self.ledger
-        jobs = {job.job_name for job in config.config.scrape_configs}
-        self.known_jobs &= jobs
-        for slot in [slot for slot in ledger.slots.values() if slot.target.job not in jobs]:
-            self._remove(slot, now)
+        """Jobs and collectors that come from Kubernetes stay as they are until they are set."""
+        self.config, link = config, config.steelyard.metricsd
+        if not config.prometheus_cr.enabled:
+            self.set_jobs(config.config.jobs(), now)
+        if not config.selects_collectors:
+            self.set_collectors(config.steelyard.collectors, now)
+        if not link.load_pipeline:
+            self.set_loads((), {})
+            for slot in self.ledger.slots.values():
+                slot.measured = slot.inherited = 0
+        if not link.collector_pipeline:
+            self.vetoed = ()
+        self._labels_stale = self._fleet_changed = True
 
-        listed = {collector.name: collector for collector in config.steelyard.collectors}
+    def set_jobs(self, jobs: Iterable[Job], now: float) -> None:
+        self.jobs = {job.job_name: job for job in jobs}
+        self.known_jobs &= self.jobs.keys()
+        if gone := (+self.ledger.by_job).keys() - self.jobs.keys():
+            for slot in [slot for slot in self.ledger.slots.values() if slot.target.job in gone]:
+                self._remove(slot, now)
+        for collector in self.ledger.collectors.values():
+            for job in collector.unfetched.keys() - self.jobs.keys():
+                del collector.unfetched[job]
+                self.ledger.mark(collector)
+
+    def set_collectors(
+        self, members: Iterable[ListedCollector], now: float, unready: Collection[str] = ()
+    ) -> None:
+        """Those in `unready` count as lost, whether or not they poll."""
+        ledger, listed = self.ledger, {member.name: member for member in members}
         for name in ledger.collectors.keys() - listed.keys():
             self._take_targets_from(ledger.collectors[name], now)
             ledger.mark(ledger.collectors.pop(name))
-        for name, entry in listed.items():
+        for name, member in listed.items():
             collector = ledger.collectors.setdefault(name, Collector(name))
-            collector.node, collector.capacity = entry.node, entry.capacity
-            collector.unfetched = {j: due for j, due in collector.unfetched.items() if j in jobs}
+            collector.node, collector.capacity = member.node, member.capacity
             ledger.mark(collector)
-        self._liveness.expect(listed)
+            if name in self._unready and name not in unready:
+                self._welcome_back(collector)
+        self._unready = frozenset(unready)
+        self._liveness.expect(listed.keys() - unready)
+        self.fleet_is_known = self._fleet_changed = True
 
-        if not config.steelyard.metricsd.load_pipeline:
-            self.set_loads((), {})
-            for slot in ledger.slots.values():
-                slot.measured = slot.inherited = 0
-        if not config.steelyard.metricsd.collector_pipeline:
-            self.vetoed = frozenset()
-        self._labels_stale = self._fleet_changed = True
+    def adopt(self, served: Iterable[tuple[Target, Sequence[str]]], now: float) -> None:
+        """Before a job is first discovered: another allocator gives its targets to these."""
+        ledger = self.ledger
+        for target, names in served:
+            if target.id not in ledger.slots:
+                ledger.add(slot := Slot(target, since=now))
+                # Two collectors mean a handoff. Finishing it in either direction is safe.
+                for name in names[:2]:
+                    if not self.fleet_is_known:  # it stands until the fleet says otherwise
+                        ledger.mark(ledger.collectors.setdefault(name, Collector(name)))
+                    if (collector := ledger.collectors.get(name)) and not collector.lost:
+                        ledger.assign(slot, collector, Reason.ADOPTED, now, overlap=True)
+        ledger.moves.pop(Reason.ADOPTED, None)
+        self._adopted = True
 
     def set_job(self, job: str, targets: Sequence[Target], now: float) -> None:
         """These are all of the job's targets."""
@@ -83,8 +121,9 @@ class Allocation:
             if (slot := slots.get(target.id)) is None:
                 slot = Slot(target, since=now)
                 if predecessor := predecessors.get(target.id):
-                    slot.inherited = predecessor.size
-                    self._preferred[target.id] = predecessor.owner
+                    self._succeed(slot, predecessor)
+                elif target.job in self.known_jobs:
+                    self._succession.arrive_early(slot, now)
                 self.ledger.add(slot)
             elif slot.target != target:
                 self.ledger.refresh(slot, target)
@@ -98,9 +137,6 @@ class Allocation:
         self.scales.key_labels, self.scales.loads = key_labels, loads
         self._weights_stale = True
 
-    def set_vetoed(self, names: Iterable[str]) -> None:
-        self.vetoed = frozenset(names)
-
     def set_override(self, match: Mapping[str, str], override: WeightOverride | None) -> None:
         """Set or clear the override that has exactly these patterns."""
         others = [o for o in self.ledger.overrides if o.patterns != match]
@@ -110,6 +146,10 @@ class Allocation:
             raise Refused(f"the limit of {MAX_OVERRIDES:,} overrides has been reached")
         self.ledger.overrides = [override, *others] if override else others
         self.ledger.changes.overrides = self._labels_stale = True
+        for slot in self.ledger.unassigned:
+            # Unscraped, it cannot be measured again, so its old size would keep it out for ever.
+            if override and override.weight and override.matches(slot.target.labels):
+                slot.measured = 0
 
     def set_draining(self, collector: Collector, draining: bool) -> None:
         others = (c for c in self.ledger.collectors.values() if c is not collector)
@@ -124,16 +164,17 @@ class Allocation:
             if collector := self.ledger.collectors.get(poll.collector):
                 self._liveness.hear(poll)
                 collector.last_poll = poll.at
-                if collector.lost:
-                    self._welcome_back(collector, poll.at)
+                if collector.lost and collector.name not in self._unready:
+                    self._welcome_back(collector)
                 handoffs.note_fetch(self.ledger, collector, poll)
 
     def settle(self, now: float) -> None:
         """Act on everything that has happened, and on the passing of time."""
         self._update_weights()
+        if not self.fleet_is_known:
+            return
         for collector in self.ledger.collectors.values():
-            patience = self.config.steelyard.lost_after
-            if not collector.lost and self._liveness.is_overdue(collector.name, patience):
+            if not collector.lost and self._is_gone(collector.name):
                 self._lose(collector, now)
             elif collector.quarantine:
                 quarantine.clear_survivors(self.ledger, collector)
@@ -142,7 +183,7 @@ class Allocation:
 
         if self.config.allocation_strategy is Strategy.LEAST_WEIGHTED:
             self._arrange_by_weight(now)
-        elif self.ledger.changes:
+        elif self.ledger.changes or self._fleet_changed:
             self._arrange_by_labels(now)
         self._preferred, self._orphans, self._fleet_changed = {}, set(), False
 
@@ -150,24 +191,34 @@ class Allocation:
         max_load = self.config.steelyard.max_load
         return max_load is not None and slot.weight > max_load
 
+    def _is_gone(self, name: str) -> bool:
+        patience = self.config.steelyard.lost_after
+        return name in self._unready or self._liveness.is_overdue(name, patience)
+
     def _arrange_by_weight(self, now: float) -> None:
-        settings = self.config.steelyard
-        round_due = settings.rebalances and now - self._last_round >= settings.rebalance.interval
-        if not (self.ledger.changes or round_due):
+        settings, succession = self.config.steelyard, self._succession
+        round_due = now - self._last_round >= settings.rebalance.interval
+        if not (self.ledger.changes or self._fleet_changed or round_due):
             return
         current = weighted.Pass(self.ledger, settings, self.vetoed, self.solitary, now)
-        current.arrange(self._preferred, self._orphans)
-        if round_due:
-            awaited = self._succession.awaited_load(now)
-            self._round_unfinished = current.rebalance(awaited, resume=self._round_unfinished)
-            self._last_round = now
+        current.arrange(self._preferred, self._orphans, succession.early)
+        if not round_due:
+            return
+        self._last_round = now
+        # By count, a round would undo a balance that the last allocator struck by size.
+        is_blind = (
+            self._adopted and settings.metricsd.load_pipeline and not self.scales.has_measured
+        )
+        if settings.rebalances and not is_blind:
+            flux = succession.load_in_flux(now)
+            self._round_unfinished = current.rebalance(flux, resume=self._round_unfinished)
 
     def _arrange_by_labels(self, now: float) -> None:
         ledger = self.ledger
         slots = [ledger.slots[i] for i in ledger.changes.assignments if i in ledger.slots]
         if self._layout is None or self._fleet_changed:
             in_service = (c for c in ledger.collectors.values() if c.in_service)
-            self._layout = unweighted.Layout(self.config, in_service)
+            self._layout = unweighted.Layout(self.config, in_service, self._layout)
             slots = list(ledger.slots.values())
         self._layout.arrange(ledger, slots, now)
 
@@ -190,8 +241,15 @@ class Allocation:
         self.ledger.reweigh(slot, *self.scales.weigh(slot), dedicated)
         _keep_in(self.solitary, slot, dedicated or self.is_oversize(slot))
 
+    def _succeed(self, slot: Slot, predecessor: Predecessor) -> None:
+        slot.inherited = predecessor.size
+        self._preferred[slot] = predecessor.owner
+        self.ledger.mark(slot)
+
     def _remove(self, slot: Slot, now: float) -> None:
-        self._succession.depart(slot, now)
+        if succession := self._succession.depart(slot, now):
+            self._succeed(*succession)
+        self._preferred.pop(slot, None)
         self.ledger.remove(slot)
         self.solitary.discard(slot)
         self.badly_annotated.discard(slot)
@@ -205,12 +263,9 @@ class Allocation:
         collector.lost = self._fleet_changed = True
         self.ledger.mark(collector)
 
-    def _welcome_back(self, collector: Collector, now: float) -> None:
+    def _welcome_back(self, collector: Collector) -> None:
         collector.lost, self._fleet_changed = False, True
         self.ledger.mark(collector)
-        for suspect in collector.slots():  # their trial starts now
-            suspect.since = now
-            self.ledger.mark(suspect)
 
     def _take_targets_from(self, collector: Collector, now: float) -> None:
         for slot in list(collector.leaving_slots()):

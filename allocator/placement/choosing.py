@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable
 
 from allocator.placement.model import Collector, Slot
+from allocator.targets import Target
 
 _RING_POINTS = 512
 
@@ -63,8 +64,11 @@ class Ring:
         self._positions = [position for position, _ in points]
         self._names = [name for _, name in points]
 
-    def owner(self, target_id: int) -> str:
-        return self._names[bisect.bisect(self._positions, target_id) % len(self._names)]
+    def owner(self, target: Target) -> str:
+        # Not by id: an edit to the job's timeout or labels would then move all of its targets.
+        labels = target.labels
+        position = _hash(f"{target.job} {labels.get('__address__')} {labels.get('instance')}")
+        return self._names[bisect.bisect(self._positions, position) % len(self._names)]
 
 
 def _hash(text: str) -> int:

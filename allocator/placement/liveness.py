@@ -25,7 +25,8 @@ class Liveness:
         if self._latest:
             self._clock += min(max(poll.at - self._latest.at, 0), poll.period)
         self._latest = poll
-        self._heard[poll.collector] = self._clock, poll.period
+        if poll.collector in self._heard:
+            self._heard[poll.collector] = self._clock, poll.period
 
     def is_overdue(self, name: str, at_least: float) -> bool:
         if self._latest is None:

@@ -26,6 +26,7 @@ class Reason(StrEnum):
     HASHED = "hashed"
     SAME_NODE = "same_node"
     ALONE = "alone"
+    ADOPTED = "adopted"
     OWNER_LOST = "owner_lost"
     MOVE_CALLED_OFF = "move_called_off"
     QUARANTINED = "quarantined"

@@ -1,8 +1,9 @@
 """The `least-weighted` strategy: gives every target an owner, and moves those that must move."""
 
 import bisect
+import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass
 
 from allocator.config.settings import Settings
@@ -11,6 +12,7 @@ from allocator.placement.choosing import LeastLoaded
 from allocator.placement.ledger import Ledger
 from allocator.placement.model import PLANNED_MOVES, Collector, Reason, Slot, heaviest_first
 from allocator.placement.rebalance import Bin, Item, plan
+from allocator.placement.succession import family_of
 
 
 @dataclass
@@ -19,16 +21,21 @@ class Pass:
 
     ledger: Ledger
     settings: Settings
-    vetoed: Collection[str]  # by the collector pipeline
+    vetoed: Container[str]  # by the collector pipeline
     solitary: Collection[Slot]  # dedicated or oversize
     now: float
 
     def __post_init__(self) -> None:
         self._homes: dict[Collector, Slot] = {}
+        self._max_load = self.settings.max_load or math.inf
 
-    def arrange(self, preferred: Mapping[int, str | None], orphans: Collection[Slot]) -> None:
-        """`preferred` names predecessors' owners. `orphans` have just lost theirs."""
-        self._house_solitary()
+    def arrange(
+        self, preferred: Mapping[Slot, str | None], orphans: Container[Slot], early: Container[Slot]
+    ) -> None:
+        """`preferred` names predecessors' owners. `orphans` have just lost theirs. `early`
+        ones may be successors whose predecessors have yet to leave."""
+        self._follow_predecessors(preferred)
+        self._house_solitary(early)
         quarantine.confine(self.ledger, self._open(), self.now)
         self._place_unassigned(preferred, orphans)
         self._evict()
@@ -36,14 +43,14 @@ class Pass:
             for collector in self.ledger.collectors.values():
                 self._enforce_cap(collector, self.settings.max_load)
 
-    def rebalance(self, awaited: Counter[str | None], *, resume: bool) -> bool:
+    def rebalance(self, in_flux: Counter[str | None], *, resume: bool) -> bool:
         """Run one round, after `arrange`. Returns whether another is needed to finish."""
         policy, accepting = self.settings.rebalance, set(self._open())
         bins = [
             self._bin(collector, accepts=collector in accepting)
             for collector in self._shared()
-            # The gap that a rollout leaves for a moment is not worth filling.
-            if awaited[collector.name] <= policy.tolerance * collector.load
+            # What a rollout does for a moment is not worth correcting.
+            if in_flux[collector.name] <= policy.tolerance * collector.load
         ]
         planned = plan(bins, policy, self.settings.max_load, resume=resume)
         for moves, why in (
@@ -70,24 +77,42 @@ class Pass:
             or [c for c in self.ledger.collectors.values() if c.in_service and c not in self._homes]
         )
 
-    def _house_solitary(self) -> None:
+    def _follow_predecessors(self, preferred: Mapping[Slot, str | None]) -> None:
+        """A large successor that arrived early moves into the room that has now been left."""
+        tolerance = self.settings.rebalance.tolerance
+        for slot in _in_order(preferred):
+            heir = self.ledger.collectors.get(preferred[slot] or "")
+            if slot.owner and heir and heir in self._open() and not slot.suspect:
+                matters = slot in self.solitary or slot.weight > tolerance * slot.owner.load
+                fits = not heir.owned or heir.load + slot.weight <= self._max_load
+                if matters and fits and _level_with(slot, heir) < slot.owner.level:
+                    self._move(slot, heir, Reason.PREDECESSOR)
+
+    def _house_solitary(self, early: Container[Slot]) -> None:
         slots = sorted((slot for slot in self.solitary if not slot.suspect), key=heaviest_first)
+        # Clearing a second collector for a replica that is about to replace the first is waste.
+        settled = {family_of(slot.target) for slot in slots if slot not in early}
+        slots = [s for s in slots if s not in early or family_of(s.target) not in settled]
         others_need_one = len(slots) < len(self.ledger.slots)
         vacancies = len(self._shared()) - others_need_one
-        homeless = []
-        for slot in slots:
-            if len(self._homes) < vacancies and slot.owner and slot.owner in self._shared():
+        # The others can stay on a draining collector; an oversize target has nowhere to stay.
+        can_wait = any(c.draining and c.owned for c in self.ledger.collectors.values())
+
+        # Whoever is alone already comes first, so that noise in the weights changes nothing.
+        for slot in sorted(slots, key=lambda slot: slot.owner.target_count if slot.owner else 0):
+            is_oversize = slot.weight > self._max_load
+            has_vacancy = len(self._homes) < vacancies + (can_wait and is_oversize)
+            if has_vacancy and slot.owner and slot.owner in self._shared():
                 self._homes[slot.owner] = slot
-            else:
-                homeless.append(slot)
-        for slot in homeless:
-            if len(self._homes) < vacancies and slot.discovered:
+        for slot in slots:
+            is_housed = slot.owner and self._homes.get(slot.owner) is slot
+            if not is_housed and len(self._homes) < vacancies and slot.discovered:
                 home = min(self._open(), key=lambda collector: (collector.load, collector.name))
                 self._homes[home] = slot
                 self._move(slot, home, Reason.ALONE)
 
     def _place_unassigned(
-        self, preferred: Mapping[int, str | None], orphans: Collection[Slot]
+        self, preferred: Mapping[Slot, str | None], orphans: Container[Slot]
     ) -> None:
         waiting = _in_order(slot for slot in self.ledger.unassigned if not slot.suspect)
         if not waiting:
@@ -99,7 +124,7 @@ class Pass:
 
         # Successors go first, before others take the room that their predecessors left.
         for slot in waiting if preferred else ():
-            heir = chooser.collectors.get(preferred.get(slot.target.id) or "")
+            heir = chooser.collectors.get(preferred.get(slot) or "")
             if heir and (best := chooser.choose(slot)) and chooser.fits(slot, heir):
                 limit = max(share, _level_with(slot, best)) * (
                     1 + self.settings.rebalance.tolerance
@@ -128,7 +153,8 @@ class Pass:
                     self._move(slot, destination, reasons[slot])
 
     def _enforce_cap(self, collector: Collector, max_load: int) -> None:
-        if collector.load <= max_load or collector.quarantine:
+        awaits_home = collector.draining and collector.target_count == 1
+        if collector.load <= max_load or collector.quarantine or awaits_home:
             return
         chooser = LeastLoaded((c for c in self._open() if c is not collector), max_load)
         resident = self._homes.get(collector)
@@ -153,8 +179,8 @@ class Pass:
         return Bin(collector.name, collector.capacity, free, pinned, accepts)
 
     def _move(self, slot: Slot, destination: Collector | None, reason: Reason) -> None:
-        if slot.owner:
-            slot.strikes = 0  # this owner has survived it
+        if slot.owner and quarantine.has_survived(slot, slot.owner):
+            slot.strikes = 0
         overlap = self.settings.handoff == "overlap"
         self.ledger.assign(slot, destination, reason, self.now, overlap=overlap)
 

@@ -32,6 +32,10 @@ class Scales:
         self.unit = 1  # what one unit of static weight is worth
         self._typical: dict[tuple[str, str], int] = {}  # by job and workload; "" is the whole job
 
+    @property
+    def has_measured(self) -> bool:
+        return bool(self._typical)
+
     def read_labels(self, slot: Slot) -> None:
         """Find the target's key among the loads, and its override. Redo it if those change."""
         labels = slot.target.labels if self.key_labels or self.overrides else {}

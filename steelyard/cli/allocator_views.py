@@ -123,7 +123,7 @@ def _story(facts: Mapping[str, str], heading: str, labels: Mapping[str, str]) ->
 def _collector_notes(c: pb.Collector) -> Iterator[str]:
     if c.draining:
         yield "drained" if c.safe_to_stop else "draining"
-    flags = {"lost": c.lost, "filtered out": c.filtered_out, "quarantine": c.quarantine}
+    flags = {"lost": c.lost, "filtered out": c.filtered_out, "quarantine": c.holds_suspects}
     yield from (note for note, holds in flags.items() if holds)
     if c.leaving_targets:
         yield f"handing on {c.leaving_targets:,}"

@@ -20,8 +20,8 @@ def _parse_address(text: str) -> Address:
         raise typer.BadParameter(str(error)) from None
 
 
-def address_option(name: str, help: str) -> Any:
-    return option(name, help, parser=_parse_address, metavar="HOST:PORT")
+def address_option(name: str, help: str, **settings: Any) -> Any:
+    return option(name, help, parser=_parse_address, metavar="HOST:PORT", **settings)
 
 
 def _access(name: str, help: str) -> Any:

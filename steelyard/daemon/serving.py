@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import signal
+import ssl
 from collections.abc import AsyncIterator, Iterable
 from typing import Protocol
 
@@ -16,6 +17,7 @@ from grpc_reflection.v1alpha import reflection
 from steelyard import __version__
 from steelyard.daemon.documents import ConfigError
 from steelyard.daemon.files import FileWatch
+from steelyard.daemon.https import HttpsListener
 from steelyard.daemon.listeners import Address, GrpcListener, StartupError
 from steelyard.daemon.telemetry import Telemetry
 
@@ -47,7 +49,12 @@ class Daemon(Protocol):
 
 
 async def serve(
-    daemon: Daemon, *, http: Address, rpc: GrpcListener, config_files: FileWatch
+    daemon: Daemon,
+    *,
+    http: Address,
+    rpc: GrpcListener,
+    config_files: FileWatch,
+    https: HttpsListener | None = None,
 ) -> None:
     """Serve until SIGTERM or SIGINT.
 
@@ -61,7 +68,7 @@ async def serve(
     telemetry = Telemetry(daemon.registry)
 
     async with (
-        _http_server(daemon, http, telemetry) as http_address,
+        _http_server(daemon, http, https, telemetry) as http_address,
         _grpc_server(daemon, rpc, telemetry) as grpc_address,
         asyncio.TaskGroup() as group,
     ):
@@ -99,7 +106,7 @@ async def _reload_when(wanted: asyncio.Event, daemon: Daemon, telemetry: Telemet
 
 @contextlib.asynccontextmanager
 async def _http_server(
-    daemon: Daemon, address: Address, telemetry: Telemetry
+    daemon: Daemon, address: Address, https: HttpsListener | None, telemetry: Telemetry
 ) -> AsyncIterator[Address]:
     async def livez(_: web.Request) -> web.Response:
         return web.Response()
@@ -124,13 +131,20 @@ async def _http_server(
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=_GRACE_SECONDS)
     await runner.setup()
     try:
-        try:
-            await web.TCPSite(runner, address.host or None, address.port).start()
-        except OSError as error:
-            raise StartupError(f"cannot listen for HTTP on {address}: {error.strerror}") from None
+        await _listen(runner, address, None)
+        if https:
+            await _listen(runner, https.address, https.context)
         yield Address(address.host, runner.addresses[0][1])
     finally:
         await runner.cleanup()
+
+
+async def _listen(runner: web.AppRunner, address: Address, tls: ssl.SSLContext | None) -> None:
+    try:
+        await web.TCPSite(runner, address.host or None, address.port, ssl_context=tls).start()
+    except OSError as error:
+        protocol = "HTTPS" if tls else "HTTP"
+        raise StartupError(f"cannot listen for {protocol} on {address}: {error.strerror}") from None
 
 
 @contextlib.asynccontextmanager

@@ -98,6 +98,8 @@ class _PlacementReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper
     """Unassigned: under per-node, it has no node or its node has no collector."""
     PLACEMENT_REASON_AWAITING_TRIAL: _PlacementReason.ValueType  # 16
     """Unassigned: a suspect, waiting for its turn on the quarantine collector."""
+    PLACEMENT_REASON_ADOPTED: _PlacementReason.ValueType  # 17
+    """The owner had it under the allocator named by --adopt-from."""
 
 class PlacementReason(_PlacementReason, metaclass=_PlacementReasonEnumTypeWrapper):
     """Why a target has its owner, or has none. Later versions may add values."""
@@ -135,6 +137,8 @@ PLACEMENT_REASON_NO_COLLECTOR_ON_NODE: PlacementReason.ValueType  # 15
 """Unassigned: under per-node, it has no node or its node has no collector."""
 PLACEMENT_REASON_AWAITING_TRIAL: PlacementReason.ValueType  # 16
 """Unassigned: a suspect, waiting for its turn on the quarantine collector."""
+PLACEMENT_REASON_ADOPTED: PlacementReason.ValueType  # 17
+"""The owner had it under the allocator named by --adopt-from."""
 global___PlacementReason = PlacementReason
 
 @typing_extensions.final
@@ -154,7 +158,7 @@ class Collector(google.protobuf.message.Message):
     DRAINING_FIELD_NUMBER: builtins.int
     SAFE_TO_STOP_FIELD_NUMBER: builtins.int
     FILTERED_OUT_FIELD_NUMBER: builtins.int
-    QUARANTINE_FIELD_NUMBER: builtins.int
+    HOLDS_SUSPECTS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """What it sends as collector_id."""
     node: builtins.str
@@ -170,13 +174,13 @@ class Collector(google.protobuf.message.Message):
     def last_poll_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """Unset if it has not polled since the allocator started."""
     lost: builtins.bool
-    """It stopped polling while others went on."""
+    """It stopped polling while others went on, or its pod has been unready for too long."""
     draining: builtins.bool
     safe_to_stop: builtins.bool
     """It is draining, and can be stopped without a gap or a double count."""
     filtered_out: builtins.bool
     """The collector pipeline filters it out, so it gets no new targets."""
-    quarantine: builtins.bool
+    holds_suspects: builtins.bool
     """It holds the targets that are suspected of crashing collectors."""
     def __init__(
         self,
@@ -192,10 +196,10 @@ class Collector(google.protobuf.message.Message):
         draining: builtins.bool = ...,
         safe_to_stop: builtins.bool = ...,
         filtered_out: builtins.bool = ...,
-        quarantine: builtins.bool = ...,
+        holds_suspects: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["last_poll_time", b"last_poll_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["capacity", b"capacity", "draining", b"draining", "filtered_out", b"filtered_out", "last_poll_time", b"last_poll_time", "leaving_targets", b"leaving_targets", "load", b"load", "lost", b"lost", "name", b"name", "node", b"node", "quarantine", b"quarantine", "safe_to_stop", b"safe_to_stop", "targets", b"targets"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["capacity", b"capacity", "draining", b"draining", "filtered_out", b"filtered_out", "holds_suspects", b"holds_suspects", "last_poll_time", b"last_poll_time", "leaving_targets", b"leaving_targets", "load", b"load", "lost", b"lost", "name", b"name", "node", b"node", "safe_to_stop", b"safe_to_stop", "targets", b"targets"]) -> None: ...
 
 global___Collector = Collector
 

@@ -10,7 +10,7 @@ class AllocatorServiceStub(object):
 
     After start-up, calls wait for the first placement. A call that changes something returns once
     the change is stored. If it cannot be stored, the call fails with FAILED_PRECONDITION, and the
-    change takes effect when it can be.
+    change takes effect when it can be. Meanwhile the List and Explain calls show it as if it had.
     """
 
     def __init__(self, channel):
@@ -66,7 +66,7 @@ class AllocatorServiceServicer(object):
 
     After start-up, calls wait for the first placement. A call that changes something returns once
     the change is stored. If it cannot be stored, the call fails with FAILED_PRECONDITION, and the
-    change takes effect when it can be.
+    change takes effect when it can be. Meanwhile the List and Explain calls show it as if it had.
     """
 
     def ListCollectors(self, request, context):
@@ -187,7 +187,7 @@ class AllocatorService(object):
 
     After start-up, calls wait for the first placement. A call that changes something returns once
     the change is stored. If it cannot be stored, the call fails with FAILED_PRECONDITION, and the
-    change takes effect when it can be.
+    change takes effect when it can be. Meanwhile the List and Explain calls show it as if it had.
     """
 
     @staticmethod

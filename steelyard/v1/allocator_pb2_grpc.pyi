@@ -27,7 +27,7 @@ class AllocatorServiceStub:
 
     After start-up, calls wait for the first placement. A call that changes something returns once
     the change is stored. If it cannot be stored, the call fails with FAILED_PRECONDITION, and the
-    change takes effect when it can be.
+    change takes effect when it can be. Meanwhile the List and Explain calls show it as if it had.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -88,7 +88,7 @@ class AllocatorServiceAsyncStub:
 
     After start-up, calls wait for the first placement. A call that changes something returns once
     the change is stored. If it cannot be stored, the call fails with FAILED_PRECONDITION, and the
-    change takes effect when it can be.
+    change takes effect when it can be. Meanwhile the List and Explain calls show it as if it had.
     """
 
     ListCollectors: grpc.aio.UnaryUnaryMultiCallable[
@@ -148,7 +148,7 @@ class AllocatorServiceServicer(metaclass=abc.ABCMeta):
 
     After start-up, calls wait for the first placement. A call that changes something returns once
     the change is stored. If it cannot be stored, the call fails with FAILED_PRECONDITION, and the
-    change takes effect when it can be.
+    change takes effect when it can be. Meanwhile the List and Explain calls show it as if it had.
     """
 
     @abc.abstractmethod

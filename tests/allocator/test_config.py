@@ -63,10 +63,8 @@ RULE = JOB + "relabel_configs[0]."
             "ta.yaml:1: allocation_strategy: should be 'least-weighted', ",
         ),
         (MINIMAL + "listen_addr: 8080", "ta.yaml:7: listen_addr: '8080' is not an address"),
-        (
-            MINIMAL + "prometheus_cr: {enabled: true}",
-            "ta.yaml:7: prometheus_cr.enabled: not supported",
-        ),
+        (MINIMAL + "https: {enabled: true}", "ta.yaml:7: https.ca_file_path: required when"),
+        (MINIMAL + "collector_selector: {}", "collector_selector: needs collector_namespace"),
         (
             MINIMAL + "    - job_name: app",
             "ta.yaml:7: config.scrape_configs[1].job_name: another job",

@@ -82,7 +82,7 @@ def test_a_target_that_crashes_its_owners_does_not_tour_the_fleet():
     simulation.discover([f"t{n}" for n in range(400)])
     victims = crash_loop(simulation, 60, restart_after=10**6)
     assert len(victims) == 3
-    stranded = [s for s in simulation.ledger.slots.values() if not s.owner or s.owner.lost]
+    stranded = simulation.ledger.unassigned
     assert simulation.slot("t0") in stranded
     assert all(slot.suspect for slot in stranded)
     assert len(stranded) == simulation.published.latest.summary.suspects <= 20
@@ -111,3 +111,15 @@ def test_suspects_are_kept_together_and_cleared_if_their_collector_lives():
     simulation.run(360)
     assert simulation.published.latest.summary.suspects == 0
     assert not any(collector.quarantine for collector in simulation.ledger.collectors.values())
+
+
+def test_suspects_are_tried_on_the_last_collector_if_no_other_returns():
+    simulation = Simulation(3)
+    simulation.discover([f"t{n}" for n in range(60)])
+    for name in "c0", "c1":
+        simulation.run(30)
+        simulation.silent.add(name)
+        simulation.run(120)
+    assert simulation.published.latest.summary.unassigned == 10
+    simulation.run(360)
+    assert simulation.loads()["c2"] == 60

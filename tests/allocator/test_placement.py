@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from allocator.config.settings import WeightOverride
 from allocator.placement.model import Reason
 from lab.simulation import Simulation
 
@@ -141,6 +142,14 @@ class TestDedicated:
         simulation.discover([*names(5), *names(3, "d")])
         assert sorted(simulation.loads().values()) == [1, 7]
 
+    def test_noise_does_not_change_which_of_them_share(self):
+        loads = dict.fromkeys(names(4, "d"), 5000) | dict.fromkeys(names(50), 100)
+        simulation, rng = placed(4, loads, weight_overrides=self.OVERRIDES), random.Random(1)
+        for _ in range(20):
+            simulation.measure({name: n * rng.uniform(0.95, 1.05) for name, n in loads.items()})
+            simulation.run(60)
+        assert simulation.moves() == 0
+
 
 class TestMaxLoad:
     def test_oversize_targets_are_flagged_and_the_advice_stays_bounded(self):
@@ -178,19 +187,45 @@ class TestMaxLoad:
         assert simulation.loads() == {"c0": 450, "c1": 300}
         assert simulation.ledger.moves == {Reason.OVER_MAX_LOAD: 1}
 
+    @pytest.mark.parametrize("drained", ["c0", "c1"])
+    def test_a_drain_waits_rather_than_drop_an_oversize_target(self, drained):
+        simulation = placed(2, {"huge": 1500, "small": 100}, max_load=1000)
+        before = simulation.owners()
+        simulation.drain(drained)
+        assert simulation.owners() == before
+        simulation.configure(collectors=3)
+        assert simulation.loads()[drained] == simulation.published.latest.summary.unassigned == 0
+
+    def test_an_override_frees_a_target_that_one_spike_has_shut_out(self):
+        simulation = placed(1, {"spiked": 1500, "small": 100}, max_load=1000)
+        simulation.measure({"small": 100})
+        assert simulation.owners()["spiked"] is None
+        override = WeightOverride.model_validate({"match": {"instance": "spiked"}, "weight": 2})
+        simulation.allocation.set_override(override.patterns, override)
+        simulation.settle()
+        assert simulation.loads() == {"c0": 300}
+
 
 class TestCollectorPipeline:
+    def test_waiting_targets_are_placed_when_the_filter_lets_go(self):
+        simulation = Simulation(2, max_load=2, metricsd={})
+        simulation.allocation.vetoed = {"c0"}
+        simulation.discover(names(4))
+        simulation.allocation.vetoed = ()
+        simulation.run(60)
+        assert simulation.loads() == {"c0": 2, "c1": 2}
+
     def test_a_filtered_collector_keeps_its_targets_and_gets_no_more(self):
         simulation = Simulation(2)
         simulation.discover(names(4))
-        simulation.allocation.set_vetoed(["c0"])
+        simulation.allocation.vetoed = {"c0"}
         simulation.discover(names(20))
         simulation.run(600)
         assert simulation.loads() == {"c0": 2, "c1": 18}
 
     def test_unless_all_are_filtered(self):
         simulation = Simulation(2)
-        simulation.allocation.set_vetoed(["c0", "c1"])
+        simulation.allocation.vetoed = {"c0", "c1"}
         simulation.discover(names(20))
         assert simulation.loads() == {"c0": 10, "c1": 10}
 
@@ -209,6 +244,13 @@ class TestUnweighted:
         worn.run(600)
         assert worn.owners() == fresh.owners()
         assert min(Counter(fresh.owners().values()).values()) > 70
+
+    def test_under_hashing_an_edit_to_labels_moves_nothing(self):
+        simulation = Simulation(4, top_level=self.HASHING)
+        simulation.discover(names(100))
+        before = simulation.owners()
+        simulation.discover({"__address__": name, "__scrape_timeout__": "5s"} for name in before)
+        assert simulation.owners() == before
 
     def test_under_hashing_a_newcomer_takes_only_its_share_and_by_handoff(self):
         simulation = Simulation(4, top_level=self.HASHING)

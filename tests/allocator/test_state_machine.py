@@ -8,6 +8,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
+from allocator.config.settings import WeightOverride
 from allocator.placement.allocation import Refused
 from allocator.placement.model import Reason
 from lab.simulation import Simulation
@@ -23,7 +24,9 @@ target_sets = st.integers(0, 2**16 - 1).map(lambda bits: [n for n in range(16) i
 
 
 class Allocator(RuleBasedStateMachine):
-    @initialize(strategy=st.sampled_from(["least-weighted"] * 3 + ["consistent-hashing"]))
+    @initialize(
+        strategy=st.sampled_from(["least-weighted"] * 3 + ["consistent-hashing", "per-node"])
+    )
     def start(self, strategy):
         self.folder = tempfile.TemporaryDirectory(
             dir="/dev/shm" if Path("/dev/shm").is_dir() else None
@@ -31,7 +34,10 @@ class Allocator(RuleBasedStateMachine):
         self.simulation = Simulation(
             3,
             jobs=JOBS,
-            top_level={"allocation_strategy": strategy},
+            top_level={
+                "allocation_strategy": strategy,
+                "allocation_fallback_strategy": "least-weighted",
+            },
             state_dir=Path(self.folder.name),
             rebalance={"cooldown": "2m", "max_moved": 0.3},
         )
@@ -69,9 +75,22 @@ class Allocator(RuleBasedStateMachine):
 
     @rule(name=collector_names, draining=st.booleans())
     def drain(self, name, draining):
-        if name in self.simulation.ledger.collectors:
+        ledger = self.simulation.ledger
+        if name in ledger.collectors:
+            scraped = {s for s in ledger.slots.values() if s.owner and not s.suspect}
             with contextlib.suppress(Refused):
                 self.simulation.drain(name, draining)
+            assert not draining or not scraped & ledger.unassigned, "a drain dropped a target"
+
+    @rule(names=st.sets(collector_names))
+    def filter_collectors(self, names):
+        self.simulation.allocation.vetoed = names
+
+    @rule(pattern=st.sampled_from(["a.*", "b[0-3]"]), weight=st.sampled_from([1, 30]))
+    def override(self, pattern, weight):
+        override = WeightOverride.model_validate({"match": {"instance": pattern}, "weight": weight})
+        self.simulation.allocation.set_override(override.patterns, override)
+        self.simulation.settle()
 
     @rule(name=collector_names)
     def poll(self, name):
@@ -88,6 +107,8 @@ class Allocator(RuleBasedStateMachine):
 
     @rule()
     def restart_changes_nothing(self):
+        self.simulation.allocation.vetoed = ()  # metricsd says it again after a restart
+        self.simulation.wait(60)
         self.simulation.measure({})  # estimates are brought up to date by each word from metricsd
         before = self.snapshot()
         self.simulation.restart()
@@ -97,7 +118,7 @@ class Allocator(RuleBasedStateMachine):
     def rebalancing_ends(self):
         simulation = self.simulation
         simulation.silent = set()
-        simulation.run(1800)
+        simulation.run(3000)
         settled = self.snapshot()
         assert not simulation.ledger.handoffs
         simulation.run(600)
@@ -130,7 +151,7 @@ class Allocator(RuleBasedStateMachine):
         in_service = any(collector.in_service for collector in ledger.collectors.values())
         for slot in ledger.slots.values():
             assert slot.owner or slot.suspect or config.steelyard.max_load or not in_service
-            assert not (slot.owner and slot.owner.lost) or slot.suspect
+            assert not (slot.owner and slot.owner.lost)
 
     @invariant()
     def loads_are_the_sum_of_weights(self):

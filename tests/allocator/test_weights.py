@@ -160,3 +160,20 @@ def test_a_predecessor_is_forgotten_in_time():
     simulation.run(900)
     simulation.discover(["new"])
     assert weighed(simulation, "new") == (1, WeightSource.DEFAULT)
+
+
+@pytest.mark.parametrize("overrides", [[], [{"match": {"instance": "old|new"}, "dedicated": True}]])
+def test_a_giant_whose_successor_starts_first_costs_one_move(overrides):
+    simulation = Simulation(3, weight_overrides=overrides)
+    small = [pod(f"w{n}", "web-abc") for n in range(200)]
+    old, new = pod("old", "metrics-abc"), pod("new", "metrics-xyz")
+    simulation.discover([*small, old])
+    simulation.measure({f"w{n}": 1000 for n in range(200)} | {"old": 150_000})
+    simulation.run(1200)
+    home, moves = simulation.owners()["old"], simulation.moves()
+
+    simulation.discover([*small, old, new])
+    simulation.run(90)
+    simulation.discover([*small, new])
+    simulation.run(600)
+    assert (simulation.owners()["new"], simulation.moves()) == (home, moves + 1)

@@ -1,0 +1,68 @@
+import math
+from datetime import UTC, datetime
+
+import msgspec
+import pytest
+
+from allocator.collector_pods import fleet_of
+from allocator.config.settings import ListedCollector
+from allocator.kubernetes.objects import Pod
+from lab.simulation import Simulation
+
+NOW = 1000
+
+
+def ago(seconds):
+    return datetime.fromtimestamp(NOW - seconds, UTC).isoformat()
+
+
+def pod(*, node="n0", phase="Running", started=500, unready_for=None, **metadata):
+    ready = {
+        "type": "Ready",
+        "status": str(unready_for is None),
+        "lastTransitionTime": ago(unready_for or 0),
+    }
+    status = {"phase": phase, "startTime": ago(started), "conditions": [ready]}
+    return msgspec.convert(
+        {"metadata": {"name": "c0", **metadata}, "spec": {"nodeName": node}, "status": status}, Pod
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "grace", "state", "next_change"),
+    [
+        (pod(), 30, "in service", math.inf),
+        (pod(node=""), 30, "absent", math.inf),
+        (pod(deletionTimestamp=ago(-30)), 30, "absent", math.inf),
+        (pod(unready_for=10), 30, "in service", NOW + 20),
+        (pod(unready_for=30), 30, "unready", math.inf),
+        (pod(unready_for=99), 0, "in service", math.inf),
+        (pod(phase="Pending", started=5), 30, "in service", NOW + 25),
+        (pod(phase="Pending", started=31), 30, "unready", math.inf),
+    ],
+    ids=[
+        "ready",
+        "unscheduled",
+        "terminating",
+        "in grace",
+        "past grace",
+        "no grace",
+        "new",
+        "stuck",
+    ],
+)
+def test_which_pods_are_collectors(given, grace, state, next_change):
+    fleet, when = fleet_of([given], grace, NOW)
+    found = "absent" if not fleet.members else "unready" if fleet.unready else "in service"
+    assert (found, when) == (state, next_change)
+
+
+def test_an_unready_pod_is_lost_even_if_it_polls_and_is_back_once_ready():
+    simulation, members = Simulation(2), [ListedCollector(name=name) for name in ("c0", "c1")]
+    simulation.discover(["a", "b"])
+    simulation.allocation.set_collectors(members, simulation.now, unready={"c0"})
+    simulation.run(600)
+    assert simulation.loads() == {"c0": 0, "c1": 2}
+    simulation.allocation.set_collectors(members, simulation.now)
+    simulation.run(60)
+    assert simulation.loads() == {"c0": 1, "c1": 1}

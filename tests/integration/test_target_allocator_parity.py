@@ -1,0 +1,280 @@
+"""Taking the Target Allocator's place: its file, flags, collector pods, mTLS and assignment."""
+
+import http.server
+import json
+import threading
+from datetime import UTC, datetime
+
+import pytest
+import requests
+import trustme
+
+from lab import stack
+from lab.processes import free_port, wait_until
+from lab.servers import Daemon, run
+from tests.support.allocators import served
+
+ADDRESSES = [f"t{n}:80" for n in range(40)]
+OPERATORS_LABELS = {"app.kubernetes.io/component": "opentelemetry-collector"}
+
+
+def counts(daemon):
+    return {name: len(addresses) for name, addresses in (served(daemon) or {}).items()}
+
+
+def wait_for_counts(daemon, **expected):
+    wait_until(lambda: counts(daemon) == expected, f"counts {expected}")
+
+
+@pytest.fixture
+def as_the_operator(start, control_plane, namespace, tmp_path):
+    """Starts it on a file like the operator's. Only addresses and the kubeconfig are added."""
+
+    def as_the_operator(*flags, kubeconfig=control_plane.kubeconfig, **keys):
+        config = stack.allocator_config({"app": ADDRESSES}, [], "30s") | {
+            "collector_selector": {"matchlabels": OPERATORS_LABELS, "matchexpressions": []},
+            "filter_strategy": "relabel-config",
+            "prometheus_cr": {"enabled": False, "scrape_interval": "30s"},
+            **keys,
+        }
+        del config["steelyard"]
+        path = stack.write_yaml(tmp_path / "targetallocator.yaml", config)
+        env = {"OTELCOL_NAMESPACE": namespace.name, "GOMEMLIMIT": "1GiB"}
+        return start(Daemon("allocator", path, f"--kubeconfig-path={kubeconfig}", *flags, env=env))
+
+    return as_the_operator
+
+
+def collector_pod(namespace, name):
+    namespace.pod(name, "127.0.0.9", {"labels": OPERATORS_LABELS}, nodeName="node-0")
+
+
+def set_ready(namespace, name, ready):
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    condition = {"type": "Ready", "status": str(ready), "lastTransitionTime": now}
+    namespace.patch("pods", f"{name}/status", status={"conditions": [condition]})
+
+
+def test_collectors_are_the_pods_that_the_selector_picks(as_the_operator, namespace):
+    namespace.pod("bystander", "127.0.0.9", nodeName="node-0")
+    daemon = as_the_operator(
+        allocation_strategy="consistent-hashing", collector_not_ready_grace_period="1h0m0s"
+    )
+    daemon.wait_ready()
+    assert daemon.metric("opentelemetry_allocator_targets_unassigned") == 40
+
+    collector_pod(namespace, "c0")
+    wait_for_counts(daemon, c0=40)
+    set_ready(namespace, "c0", False)
+    collector_pod(namespace, "c1")
+    wait_until(lambda: counts(daemon).get("c1"), "c1 to get targets")
+    assert counts(daemon)["c0"] == 40, "within its grace period, and handing some on"
+
+    # With a grace period and no kubelet, it stays terminating, and Ready.
+    namespace.api.call("DELETE", namespace.path("pods", "c1"), {"gracePeriodSeconds": 600})
+    wait_for_counts(daemon, c0=40)
+    assert not daemon.events("check the configuration")
+
+
+def test_a_pod_that_stays_unready_loses_its_targets(as_the_operator, namespace):
+    for name in "c0", "c1":
+        collector_pod(namespace, name)
+    daemon = as_the_operator(collector_not_ready_grace_period="2s")
+    wait_for_counts(daemon, c0=20, c1=20)
+    set_ready(namespace, "c1", False)
+    wait_for_counts(daemon, c0=40, c1=0)
+
+
+def test_without_permission_it_serves_503_names_the_cause_and_forgets_nothing(
+    as_the_operator, namespace, tmp_path
+):
+    for name in "c0", "c1":
+        collector_pod(namespace, name)
+    state = f"--state-dir={tmp_path / 'state'}"
+    first = as_the_operator(state)
+    wait_for_counts(first, c0=20, c1=20)
+    before = served(first)
+    first.stop()
+
+    kubeconfig = namespace.api.write_kubeconfig(tmp_path / "kubeconfig", namespace.account("ta"))
+    daemon = as_the_operator(state, kubeconfig=kubeconfig)
+    daemon.wait_ready()
+    assert daemon.get("/jobs/app/targets", collector_id="c0").status_code == 503
+    assert list(daemon.get("/scrape_configs").json()) == ["app"]
+    (error,) = daemon.events("cannot follow the collectors")
+    assert f"missing permission to list pods in namespace {namespace.name}" in error["error"]
+
+    namespace.allow("ta", "pods")
+    assert wait_until(lambda: served(daemon), "the first list") == before
+
+
+def test_its_flags_are_taken_as_go_spells_them(tmp_path):
+    config = stack.allocator_config({"app": []}, ["c0"], "30s") | {"telemetry": {"metrics": {}}}
+    config["config"]["scrape_configs"][0]["bearer_token"] = "hunter2"
+    path = stack.write_yaml(tmp_path / "ta.yaml", config | {"allow_insecure_auth_secrets": True})
+
+    def check(*flags):
+        zap = "--zap-log-level", "2", "--zap-devel", "--zap-encoder=json"
+        return run("steelyard-allocator", f"--config-file={path}", *zap, "--check=true", *flags)
+
+    assert "telemetry: not implemented" in check().stderr
+    assert "masked" not in check("--enable-prometheus-cr-watcher=false").stderr
+    assert "masked" in check("--allow-insecure-auth-secrets=false").stderr
+    assert "https.ca_file_path: required" in check("--enable-https-server=true").stderr
+    assert check("--no-such-flag").returncode == 2
+
+
+def test_secrets_are_real_only_over_mutual_tls_and_certificates_reload(start, tmp_path):
+    def issue(name):
+        authority, folder = trustme.CA(), tmp_path / name
+        folder.mkdir()
+        authority.cert_pem.write_to_path(folder / "ca")
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+            folder / "pem"
+        )
+        return folder
+
+    def password(trusting, showing):
+        with requests.Session() as session:
+            session.trust_env, session.verify = False, str(trusting / "ca")
+            session.cert = showing and str(showing / "pem")
+            try:
+                reply = session.get(f"https://127.0.0.1:{port}/scrape_configs", timeout=30)
+            except requests.ConnectionError:
+                return None
+        return reply.json()["app"]["basic_auth"]["password"]
+
+    old, new, live, port = issue("old"), issue("new"), tmp_path / "live", free_port()
+    live.symlink_to(old)
+    config = stack.allocator_config({"app": []}, ["c0"], "30s")
+    config["config"]["scrape_configs"][0]["basic_auth"] = {"username": "u", "password": "hunter2"}
+    files = {"ca-file": "ca", "tls-cert-file": "pem", "tls-key-file": "pem"}
+    flags = [f"--https-{flag}={live / name}" for flag, name in files.items()]
+    flags += ["--enable-https-server", f"--listen-addr-https=127.0.0.1:{port}"]
+    daemon = start(Daemon("allocator", stack.write_yaml(tmp_path / "ta.yaml", config), *flags))
+    daemon.wait_ready()
+
+    assert password(old, old) == "hunter2"
+    assert password(old, None) is password(old, new) is None
+    plain = requests.get(f"{daemon.url}/scrape_configs", headers={"X-Forwarded-Proto": "https"})
+    assert plain.json()["app"]["basic_auth"]["password"] == "<secret>"
+
+    live.unlink()
+    assert password(old, old) == "hunter2", "files that cannot be used leave the old ones in force"
+    live.symlink_to(new)
+    assert password(new, new) == "hunter2"
+    assert password(new, old) is None
+    assert "hunter2" not in daemon.output()
+
+
+class TestAdoption:
+    JOB = "serviceMonitor/a b/0"
+
+    def config(
+        self,
+        tmp_path,
+        name,
+        strategy,
+        collectors=("c0", "c1", "c2"),
+        addresses=ADDRESSES,
+        **settings,
+    ):
+        config = stack.allocator_config({self.JOB: addresses}, collectors, "30s", **settings)
+        return stack.write_yaml(
+            tmp_path / f"{name}.yaml", config | {"allocation_strategy": strategy}
+        )
+
+    @pytest.fixture
+    def old(self, start, tmp_path):
+        """Its assignment is lopsided, so that no strategy would arrive at it by itself."""
+        heavy = [{"match": {"instance": "t[12]:80"}, "weight": 30}]
+        daemon = start(
+            Daemon(
+                "allocator", self.config(tmp_path, "old", "least-weighted", weight_overrides=heavy)
+            )
+        )
+        daemon.wait_ready()
+        return daemon
+
+    @pytest.mark.parametrize("strategy", ["least-weighted", "consistent-hashing"])
+    def test_the_first_200_is_the_old_assignment_and_it_lasts(self, old, start, tmp_path, strategy):
+        before = served(old, self.JOB)
+        flags = f"--adopt-from={old.url}/", f"--state-dir={tmp_path / 'state'}"
+        new = start(Daemon("allocator", self.config(tmp_path, "new", strategy), *flags))
+        assert wait_until(lambda: served(new, self.JOB), "the first 200", pause=0) == before
+
+        old.stop()
+        new.stop()
+        new.start()
+        assert wait_until(lambda: served(new, self.JOB), "the first 200", pause=0) == before
+        assert new.events("not adopting")
+
+        self.config(
+            tmp_path,
+            "new",
+            strategy,
+            ["c0", "c1", "c2", "c3"],
+            rebalance={"enabled": True, "interval": "1s"},
+        )
+        wait_until(lambda: served(new, self.JOB).get("c3"), "a newcomer to get targets")
+
+    def test_once_prints_what_would_move(self, old, tmp_path):
+        before = served(old, self.JOB)
+        lone = next(name for name, addresses in before.items() if len(addresses) < 3)
+        others = sorted(before.keys() - {lone})
+        gone = min(
+            before[others[0]] | before[others[1]], key=lambda a: (a in ("t1:80", "t2:80"), a)
+        )
+        addresses = [*(a for a in ADDRESSES if a != gone), "fresh:80"]
+        path = self.config(
+            tmp_path, "new", "least-weighted", others, addresses, rebalance={"enabled": True}
+        )
+        report = run(
+            "steelyard-allocator", f"--config-file={path}", f"--adopt-from={old.url}", "--once"
+        )
+
+        changed = len(before[lone]) + 1
+        assert (
+            f"On adoption: {40 - changed} stay, {changed} move or stop, 1 are new." in report.stdout
+        )
+        rows = {line.split()[2]: line for line in report.stdout.splitlines() if ":80" in line}
+        assert rows.keys() == before[lone] | {gone}
+        assert "not a target here" in rows[gone]
+        assert "Rebalancing would then move" in report.stdout
+
+    def test_the_target_allocators_replies_are_understood(self, start, tmp_path):
+        """From a stand-in that answers in its format, with labels that we do not discover."""
+        link = "/jobs/serviceMonitor%2Fa+b%2F0/targets"
+        groups = [
+            {"targets": [a], "labels": {"__address__": a, "__meta_x": "y"}} for a in ADDRESSES
+        ]
+        replies = {
+            "/jobs": {self.JOB: {"_link": link}},
+            link: {
+                "c0": {"_link": "/debug", "targets": []},
+                "c1": {"_link": "/debug", "targets": groups},
+            },
+        }
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_GET(self):
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(json.dumps(replies[self.path]).encode())
+
+        with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            path = self.config(tmp_path, "new", "consistent-hashing")
+            new = start(
+                Daemon("allocator", path, f"--adopt-from=http://127.0.0.1:{server.server_port}")
+            )
+            first = wait_until(lambda: served(new, self.JOB), "the first 200")
+            server.shutdown()
+        assert first == {"c0": set(), "c1": set(ADDRESSES), "c2": set()}
+
+    def test_with_nobody_to_ask_it_says_so_and_places_afresh(self, start, tmp_path):
+        nobody = f"--adopt-from=http://127.0.0.1:{free_port()}"
+        new = start(Daemon("allocator", self.config(tmp_path, "new", "least-weighted"), nobody))
+        assert served(new, self.JOB) is None
+        assert sum(map(len, wait_until(lambda: served(new, self.JOB), "a list").values())) == 40
+        assert new.events("placing afresh")
