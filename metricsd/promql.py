@@ -25,7 +25,7 @@ def check(query: str) -> None:
 
 
 def default_exclude(query: str) -> Literal["present", "nonzero"]:
-    """`present` for a query that selects series by a comparison, else `nonzero`."""
+    """`present` for a query that selects series by a comparison or `absent`, else `nonzero`."""
     return "present" if _yields(_parse(query)) is _Yields.OFFENDERS else "nonzero"
 
 
@@ -37,8 +37,11 @@ def _parse(query: str) -> ast.Expr:
         raise ValueError(f"over the limit of {limits.QUERY_OPERATIONS} operators and brackets")
     try:
         return ast.parse(query)
-    except ValueError as error:
-        raise ValueError(f"not valid PromQL: {error}") from None
+    except BaseException as error:
+        # The parser panics on `x offset 1e30`, with a class that is no Exception and has no module.
+        if isinstance(error, ValueError) or type(error).__name__ == "PanicException":
+            raise ValueError(f"not valid PromQL: {error}") from None
+        raise
 
 
 def _yields(node: ast.Expr) -> _Yields:
@@ -47,6 +50,9 @@ def _yields(node: ast.Expr) -> _Yields:
             return _binary_yields(node)
         case ast.ParenExpr() | ast.UnaryExpr() | ast.AggregateExpr() | ast.SubqueryExpr():
             return _yields(node.expr)
+        case ast.Call() if node.func.name in ("absent", "absent_over_time"):
+            # So that `up == 0 or absent(up)` still excludes a host whose value is 0.
+            return _Yields.OFFENDERS
         case ast.Call():
             kinds = (_yields(argument) for argument in node.args)
             return next((kind for kind in kinds if kind is not _Yields.VALUES), _Yields.VALUES)
