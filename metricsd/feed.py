@@ -28,11 +28,12 @@ class Usage:
     unknown_candidates: int = 0
     unknown_examples: list[str] = field(default_factory=list)
 
-    def count(self, ranking: Ranking) -> None:
+    def count(self, ranking: Ranking, *, stale: bool) -> None:
         self.rankings += 1
         self.all_rejected += bool(ranking.rejected and not ranking.hosts)
         self.skipped_filters += len(ranking.skipped_filters)
-        if unknown := ranking.unknown_hosts:
+        # A stale step might know them, and an outage must not pass for a naming mismatch.
+        if (unknown := ranking.unknown_hosts) and not stale:
             self.unknown_candidates += len(unknown)
             self.unknown_examples = unknown[: limits.EXAMPLES]
 
@@ -109,7 +110,7 @@ class Feed:
                 f"a host's name is over the limit of {limits.NAME_LENGTH:,} characters"
             )
         ranking = self.decisions.rank(hosts, weights, self.placements(besides=reserve_id))
-        self.usage.count(ranking)
+        self.usage.count(ranking, stale=bool(self.decisions.stale_steps))
         return ranking
 
     def reserve(self, reserve_id: str, host: str) -> None:

@@ -800,7 +800,9 @@ class PipelineStatus(google.protobuf.message.Message):
     @property
     def weighers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___StepStatus]: ...
     unknown_candidates: builtins.int
-    """Candidates that no step knew, over all calls since start-up, and the latest few."""
+    """Candidates that no step knew, over all calls since start-up, and the latest few. Calls made
+    while a step is stale do not count.
+    """
     @property
     def unknown_examples(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     reservations: builtins.int

@@ -34,10 +34,18 @@ def metricsd(prometheus, start, tmp_path):
 
 
 @pytest.fixture
-def follower(metricsd):
-    with contextlib.closing(client.Follower(metricsd.endpoint, "p", max_age=5)) as following:
-        wait_until(following.latest, "a snapshot")
-        yield following
+def start_follower(metricsd, start):
+    def start_follower(max_age):
+        follower = client.Follower(metricsd.endpoint, "p", max_age=max_age)
+        wait_until(start(contextlib.closing(follower)).latest, "a snapshot")
+        return follower
+
+    return start_follower
+
+
+@pytest.fixture
+def follower(start_follower):
+    return start_follower(max_age=600)
 
 
 async def test_the_load_example_follows_a_targets_size(start, start_prometheus, tmp_path):
@@ -74,12 +82,15 @@ def test_old_values_last_until_max_age_and_no_longer(prometheus, start, tmp_path
     wait_until(lambda: metricsd.rank("ab").hosts, "fresh data")
 
     prometheus.stop()
+    wait_until(
+        lambda: all("Connection refused" in each.error for each in metricsd.status().datasources),
+        "both queries to fail",
+    )
     wait_until(lambda: metricsd.rank("ab").stale_steps == ["brief"], "stale data")
     assert [each.reason for each in metricsd.rank("ab").rejected] == ["stale", "stale"]
     assert metricsd.rank("ab", "lasting").hosts == ["b", "a"]
-    lasting = metricsd.status().datasources[1]
-    assert lasting.state == pb.DATASOURCE_STATE_FRESH
-    assert "Connection refused" in lasting.error
+    assert metricsd.status().datasources[1].state == pb.DATASOURCE_STATE_FRESH
+    assert metricsd.metric("steelyard_pipeline_unknown_candidates_total") == 0
     assert metricsd.get("/readyz").ok
 
     prometheus.start()
@@ -140,15 +151,16 @@ def test_a_bad_reload_changes_nothing_and_a_removed_pipeline_ends_its_streams(me
     wait_until(lambda: "NOT_FOUND" in (follower.error or ""), "the stream to end")
 
 
-def test_a_follower_outlives_a_frozen_and_a_killed_server(metricsd, follower):
+def test_a_follower_outlives_a_frozen_and_a_killed_server(metricsd, start_follower):
+    follower = start_follower(max_age=3)
     metricsd.child.send_signal(signal.SIGSTOP)
     wait_until(lambda: follower.latest() is None, "the snapshot to age")
-    assert follower.error
+    wait_until(lambda: follower.error, "a reason")
     metricsd.stop(signal.SIGKILL)
-    wait_until(lambda: "UNAVAILABLE" in follower.error, "the cause")
+    wait_until(lambda: "UNAVAILABLE" in (follower.error or ""), "the cause")
     metricsd.start()
     assert wait_until(follower.latest, "data to return").rank("ab").hosts == ["a"]
-    assert follower.error is None
+    wait_until(lambda: follower.error is None, "the error to clear")
 
 
 async def test_follow_reports_an_outage_and_reconnects(metricsd):
