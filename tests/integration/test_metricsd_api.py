@@ -123,6 +123,19 @@ def test_with_every_host_over_the_limit_only_a_soft_filter_keeps_them(metricsd):
     assert metricsd.metric("steelyard_pipeline_all_rejected_total", pipeline="hard") == 2
 
 
+def test_calls_are_timed_by_method_and_by_route(metricsd):
+    def counts():
+        grpc_calls = metricsd.metric("steelyard_grpc_request_duration_seconds_count", method="Rank")
+        labels = {"route": "/extender/{pipeline}/filter", "code": "404"}
+        http_calls = metricsd.metric("steelyard_http_request_duration_seconds_count", **labels)
+        return grpc_calls or 0, http_calls or 0
+
+    grpc_before, http_before = counts()
+    metricsd.rank("a", "soft")
+    metricsd.post("/extender/typo/filter", {"NodeNames": []})
+    assert counts() == (grpc_before + 1, http_before + 1)
+
+
 def test_each_reservation_costs_the_winner(metricsd):
     winners = [metricsd.rank("ab", "herd", reserve_id=f"vm-{n}").reserved_host for n in range(4)]
     assert winners == list("aaab")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import math
 
 import aiohttp.test_utils
@@ -132,12 +133,23 @@ def test_streamed_verdicts_and_bounds_serve_a_reader_that_knows_no_rules(spec, h
         assert rules.min_score <= score <= rules.max_score
 
 
-@settings(max_examples=200)
-@given(SPECS, histories(), st.lists(NAMES))
-def test_picking_from_the_standings_gives_what_ranking_afresh_does(spec, history, names):
-    decisions = decide(history[0], **spec)
-    # A placement on a host that is no candidate changes nothing, but rules out the short cut.
-    assert decisions.rank(names) == decisions.rank(names, placements={"elsewhere": 1})
+def test_picking_from_the_standings_gives_what_ranking_afresh_does():
+    fleet, picked = "abcde", []
+    flags = st.dictionaries(st.sampled_from(fleet), st.integers(0, 1))
+    scores = st.fixed_dictionaries(dict.fromkeys(fleet, st.integers(0, 30)))
+    calls = [names for n in range(4) for names in itertools.product([*fleet, "stranger"], repeat=n)]
+
+    @given(steps(FILTERS), flags, flags, scores)
+    def check(filters, x, y, scores):
+        results = {"x": hosts(**x), "y": hosts(**y), "scores": hosts(**scores)}
+        decisions = decide(results, filters=filters, weighers=[step("scores")])
+        for names in calls:
+            assert decisions.rank(names) == decisions._rank_afresh(names, {}, {})
+            picked.append(decisions._standings.select(names))
+
+    check()
+    # Ties, strangers and soft filters rule the short cut out, and the test must not miss it.
+    assert sum(len(r.hosts) > 1 and bool(r.rejected) for r in picked if r) > 100
 
 
 def raw_scores(**values):
