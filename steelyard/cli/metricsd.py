@@ -42,10 +42,7 @@ def rank(
         reply = MetricsServiceStub(channel).Rank(
             request, metadata=endpoint.metadata(), timeout=common.CALL_SECONDS
         )
-    if json:
-        common.print_json(reply)
-    else:
-        terminal.console().print(views.ranking(reply))
+    common.show(reply, views.ranking, as_json=json)
 
 
 @app.command(rich_help_panel=_PANEL, epilog="Example: steelyard watch my-pipeline")
@@ -95,10 +92,7 @@ def status(
         reply = MetricsServiceStub(channel).GetStatus(
             pb.GetStatusRequest(), metadata=endpoint.metadata(), timeout=common.CALL_SECONDS
         )
-    if json:
-        common.print_json(reply)
-    else:
-        terminal.console().print(views.status(reply))
+    common.show(reply, views.status, as_json=json)
 
 
 def _print_change(old: Decisions | None, new: Decisions) -> None:
