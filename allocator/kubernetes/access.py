@@ -12,6 +12,7 @@ from allocator.config import credentials
 from allocator.config.http_client import Authorization, HttpClient, TlsConfig
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_PLUGIN_SECONDS = 60.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,8 +70,11 @@ def _read_kubeconfig(path: Path) -> Access:
 
     path.stat()  # the library takes a missing file for an empty one
     loaded = Configuration()
+    loading = load_kube_config(str(path), client_configuration=loaded, persist_config=False)
     try:
-        asyncio.run(load_kube_config(str(path), client_configuration=loaded, persist_config=False))
+        asyncio.run(asyncio.wait_for(loading, _PLUGIN_SECONDS))
+    except TimeoutError:
+        raise ValueError(f"the credential plugin of {path} did not finish") from None
     except yaml.YAMLError:
         raise ValueError(f"{path} is not valid YAML") from None  # its text may quote a token
     except Exception as error:  # the library has no one type for a malformed file

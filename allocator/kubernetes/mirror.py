@@ -1,6 +1,7 @@
 """Keeps a copy of the objects that one query selects, by listing them and then watching."""
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -21,6 +22,7 @@ T = TypeVar("T")
 _PAGE_SIZE = 500
 _FIRST_RETRY_SECONDS = 0.25
 _LAST_RETRY_SECONDS = 30.0
+_HEALTHY_SECONDS = 15.0  # a watch that lasts this long ends the backoff
 # A watch is renewed this often, which bounds how long a dead connection can pass for a quiet one.
 _WATCH_SECONDS = range(60, 120)
 _WATCH_GRACE_SECONDS = 15
@@ -66,20 +68,20 @@ class Mirror(Generic[T]):
     async def run(self) -> None:
         delay = _FIRST_RETRY_SECONDS
         while True:
-            watched_from = None
+            is_resuming, watched_from = bool(self._version), math.inf
             try:
-                if not self._version:
+                if not is_resuming:
                     await self._list()
                 watched_from = time.monotonic()
                 await self._watch()
             except ApiError as error:
                 if error.status not in (None, HTTPStatus.TOO_MANY_REQUESTS):
                     self._version = ""
-                if error.status == HTTPStatus.GONE:  # routine: the server keeps little history
+                if error.status == HTTPStatus.GONE and is_resuming:  # history is short: routine
                     log.info("watch expired; listing again", objects=str(self._query))
-                else:
-                    self._set_error(error)
-            if watched_from and time.monotonic() - watched_from > _LAST_RETRY_SECONDS:
+                    continue
+                self._set_error(error)
+            if time.monotonic() - watched_from > _HEALTHY_SECONDS:
                 delay = _FIRST_RETRY_SECONDS
             await asyncio.sleep(delay * random.uniform(0.5, 1))
             delay = min(delay * 2, _LAST_RETRY_SECONDS)

@@ -3,10 +3,12 @@
 import json
 
 import pytest
+import yaml
 
 from lab import stack
 from lab.servers import Daemon, run
 from tests.support.kubernetes import Namespace
+from tests.support.pages import snippet
 from tests.support.tools import missing
 
 pytest_plugins = ["tests.support.kubernetes"]
@@ -215,8 +217,25 @@ def namespaces(control_plane):
 
 
 @pytest.fixture(scope="module")
-def jobs(control_plane, namespaces):
-    shared = {"kubeconfig_file": str(control_plane.kubeconfig), "namespaces": {"names": namespaces}}
+def kubeconfig(control_plane, tmp_path_factory):
+    """For an account that has just the permissions that the manual lists."""
+    api, rbac = control_plane.api, "/apis/rbac.authorization.k8s.io/v1"
+    home = Namespace(api)
+    token = home.account("allocator")
+    role = yaml.safe_load(snippet("discovery.md", "ClusterRole"))
+    binding = {
+        "metadata": role["metadata"],
+        "roleRef": {"kind": "ClusterRole", "name": role["metadata"]["name"]},
+        "subjects": [{"kind": "ServiceAccount", "name": "allocator", "namespace": home.name}],
+    }
+    api.call("POST", f"{rbac}/clusterroles", role)
+    api.call("POST", f"{rbac}/clusterrolebindings", binding)
+    return api.write_kubeconfig(tmp_path_factory.mktemp("account") / "kubeconfig", token)
+
+
+@pytest.fixture(scope="module")
+def jobs(kubeconfig, namespaces):
+    shared = {"kubeconfig_file": str(kubeconfig), "namespaces": {"names": namespaces}}
     # Otherwise targets that differ only in their meta labels would be served as one.
     rules = [{"action": "labelmap", "regex": "__meta_(.+)"}]
     return {

@@ -2,17 +2,20 @@
 
 import asyncio
 import contextlib
+import functools
+import json
 from urllib.parse import urlsplit
 
 import msgspec
 import pytest
+import yaml
 
 from allocator.config.discovery import KubernetesSdConfig
 from allocator.discovery.kubernetes import kubernetes_sources
 from allocator.kubernetes import access, mirror
-from allocator.kubernetes.api import ApiError, Query, Resource
+from allocator.kubernetes.api import Api, ApiError, Query, Resource
 from allocator.kubernetes.clusters import Clusters
-from allocator.kubernetes.objects import CONFIG_MAPS, Object
+from allocator.kubernetes.objects import CONFIG_MAPS, NAMESPACES, Object
 from allocator.kubernetes.selectors import LabelSelector
 from lab.processes import wait_until
 
@@ -76,6 +79,20 @@ async def test_subscribers_share_one_watch_which_ends_with_the_last(
         namespace.create("podtemplates", "a", template=template)
         await first(staying, lambda batch: batch.changed)
     await wait_for_watches(0)
+
+
+async def test_a_quiet_watch_keeps_its_place_by_bookmarks(control_plane, namespace, monkeypatch):
+    monkeypatch.setattr(mirror, "_WATCH_SECONDS", [4])  # a bookmark comes just before the end
+    api = Api(functools.partial(access.from_kubeconfig, control_plane.kubeconfig))
+    quiet = mirror.Mirror(api, Query(CONFIG_MAPS, namespace.name, "never=set"), Object)
+    running = asyncio.create_task(quiet.run())
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(api.close)
+        stack.callback(running.cancel)
+        await asyncio.to_thread(wait_until, lambda: quiet.is_listed, "the list")
+        version = int(namespace.create("configmaps", "a")["metadata"]["resourceVersion"])
+        await asyncio.to_thread(wait_until, lambda: int(quiet._version) >= version, "a bookmark")
+        assert not quiet.objects
 
 
 async def test_an_object_that_does_not_fit_spoils_nothing_else(clusters, namespace):
@@ -155,6 +172,19 @@ async def test_equal_settings_name_the_same_cluster(clusters, control_plane, nam
     assert await named("pod", api.token).get(CONFIG_MAPS, namespace.name, "a", Object)
     with pytest.raises(ApiError, match="HTTP 401"):
         await named("pod", "another").get(CONFIG_MAPS, namespace.name, "a", Object)
+
+
+async def test_a_kubeconfig_can_take_its_token_from_a_plugin(control_plane, tmp_path):
+    version = "client.authentication.k8s.io/v1"
+    status = {"token": control_plane.api.token}
+    reply = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": status})
+    config = yaml.safe_load(control_plane.kubeconfig.read_text())
+    config["users"][0]["user"] = {
+        "exec": {"apiVersion": version, "command": "echo", "args": [reply]}
+    }
+    (tmp_path / "k").write_text(yaml.safe_dump(config), encoding="utf-8-sig", newline="\r\n")
+    async with Clusters(tmp_path / "k") as clusters:
+        assert await clusters.default().get(NAMESPACES, "", "default", Object)
 
 
 @pytest.mark.parametrize(
