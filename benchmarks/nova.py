@@ -1,22 +1,37 @@
-"""The plugin inside Nova's handlers, beside MetricsWeigher and a filter that does nothing."""
+"""The plugin inside Nova: its cost beside MetricsWeigher's, and its waits while metricsd fails."""
 
 import json
+import signal
 
 from benchmarks.scored_hosts import PIPELINE, host_names, metricsd_for
-from lab.nova import find_python
-from lab.processes import CHECKOUT, find_program
-from lab.servers import run
+from lab.nova import Scheduler, find_python
+from lab.processes import CHECKOUT, find_program, wait_until
+from lab.servers import Daemon, run
 
-GOAL = 0.8
+COST_GOAL = 0.8
+WAIT_GOAL_SECONDS = 0.5
 SIZES = (1000, 10_000)
+OUTAGE_CANDIDATES = 100
 
-CONF = """
+COST_CONF = """
 [metrics]
 weight_setting = cpu.percent=-1.0
 
 [steelyard]
 address = {address}
 pipeline = {pipeline}
+"""
+OUTAGE_CONF = """
+[filter_scheduler]
+available_filters = steelyard.nova.SteelyardFilter
+enabled_filters = SteelyardFilter
+weight_classes = steelyard.nova.SteelyardWeigher
+
+[steelyard]
+address = {address}
+pipeline = {pipeline}
+max_age = 3
+on_unavailable = exclude
 """
 
 
@@ -26,12 +41,16 @@ def main() -> bool:
     if not (python and find_program("prometheus")):
         print("Skipped: it needs Nova and Prometheus. Run scripts/get-nova and get-prometheus.")
         return True
+    with metricsd_for(host_names(max(SIZES))) as metricsd:
+        return all([_report_cost(python, metricsd), _report_waits(python, metricsd)])
+
+
+def _report_cost(python: str, metricsd: Daemon) -> bool:
+    conf = metricsd.config.with_name("nova.conf")
+    conf.write_text(COST_CONF.format(address=metricsd.grpc_address, pipeline=PIPELINE))
+    arguments = ["-m", "lab.nova_timing", f"--config-file={conf}"]
     fleets = [host_names(size) for size in SIZES]
-    with metricsd_for(max(fleets, key=len)) as metricsd:
-        conf = metricsd.config.with_name("nova.conf")
-        conf.write_text(CONF.format(address=metricsd.grpc_address, pipeline=PIPELINE))
-        arguments = ["-m", "lab.nova_timing", f"--config-file={conf}"]
-        result = run(python, *arguments, input=json.dumps(fleets), cwd=CHECKOUT)
+    result = run(python, *arguments, input=json.dumps(fleets), cwd=CHECKOUT)
     if result.returncode:
         raise RuntimeError(f"Nova failed:\n{result.stderr[-3000:]}")
 
@@ -40,5 +59,45 @@ def main() -> bool:
     for size, seconds in zip(SIZES, json.loads(result.stdout.splitlines()[-1]), strict=True):
         theirs, ours = seconds["nova"] * 1e3, seconds["steelyard"] * 1e3
         ratios.append(ours / theirs)
-        print(f"{size:>7,}{theirs:>14.1f}{ours:>19.1f}{ratios[-1]:>8.2f}{GOAL:>7}")
-    return max(ratios) <= GOAL
+        print(f"{size:>7,}{theirs:>14.1f}{ours:>19.1f}{ratios[-1]:>8.2f}{COST_GOAL:>7}")
+    return max(ratios) <= COST_GOAL
+
+
+def _report_waits(python: str, metricsd: Daemon) -> bool:
+    print("\nThe longest request while metricsd is frozen, thawed, killed and restarted")
+    print(f"{'threads':<10}{'requests':>9}{'first ms':>10}{'later ms':>10}{'goal':>7}")
+    conf = OUTAGE_CONF.format(address=metricsd.grpc_address, pipeline=PIPELINE)
+    longest = 0.0
+    for mode in ("native", "eventlet"):
+        folder = metricsd.config.with_name(mode)
+        with Scheduler(python, folder, conf, eventlet=mode == "eventlet") as scheduler:
+            first, *later = _waits_through_outages(scheduler, metricsd)
+        longest = max(longest, first, *later)
+        print(
+            f"{mode:<10}{1 + len(later):>9}{first * 1e3:>10.0f}{max(later) * 1e3:>10.0f}"
+            f"{WAIT_GOAL_SECONDS * 1e3:>7.0f}"
+        )
+    return longest <= WAIT_GOAL_SECONDS
+
+
+def _waits_through_outages(scheduler: Scheduler, metricsd: Daemon) -> list[float]:
+    """Each request's seconds. The first meets a frozen server, which is the worst case."""
+    hosts, waits = host_names(OUTAGE_CANDIDATES), []
+
+    def boots() -> bool:
+        outcome = scheduler.boot(hosts)
+        waits.append(outcome.seconds)
+        return bool(outcome.picks)
+
+    scheduler.workers()
+    metricsd.child.send_signal(signal.SIGSTOP)
+    boots()
+    for how in (signal.SIGSTOP, signal.SIGKILL):
+        metricsd.child.send_signal(signal.SIGCONT)
+        wait_until(boots, "decisions")
+        metricsd.child.send_signal(how)
+        wait_until(lambda: not boots(), "the decisions to age")
+    metricsd.stop()
+    metricsd.start()
+    wait_until(boots, "decisions")
+    return waits

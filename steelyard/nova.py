@@ -9,8 +9,8 @@ from __future__ import annotations
 import functools
 import operator
 import time
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 from nova.scheduler import filters, utils, weights
 from oslo_config import cfg
@@ -23,6 +23,8 @@ __all__ = ["SteelyardFilter", "SteelyardWeigher"]
 _LOG = logging.getLogger(__name__)
 _REPEAT_WARNING_SECONDS = 60
 _EXAMPLES = 5
+
+_T = TypeVar("_T")
 
 _OPTIONS = [
     cfg.StrOpt("address", default="127.0.0.1:8091", help="metricsd's gRPC address."),
@@ -71,10 +73,15 @@ class SteelyardFilter(filters.BaseHostFilter):  # type: ignore[misc]
         # A rebuild stays on its host, so excluding that host could only make it fail.
         if utils.request_is_rebuild(spec_obj):
             return hosts
-        decisions = self._pipeline.decisions()
-        if decisions is None:
+        passed = self._pipeline.decide(self._filter, hosts)
+        if passed is None:
             return hosts if self._keep_when_unavailable else []
+        return passed
 
+    def host_passes(self, host_state: Any, spec_obj: Any) -> bool:
+        return bool(self.filter_all([host_state], spec_obj))
+
+    def _filter(self, decisions: Decisions, hosts: list[Any]) -> list[Any]:
         name_of = self._pipeline.name_of
         passed, rejected, skipped = decisions.filter_hosts(list(map(name_of, hosts)))
         if skipped:
@@ -85,9 +92,6 @@ class SteelyardFilter(filters.BaseHostFilter):  # type: ignore[misc]
         log("Steelyard excluded %d hosts, such as %r", len(rejected), rejected[:_EXAMPLES])
         excluded = {rejection.host for rejection in rejected}
         return [host for host in hosts if name_of(host) not in excluded]
-
-    def host_passes(self, host_state: Any, spec_obj: Any) -> bool:
-        return bool(self.filter_all([host_state], spec_obj))
 
 
 class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
@@ -117,9 +121,9 @@ class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
         return self._weigh([host_state])[0]
 
     def _weigh(self, hosts: list[Any]) -> list[float]:
-        decisions = self._pipeline.decisions()
-        if decisions is None:
-            return [0.0] * len(hosts)
+        return self._pipeline.decide(self._score, hosts) or [0.0] * len(hosts)
+
+    def _score(self, decisions: Decisions, hosts: list[Any]) -> list[float]:
         names = list(map(self._pipeline.name_of, hosts))
         self._check_names(decisions, names)
         # Scores are shrunk to fit 0..1, never stretched. The penalty may take one below 0, since
@@ -154,9 +158,18 @@ class _Pipeline:
         self._follower = Follower(endpoint, conf.pipeline, max_age=conf.max_age)
         self._source = f"pipeline {conf.pipeline!r} at {conf.address}"
         self._outage = _Warning()
+        self._fault = _Warning()
 
-    def decisions(self) -> Decisions | None:
-        """None if there are none that can rank hosts. The log then says why."""
+    def decide(self, how: Callable[[Decisions, list[Any]], _T], hosts: list[Any]) -> _T | None:
+        """None if there are no usable decisions, or `how` fails. The log then says why."""
+        try:
+            decisions = self._decisions()
+            return None if decisions is None else how(decisions, hosts)
+        except Exception:  # Nova's handlers catch nothing, so it would fail the boot.
+            self._fault.log("Steelyard failed, and acts as if it had no decisions", exc_info=True)
+            return None
+
+    def _decisions(self) -> Decisions | None:
         decisions = self._follower.latest()
         if decisions is not None and len(decisions.key_labels) == 1:
             if self._outage.clear():
@@ -179,11 +192,11 @@ class _Warning:
     def __init__(self) -> None:
         self._logged_at: float | None = None
 
-    def log(self, message: str, *arguments: object) -> None:
+    def log(self, message: str, *arguments: object, exc_info: bool = False) -> None:
         now, last = time.monotonic(), self._logged_at
         if last is None or now - last >= _REPEAT_WARNING_SECONDS:
             self._logged_at = now
-            _LOG.warning(message, *arguments)
+            _LOG.warning(message, *arguments, exc_info=exc_info)
 
     def clear(self) -> bool:
         """Ends the condition, and says whether it had been logged."""
