@@ -220,11 +220,9 @@ class TestAdoption:
 
     def test_once_prints_what_would_move(self, old, tmp_path):
         before = served(old, self.JOB)
-        lone = next(name for name, addresses in before.items() if len(addresses) < 3)
+        lone = min(before, key=lambda name: len(before[name]))
         others = sorted(before.keys() - {lone})
-        gone = min(
-            before[others[0]] | before[others[1]], key=lambda a: (a in ("t1:80", "t2:80"), a)
-        )
+        gone = min(before[others[0]])
         addresses = [*(a for a in ADDRESSES if a != gone), "fresh:80"]
         path = self.config(
             tmp_path, "new", "least-weighted", others, addresses, rebalance={"enabled": True}
