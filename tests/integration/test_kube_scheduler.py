@@ -49,7 +49,8 @@ def start_scheduler(cluster, metricsd, start, tmp_path):
         text = snippet("metricsd-api.md", "KubeSchedulerConfiguration")
         text = text.replace("http://127.0.0.1:8090", metricsd.url).replace("PIPELINE", "p")
         config = yaml.safe_load(text)
-        config["extenders"][0].update(changes)
+        # After the manual's short time-out, a loaded machine would schedule without metricsd.
+        config["extenders"][0].update(changes, httpTimeout="60s")
         return start(kubernetes.Scheduler(tmp_path, cluster.kubeconfig, config))
 
     yield start_scheduler
