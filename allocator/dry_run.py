@@ -61,6 +61,10 @@ def _print(allocation: Allocation, engine: Engine) -> None:
         f"Strategy: {allocation.config.allocation_strategy}. Weights: {sources or 'none'}."
     )
     for count, what in (
+        (
+            sum(not job.catalog.discovered for job in engine.jobs.values()),
+            "Jobs that found nothing",
+        ),
         (summary.unassigned, "Unassigned targets"),
         (summary.oversize, "Targets above max_load"),
         (summary.invalid_annotations, "Weight annotations that are not from 1 to 100"),

@@ -52,6 +52,7 @@ class Engine:
         self.jobs: dict[str, JobDiscovery] = {}
         self.feeds: list[Feed] = []
         self.generated: GeneratedJobs | None = None
+        self.refused_reload: str | None = None
         self.started = asyncio.Event()  # the first placement has been published
         self.ready = asyncio.Event()  # and so has the first answer of every input
         self._config, self._folder, self._adoption = config, folder, adoption
@@ -96,7 +97,7 @@ class Engine:
     def problems(self) -> list[str]:
         found = [problem for each in self._tasks for problem in each.problems]
         found += self._adoption.problems if self._adoption else ()
-        return [self.writer.store_error, *found] if self.writer.store_error else found
+        return list(filter(None, [self.writer.store_error, self.refused_reload, *found]))
 
     def _stop_outdated(self, old: ConfigFile) -> None:
         def differs(*keys: str) -> bool:

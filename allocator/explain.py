@@ -22,7 +22,7 @@ _PLACEMENTS = {
     Reason.QUARANTINED: "its last two owners were lost soon after receiving it, so it is kept "
     "with the other suspects on {owner}",
     Reason.REBALANCED: "it was moved to {owner} to even out the load",
-    Reason.MADE_ROOM: "it was moved to {owner}, so that another target could be alone",
+    Reason.MADE_ROOM: "it was moved to {owner}, to make room on its last owner",
     Reason.DRAINED: "it was moved to {owner} because its last owner was drained",
     Reason.OVER_MAX_LOAD: "it was moved to {owner} because its last owner passed max_load",
     Reason.NO_COLLECTOR: "no collector is in service and free to take it",
@@ -37,6 +37,11 @@ Found = TypeVar("Found", Target, Dropped)
 
 def placement(slot: Slot, now: float) -> str:
     text = _PLACEMENTS[slot.reason].format(owner=slot.owner and slot.owner.name)
+    if slot.dedicated and slot.owner:
+        is_alone = slot.owner.target_count == 1
+        text += (
+            f"; it is dedicated, {'and alone there' if is_alone else 'but has to share for now'}"
+        )
     if handoff := slot.handoff:
         until = "until the new owner has fetched and scraped it"
         if handoff.ends_at is not None:

@@ -23,7 +23,7 @@ from allocator.http_api import CollectorApi
 from allocator.self_metrics import SelfMetrics
 from allocator.store import Store
 from steelyard.daemon import flags, logs, serving
-from steelyard.daemon.documents import Problem
+from steelyard.daemon.documents import ConfigError, Problem
 from steelyard.daemon.files import FileWatch
 from steelyard.daemon.https import HttpsListener
 from steelyard.daemon.listeners import Address, GrpcListener
@@ -52,7 +52,12 @@ class Allocator:
         return None if self._engine.ready.is_set() else "not every source has been tried yet"
 
     async def reload(self) -> None:
-        config, warnings = await asyncio.to_thread(self._source.load)
+        try:
+            config, warnings = await asyncio.to_thread(self._source.load)
+        except ConfigError as error:
+            self._engine.refused_reload = f"the last reload was refused: {error.problems[0]}"
+            raise
+        self._engine.refused_reload = None
         _log_warnings(warnings)
         await self._engine.reconfigure(config)
 

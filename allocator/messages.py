@@ -139,7 +139,7 @@ def explanation(
         (discovery.job.relabel_configs, drop)
         for discovery in jobs
         if request.job in ("", discovery.job.job_name)
-        for drop in explain.named(request.target, discovery.catalog.dropped())
+        for drop in explain.named(request.target, discovery.catalog.dropped(request.target))
     )
     for rules, drop in itertools.islice(drops, MAX_EXPLAINED):
         reply.dropped.add(

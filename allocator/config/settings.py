@@ -47,6 +47,10 @@ class WeightOverride(Model):
     def _check(self) -> Self:
         if self.weight is None and not self.dedicated:
             raise ValueError("an override needs a weight, or dedicated: true")
+        for name in self.match:
+            if name.startswith("__meta_"):
+                message = "overrides see final labels only; copy it to one with a relabel rule"
+                raise InvalidKey(("match", name), message)
         return self
 
     @property

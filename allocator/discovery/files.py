@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import glob
 from collections.abc import AsyncGenerator, Iterator
 from pathlib import Path
 
@@ -52,7 +53,12 @@ class FileSource:
 
     def _paths(self) -> Iterator[Path]:
         for pattern in self._patterns:
-            yield from sorted(pattern.parent.glob(pattern.name))
+            yield from (pattern.parent / name for name in sorted(_matching(pattern)))
+
+
+def _matching(pattern: Path) -> list[str]:
+    # Path.glob would raise on a name such as **.json, which Prometheus takes.
+    return glob.glob(pattern.name, root_dir=pattern.parent, include_hidden=True)  # noqa: PTH207
 
 
 def _read(path: Path) -> Iterator[Labels]:

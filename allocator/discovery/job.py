@@ -25,6 +25,8 @@ log = structlog.get_logger()
 
 # More threads would relabel no faster, and would leave the event loop less of the interpreter.
 _threads = ThreadPoolExecutor(2, thread_name_prefix="relabel")
+_RETRY_SECONDS = 30.0
+_WHOLE = "internal error"  # stands for a part, in the failure of a whole source
 _FEW_PARTS = 32  # relabeling these costs less than handing them to a thread
 
 
@@ -61,8 +63,20 @@ class JobDiscovery:
                 group.create_task(self._follow(source, writer))
 
     async def _follow(self, source: Source, writer: Writer) -> None:
+        """A fault in one source must not stop the allocator: it is reported, and tried again."""
+        while True:
+            try:
+                return await self._take_updates(source, writer)
+            except Exception as error:
+                log.exception("discovery broke", job=self.job.job_name)
+                self._failures[source, _WHOLE] = f"{type(error).__name__}; see the log"
+                self.attempted.set()
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _take_updates(self, source: Source, writer: Writer) -> None:
         async with contextlib.aclosing(source.updates()) as updates:
             async for update in updates:
+                self._failures.pop((source, _WHOLE), None)
                 await self._apply(source, update, writer)
                 del update  # a whole cluster's worth, which a quiet job would hold for long
                 if not self._unheard:
@@ -94,6 +108,8 @@ class JobDiscovery:
                     outcomes[key] = kept
             except ValueError as error:
                 failures[part] = str(error)
+            except RecursionError:
+                failures[part] = "nested too deeply"
         return outcomes, failures
 
     def _commit(

@@ -141,7 +141,7 @@ class Allocation:
         """Set or clear the override that has exactly these patterns."""
         others = [o for o in self.ledger.overrides if o.patterns != match]
         if override is None and len(others) == len(self.ledger.overrides):
-            raise Refused("no override set by RPC has exactly these patterns")
+            raise Refused("no override has exactly these patterns, except perhaps in the file")
         if len(others) >= MAX_OVERRIDES:
             raise Refused(f"the limit of {MAX_OVERRIDES:,} overrides has been reached")
         self.ledger.overrides = [override, *others] if override else others

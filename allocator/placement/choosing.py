@@ -13,7 +13,8 @@ _RING_POINTS = 512
 
 
 class LeastLoaded:
-    """The lowest load for its capacity; then the fewest of the target's job; then the name.
+    """The lowest load for its capacity. Ties go to the largest, then to the one with the fewest
+    of the target's job, then to the lowest name.
 
     While one of these is in use, its collectors' loads may grow but not shrink.
     """
@@ -44,12 +45,13 @@ class LeastLoaded:
     def most_room(self) -> float:
         return max((self._max_load - c.load for c in self.collectors.values()), default=0)
 
-    def _rank(self, collector: Collector) -> tuple[float, int, str]:
-        return collector.level, len(collector.owned.get(self._job, ())), collector.name
+    def _rank(self, collector: Collector) -> tuple[float, float, int, str]:
+        of_job = len(collector.owned.get(self._job, ()))
+        return collector.level, -collector.capacity, of_job, collector.name
 
     def _refresh_top(self) -> Collector:
         while True:
-            level, _, name = self._heap[0]
+            level, _, _, name = self._heap[0]
             collector = self.collectors[name]
             if collector.level == level:
                 return collector

@@ -25,11 +25,11 @@ def collectors(reply: pb.ListCollectorsResponse) -> RenderableType:
             f"{c.load:,}",
             terminal.bar(c.load / c.capacity, full, 20),
             _ago(c.last_poll_time.seconds) if c.HasField("last_poll_time") else "never",
-            ", ".join(_collector_notes(c)) or "active",
+            ", ".join(_collector_notes(c)),
         )
     total = (
         f"{reply.strategy}; targets: {reply.targets:,}, measured: {reply.measured_targets:,}; "
-        f"heaviest collector: {reply.imbalance:.2f} x the mean"
+        f"heaviest shared collector: {reply.imbalance:.2f} x its share"
     )
     if reply.advised_collectors:
         total += f"; collectors needed: {reply.advised_collectors}"
@@ -81,7 +81,7 @@ def drain_progress(progress: pb.DrainCollectorResponse) -> str:
     if c.targets:
         return f"targets that no other collector can take yet: {c.targets:,}"
     if c.leaving_targets:
-        return f"targets waiting for their new owners to take over: {c.leaving_targets:,}"
+        return f"targets waiting for their new owners to poll and take over: {c.leaving_targets:,}"
     if progress.unfetched_jobs:
         return (
             f"waiting for {c.name} to fetch its empty lists: {', '.join(progress.unfetched_jobs)}"
@@ -123,6 +123,8 @@ def _story(facts: Mapping[str, str], heading: str, labels: Mapping[str, str]) ->
 def _collector_notes(c: pb.Collector) -> Iterator[str]:
     if c.draining:
         yield "drained" if c.safe_to_stop else "draining"
+    elif not (c.lost or c.filtered_out or c.holds_suspects):
+        yield "active"
     flags = {"lost": c.lost, "filtered out": c.filtered_out, "quarantine": c.holds_suspects}
     yield from (note for note, holds in flags.items() if holds)
     if c.leaving_targets:

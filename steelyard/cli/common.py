@@ -44,7 +44,8 @@ def calling(daemon: str, address: str, *files: Path | None) -> Iterator[Endpoint
         yield endpoint
     except grpc.RpcError as error:
         if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
-            fail(f"no answer from {daemon} at {address}: {error.details()}")
+            hint = "; give its gRPC address as HOST:PORT" if "://" in address else ""
+            fail(f"no answer from {daemon} at {address}{hint or f': {error.details()}'}")
         if error.code() == grpc.StatusCode.UNIMPLEMENTED:
             fail(f"the server at {address} is not {daemon}, or is too old for this command")
         fail(error.details() or error.code().name)

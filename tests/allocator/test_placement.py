@@ -71,6 +71,11 @@ def test_load_follows_capacity():
     assert placed(collectors, dict.fromkeys(names(100), 10)).loads() == {"big": 750, "small": 250}
 
 
+def test_the_heaviest_target_starts_on_the_largest_collector():
+    simulation = placed(["a", {"name": "b", "capacity": 10}], {"big": 20, "x": 1, "y": 1})
+    assert simulation.loads() == {"a": 2, "b": 20}
+
+
 def test_targets_found_before_any_collector_are_placed_when_one_is_listed():
     simulation = Simulation(0)
     simulation.discover(names(10))

@@ -119,7 +119,7 @@ def test_a_secret_is_masked_over_plain_http_with_one_warning(configure, allocato
 def test_file_discovery_follows_changes_and_outlasts_a_bad_file(configure, allocator, tmp_path):
     one, two = tmp_path / "sd-1.json", tmp_path / "sd-2.yaml"
     one.write_text(json.dumps([{"targets": ["a", "b"]}]), encoding="utf-8-sig")
-    job = {"job_name": "app", "file_sd_configs": [{"files": ["sd-*.json", "sd-*.yaml"]}]}
+    job = {"job_name": "app", "file_sd_configs": [{"files": ["sd-**.json", "sd-*.yaml"]}]}
     daemon = allocator(configure(job))
     before = owners(daemon)
     assert set(before) == {"a", "b"}
@@ -132,7 +132,7 @@ def test_file_discovery_follows_changes_and_outlasts_a_bad_file(configure, alloc
     labels = {"version": "1.10", "canary": "true", "none": "", "__meta_filepath": str(two)}
     assert {"targets": ["c"], "labels": labels | {"__address__": "c"}} in groups
 
-    one.write_text('[{"targets": ["a"')
+    one.write_text("[" * 50_000)
     two.write_text("- targets: [c]\n  lables: {}")
     wait_until(lambda: daemon.metric("steelyard_allocator_failing_sources") == 2, "both errors")
     errors = {event["source"]: event["error"] for event in daemon.events("discovery failed")}
@@ -181,6 +181,7 @@ def test_a_reload_applies_whole_or_not_at_all(configure, allocator):
     (refusal,) = wait_until(lambda: daemon.events("reload refused"), "the refusal")
     assert f"{path}:" in refusal["problems"][0]
     assert daemon.metric("steelyard_config_last_reload_successful") == 0
+    assert "max_lod" in run("steelyard", "collectors", f"--allocator={daemon.grpc_address}").stdout
     assert (owners(daemon), list(daemon.get("/scrape_configs").json())) == (before, ["app", "old"])
 
     configure(static("app", "a", "b", "c", scrape_interval="20s"), static("new", "n"))

@@ -12,8 +12,6 @@ from steelyard.v1 import allocator_pb2 as pb
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
 from tests.support.tools import require
 
-pytest_plugins = ["tests.support.kubernetes"]
-
 
 class Allocator(Daemon):
     def call(self, method, request):

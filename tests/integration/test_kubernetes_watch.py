@@ -19,8 +19,6 @@ from allocator.kubernetes.objects import CONFIG_MAPS, NAMESPACES, Object
 from allocator.kubernetes.selectors import LabelSelector
 from lab.processes import wait_until
 
-pytest_plugins = ["tests.support.kubernetes"]
-
 
 class Numbers(msgspec.Struct):
     data: dict[int, str] = {}

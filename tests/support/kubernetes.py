@@ -1,6 +1,5 @@
 """One real control plane for the whole test run, and ways to put objects on it.
 
-A test module gets the fixtures by `pytest_plugins = ["tests.support.kubernetes"]`.
 Each test takes a `namespace` of its own. Nodes and other cluster-wide objects are seen by all.
 
 PYTEST_DONT_REWRITE, since a module may import this one before it names it as a plugin.
