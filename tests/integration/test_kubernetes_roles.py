@@ -11,7 +11,6 @@ from tests.support.kubernetes import Namespace
 from tests.support.pages import snippet
 from tests.support.tools import missing
 
-
 META = "__meta_kubernetes_"
 SLICES, INGRESSES = "discovery.k8s.io/v1/endpointslices", "networking.k8s.io/v1/ingresses"
 ROLES = "pod", "service", "endpoints", "endpointslice", "node", "ingress"

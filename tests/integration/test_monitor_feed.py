@@ -11,7 +11,6 @@ from allocator.monitors import feed, secrets
 from tests.support import monitors
 from tests.support.kubernetes import Namespace
 
-
 PLAIN = "endpoints: [{port: http}]"
 WITH_TOKEN = "endpoints: [{authorization: {credentials: {name: login, key: token}}}]"
 

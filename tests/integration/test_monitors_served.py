@@ -9,7 +9,6 @@ from steelyard.v1 import allocator_pb2 as pb
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
 from tests.support import monitors
 
-
 NAME = "app.kubernetes.io/name"
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 KUBELET_PATHS = ("/metrics", "/metrics/cadvisor", "/metrics/probes")
