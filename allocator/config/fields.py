@@ -8,7 +8,7 @@ import pydantic
 
 from steelyard import durations
 from steelyard.daemon.documents import KeyPath, Unquoted
-from steelyard.daemon.schema import Model, text
+from steelyard.daemon.schema import Duration, Model, text
 
 MASK = "<secret>"
 
@@ -59,5 +59,9 @@ PrometheusDuration = Annotated[
     float,
     pydantic.BeforeValidator(lambda value: durations.parse_prometheus(text(value))),
     pydantic.PlainSerializer(durations.spell),
+]
+# In the Target Allocator's own keys, a bare number is nanoseconds.
+GoDuration = Annotated[
+    Duration, pydantic.BeforeValidator(lambda v: f"{v}ns" if text(v).isdigit() else v)
 ]
 LabelValue = Annotated[str, pydantic.BeforeValidator(lambda value: "" if value is None else value)]

@@ -5,11 +5,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import pydantic
 from pydantic.alias_generators import to_camel
 
-from allocator.config.fields import Section
+from allocator.config.fields import GoDuration, Section
 from allocator.config.jobs import ScrapeProtocol
 from allocator.config.rules import Rule
 from allocator.kubernetes.selectors import LabelSelector
-from steelyard.daemon.schema import Duration, InvalidKey, Name
+from steelyard.daemon.schema import InvalidKey, Name
 from steelyard.regex import Regex
 
 
@@ -127,8 +127,8 @@ class ScrapeClass(Spec):
 
 class PrometheusCr(Section):
     enabled: bool = False
-    scrape_interval: Annotated[Duration, pydantic.Field(ge=0.001)] = 30.0
-    evaluation_interval: Duration | None = None  # accepted and unused: there are no rules
+    scrape_interval: Annotated[GoDuration, pydantic.Field(ge=0.001)] = 30.0
+    evaluation_interval: GoDuration | None = None  # accepted and unused: there are no rules
     scrape_protocols: Protocols = []
     scrape_classes: list[ScrapeClass] = []
     allow_namespaces: list[Namespace] = []

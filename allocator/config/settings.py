@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
-from allocator.config.fields import Section
+from allocator.config.fields import GoDuration, Section
 from allocator.config.jobs import PrometheusConfig
 from allocator.config.monitors import PrometheusCr
 from allocator.kubernetes.selectors import LabelSelector
@@ -113,10 +113,6 @@ class Settings(Model):
 
 
 ListenAddress = Annotated[Address, pydantic.PlainValidator(lambda v: Address.parse(text(v)))]
-# In the Target Allocator's own keys, a bare number is nanoseconds.
-GoDuration = Annotated[
-    Duration, pydantic.BeforeValidator(lambda v: f"{v}ns" if text(v).isdigit() else v)
-]
 
 
 class Https(Section):

@@ -72,6 +72,11 @@ def labelled(kind, **labels):
     }
 
 
+def test_a_bare_interval_in_the_settings_is_nanoseconds():
+    settings = "{scrape_interval: 15000000000, evaluation_interval: 30000000000}"
+    assert job_of("ServiceMonitor", "endpoints: [{}]", settings).scrape_interval == 15
+
+
 def test_each_endpoint_is_a_job_that_needs_no_global_section():
     spec = "endpoints: [{}, {interval: 5s, scrapeProtocols: [ignored]}, {scrapeTimeout: 20s}]"
     jobs = generate("ServiceMonitor", spec, "scrape_interval: 1m0s").jobs
