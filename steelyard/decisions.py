@@ -19,6 +19,7 @@ __all__ = [
     "Contribution",
     "Decisions",
     "Filter",
+    "Filtering",
     "Key",
     "Ranking",
     "Rejection",
@@ -128,6 +129,14 @@ class Rejection(NamedTuple):
     reason: str
 
 
+class Filtering(NamedTuple):
+    """The candidates that passed, in the caller's order, and what became of the others."""
+
+    hosts: list[str]
+    rejected: list[Rejection]
+    skipped_filters: list[str]
+
+
 class Contribution(NamedTuple):
     """One weigher's part in a score. `value` is the raw value, if fresh."""
 
@@ -212,10 +221,12 @@ class Decisions:
 
     def excludes(self, key: Key) -> bool:
         """Whether any filter, hard or soft, excludes the subject."""
+        self._check_key(key)
         return any(step.reason(key) for step in self.filters)
 
     def explain(self, key: Key) -> list[Contribution]:
         """Each weigher's part in the subject's score."""
+        self._check_key(key)
         return [
             Contribution(
                 step.id,
@@ -238,21 +249,23 @@ class Decisions:
         host, and each costs it `penalty_amount`. Raises ValueError if the weights are malformed or
         the pipeline has compound keys.
         """
-        self._require_host_keys()
+        self._check_hosts(hosts)
+        if isinstance(weights, Mapping):
+            raise TypeError("weights must be a list in the order of hosts, not a mapping")
         if not (weights or placements) and (ranking := self._standings.select(hosts)):
             return ranking
         return self._rank_afresh(hosts, self._inputs(hosts, weights), placements or {})
 
-    def filter_hosts(self, hosts: Sequence[str]) -> tuple[list[str], list[Rejection], list[str]]:
-        """The first half of `rank`: hosts that pass, rejections, and ids of skipped filters."""
-        self._require_host_keys()
+    def filter_hosts(self, hosts: Sequence[str]) -> Filtering:
+        """The first half of `rank`: which hosts pass. Repeats are dropped."""
+        self._check_hosts(hosts)
         candidates = dict.fromkeys(hosts)
         rejected, skipped = self._remove_excluded(candidates)
-        return list(candidates), rejected, skipped
+        return Filtering(list(candidates), rejected, skipped)
 
     def score_hosts(self, hosts: Sequence[str]) -> list[float]:
         """The second half of `rank`: each host's score, before caller's weights and penalty."""
-        self._require_host_keys()
+        self._check_hosts(hosts)
         return list(map(self._host_scores.get, hosts, repeat(self.unknown_score)))
 
     def _rank_afresh(
@@ -296,7 +309,16 @@ class Decisions:
     def _standings(self) -> _Standings:
         return _Standings(self._rank_afresh(list(self._host_scores), {}, {}))
 
-    def _require_host_keys(self) -> None:
+    def _check_key(self, key: object) -> None:
+        """A malformed key would otherwise pass for a subject that has no data."""
+        if not isinstance(key, tuple):
+            raise TypeError(f"a key must be a tuple, such as ('host',), not {key!r}")
+        if len(key) != len(self.key_labels):
+            raise ValueError(f"a key needs a string for each of {self.key_labels}, not {key!r}")
+
+    def _check_hosts(self, hosts: Sequence[str]) -> None:
+        if isinstance(hosts, str):
+            raise TypeError(f"hosts must be a list of names, such as [{hosts!r}], not a string")
         if len(self.key_labels) != 1:
             raise ValueError(
                 f"pipeline {self.pipeline!r} cannot rank hosts, because its subjects have "
