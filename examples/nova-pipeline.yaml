@@ -2,6 +2,9 @@
 # pressure. Both queries read node-exporter's metrics. Put your own hosts in the mapping, then try:
 #
 #   steelyard-metricsd --config-file examples/nova-pipeline.yaml --prometheus-url URL --once
+#
+# The idle query divides two averages over different modes. It keeps the order of hosts, but is not
+# the idle share, and goes below 0 on a busy host. idle-cpu.yaml has a query that stays within 0..1.
 apiVersion: cortex.cloud/v1alpha1
 kind: Datasource
 metadata:

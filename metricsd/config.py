@@ -1,5 +1,6 @@
 """Loads the resources, and resolves the names by which they refer to each other."""
 
+import ssl
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,7 +82,7 @@ def files(path: Path) -> list[Path]:
 
 
 def load(path: Path, default_url: str) -> Config:
-    """Raises ConfigError with every problem found."""
+    """Raises ConfigError. Names are looked up only if every resource is well formed."""
     linker = _Linker(default_url)
     for file in files(path):
         try:
@@ -167,6 +168,10 @@ class _Linker:
             try:
                 if path:
                     (folder / path).open("rb").close()
+                    if key == ("caFile",):
+                        ssl.create_default_context(cafile=folder / path)
+            except ssl.SSLError:
+                self._report(document, ("spec", "prometheus", *key), "holds no PEM certificate")
             except (OSError, ValueError) as error:
                 self._report(document, ("spec", "prometheus", *key), f"cannot be read: {error}")
         return Datasource(

@@ -2,12 +2,15 @@
 
 import asyncio
 
+from rich.console import Group
+
 from metricsd import grpc_api, status
 from metricsd.config import Config
 from metricsd.engine import Engine
 from metricsd.feed import Feed
 from steelyard import terminal
 from steelyard.cli import metricsd_views as views
+from steelyard.decisions import Decisions
 from steelyard.v1 import metricsd_pb2 as pb
 
 
@@ -23,12 +26,21 @@ async def report(config: Config) -> bool:
     state = status.describe(engine)
     console.print(views.status(state))
     for feed in engine.feeds.values():
-        console.print(f"\nRanking by {terminal.printable(feed.name)}", style="bold")
-        console.print(_outcome(feed))
+        ranks = bool(feed.decisions.weighers)
+        heading = "Ranking by" if ranks else "Filtering by"
+        console.print(f"\n{heading} {terminal.printable(feed.name)}", style="bold")
+        console.print(_ranking(feed) if ranks else _verdicts(feed.decisions))
     return not any(datasource.error for datasource in state.datasources)
 
 
-def _outcome(feed: Feed) -> object:
+def _verdicts(decisions: Decisions) -> Group:
+    """Filters alone may know only their offenders, and a ranking of those would mislead."""
+    others = "is excluded" if any(step.excludes_unknown for step in decisions.filters) else "passes"
+    note = f"A subject for which the queries return nothing {others}."
+    return Group(views.subjects(decisions, decisions.scores), "", note)
+
+
+def _ranking(feed: Feed) -> object:
     decisions = feed.decisions
     if len(decisions.key_labels) > 1 or len(decisions.scores) > views.MOST_ROWS:
         return views.subjects(decisions, decisions.scores)

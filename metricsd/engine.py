@@ -32,6 +32,8 @@ class Engine:
         self.tables: dict[str, Table | None] = {}
         self.ready = asyncio.Event()
         """Set once every query has been tried and its outcome published. A reload leaves it set."""
+        self.reload_errors: list[str] = []
+        """Why the latest reload was refused, if it was."""
         self._wanted = config, asyncio.Event()
         self._wake = asyncio.Event()
         self._pool = QueryPool()

@@ -15,6 +15,7 @@ from metricsd import config, dry_run, grpc_api, http_api, resources
 from metricsd.engine import Engine
 from metricsd.self_metrics import SelfMetrics
 from steelyard.daemon import flags, logs, serving
+from steelyard.daemon.documents import ConfigError
 from steelyard.daemon.files import FileWatch
 from steelyard.daemon.listeners import Address, GrpcListener
 from steelyard.terminal import Version, command_line, option
@@ -42,7 +43,13 @@ class Metricsd:
         return None if self._engine.ready.is_set() else "not every query has been tried yet"
 
     async def reload(self) -> None:
-        await self._engine.reconfigure(await asyncio.to_thread(self._load))
+        try:
+            loaded = await asyncio.to_thread(self._load)
+        except ConfigError as error:
+            self._engine.reload_errors = [str(problem) for problem in error.problems]
+            raise
+        await self._engine.reconfigure(loaded)
+        self._engine.reload_errors = []
 
     async def run(self) -> None:
         await self._engine.run()

@@ -112,7 +112,10 @@ def _key_function(
 
 
 def _describe(labels: dict[str, str], mapping: SubjectMapping) -> str:
-    """The raw name, or for a series that has none, the labels that could have been used."""
-    if raw := labels.get(mapping.key_labels[0]):
+    """The raw name, and if the mapping reads a label that is absent, those that it could use."""
+    raw = labels.get(mapping.key_labels[0], "")
+    read = mapping.transform.labels if mapping.transform else ()
+    absent = [label for label in (*read, mapping.key_labels[0]) if not labels.get(label)]
+    if not absent:
         return raw
-    return f"(no label {mapping.key_labels[0]}; has {', '.join(sorted(labels)) or 'none'})"
+    return f"{raw} (no label {absent[0]}; has {', '.join(sorted(labels)) or 'none'})".lstrip()

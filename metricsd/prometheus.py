@@ -106,6 +106,10 @@ class _Session(requests.Session):
     warnings and the server's own error message.
     """
 
+    def __init__(self, datasource: Datasource) -> None:
+        super().__init__()
+        self._datasource = datasource
+
     def request(self, *, params: dict[str, str], timeout: float, **options: Any) -> _Reply:  # type: ignore[override]
         deadline = time.monotonic() + timeout
         with super().request(
@@ -120,12 +124,14 @@ class _Session(requests.Session):
                     )
                 if time.monotonic() > deadline:
                     raise TimeoutError
+        if problem := _access_problem(self._datasource, response, body):
+            raise QueryError(f"HTTP {response.status_code}: {problem}")
         return _Reply(_decode(response.status_code, body))
 
 
 def _query(datasource: Datasource) -> Result:
     spec, folder = datasource.spec, datasource.folder
-    session = _Session()
+    session = _Session(datasource)
     # Or a stray .netrc or proxy variable would change who is asked, and as whom.
     session.trust_env = False
     if spec.ca_file:
@@ -163,10 +169,23 @@ def _headers(datasource: Datasource) -> dict[str, str]:
     return headers
 
 
-def _decode(status: int, body: bytearray) -> Result:
+def _access_problem(datasource: Datasource, response: requests.Response, body: bytearray) -> str:
+    """What kept the request from the query API. It never quotes the body: a proxy may echo us."""
+    status = response.status_code
     if status in (401, 403):
-        # The body is left out, because a proxy may quote the credentials in it.
-        raise QueryError(f"HTTP {status}: the server did not accept the credentials")
+        if "Authorization" in response.request.headers:
+            return "the server did not accept the credentials"
+        return "access was refused, and the datasource sets no basicAuth or bearerTokenFile"
+    # Go's servers and nginx both answer in plain text that they wanted HTTPS.
+    plain = datasource.url.startswith("http:") and not body.startswith(b"{")
+    if status == 400 and plain and b"HTTPS" in body:
+        return "the server expects TLS, so begin its URL with https://"
+    if status in (404, 405) and datasource.url.endswith(("/api/v1", "/api/v1/query")):
+        return "give the server's base URL, without /api/v1, which metricsd adds"
+    return ""
+
+
+def _decode(status: int, body: bytearray) -> Result:
     try:
         envelope = msgspec.json.decode(body, type=_Envelope)
         if status != 200 or envelope.status != "success" or envelope.data is None:

@@ -11,6 +11,8 @@ from metricsd import limits
 _COMPARISONS = frozenset(("==", "!=", ">", "<", ">=", "<="))
 _QUOTED = re.compile(r"""#[^\r\n]*|`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _OPERATION = re.compile(r"[-+*/%^(<>\[]|[=!]=|(?<![a-z_])(?:and|or|unless|atan2)\b", re.IGNORECASE)
+_MATCHERS = re.compile(r"\{[^{}]*\}")
+_LONE_EQUALS = re.compile(r"(?<![=!<>])=(?![=~])")
 
 
 class _Yields(Enum):
@@ -40,8 +42,17 @@ def _parse(query: str) -> ast.Expr:
     except BaseException as error:
         # The parser panics on `x offset 1e30`, with a class that is no Exception and has no module.
         if isinstance(error, ValueError) or type(error).__name__ == "PanicException":
-            raise ValueError(f"not valid PromQL: {error}") from None
+            raise ValueError(f"not valid PromQL: {_explain(query, str(error))}") from None
         raise
+
+
+def _explain(query: str, complaint: str) -> str:
+    """The parser has one complaint, with no place or cause, for any error of grammar."""
+    if complaint != "invalid promql query":
+        return complaint
+    if _LONE_EQUALS.search(_MATCHERS.sub("", _QUOTED.sub("", query))):
+        return "to compare, write == and not ="
+    return "a syntax error; Prometheus's query page shows where"
 
 
 def _yields(node: ast.Expr) -> _Yields:

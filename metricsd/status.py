@@ -1,6 +1,7 @@
 """The engine's state as a GetStatus reply, which --once prints too."""
 
 import time
+from collections.abc import Sequence
 from datetime import timedelta
 
 from google.protobuf.duration_pb2 import Duration
@@ -13,6 +14,7 @@ from metricsd.mapping import Table
 from metricsd.poller import Poller
 from metricsd.scoring import StepReport
 from steelyard import __version__
+from steelyard.decisions import Filter, Weigher
 from steelyard.v1 import metricsd_pb2 as pb
 
 
@@ -21,6 +23,7 @@ def describe(engine: Engine) -> pb.GetStatusResponse:
     return pb.GetStatusResponse(
         server_version=__version__,
         ready=engine.ready.is_set(),
+        reload_errors=engine.reload_errors,
         datasources=[_datasource(poller, now) for poller in engine.pollers.values()],
         knowledges=[
             _knowledge(knowledge, engine.tables[name])
@@ -84,7 +87,21 @@ def _pipeline(pipeline: config.Pipeline, feed: Feed) -> pb.PipelineStatus:
         status.weighers.extend(map(_step, evaluation.weighers))
         for step, rule in zip(status.filters, feed.decisions.filters, strict=True):
             step.exclude = EXCLUDE_RULES[rule.exclude]
+            if mismatch := _name_mismatch(rule, feed.decisions.weighers):
+                step.name_mismatch.CopyFrom(mismatch)
     return status
+
+
+def _name_mismatch(rule: Filter, weighers: Sequence[Weigher]) -> pb.NameMismatch | None:
+    weighed = [step.values.keys() for step in weighers if step.values]
+    # A stale weigher might know them, and an outage must not pass for a naming mismatch.
+    if not (rule.values and weighed) or any(step.stale for step in weighers):
+        return None
+    if not all(keys.isdisjoint(rule.values.keys()) for keys in weighed):
+        return None
+    return pb.NameMismatch(
+        filter_example=",".join(min(rule.values)), weigher_example=",".join(min(weighed[0]))
+    )
 
 
 def _step(report: StepReport) -> pb.StepStatus:

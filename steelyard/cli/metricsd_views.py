@@ -114,6 +114,8 @@ def _steps(pipeline: pb.PipelineStatus) -> RenderableType:
 
 
 def _problems(reply: pb.GetStatusResponse) -> Iterator[str]:
+    for error in reply.reload_errors:
+        yield f"reload refused, so the old configuration stays: {error}"
     for source in reply.datasources:
         if source.error:
             yield f"{source.name}: {source.error}"
@@ -136,6 +138,12 @@ def _problems(reply: pb.GetStatusResponse) -> Iterator[str]:
 def _step_problems(step: pb.StepStatus) -> Iterator[str]:
     if step.unmapped:
         yield f"{step.unmapped:,} unmapped series, such as {_listed(step.unmapped_examples)}"
+    if step.HasField("name_mismatch"):
+        names = step.name_mismatch
+        yield (
+            f"shares no subject with the weighers: it has {names.filter_example} and they have "
+            f"{names.weigher_example}; if those are named differently, check its mapping"
+        )
     if step.non_finite:
         yield f"{step.non_finite:,} series are NaN or infinite"
     if step.out_of_range:

@@ -5,6 +5,7 @@ import sys
 from enum import StrEnum
 
 import structlog
+from aiohttp.http import HttpProcessingError
 
 
 class Level(StrEnum):
@@ -38,4 +39,15 @@ def configure(level: Level) -> None:
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=stamp)
     )
-    logging.basicConfig(handlers=[handler], level=max(threshold, logging.WARNING), force=True)
+    handler.setLevel(max(threshold, logging.WARNING))
+    logging.basicConfig(handlers=[handler], level=handler.level, force=True)
+    logging.getLogger("aiohttp.server").addFilter(_shorten_bad_request)
+
+
+def _shorten_bad_request(record: logging.LogRecord) -> bool:
+    """aiohttp logs a client's mistake as an error, with a traceback and the bytes it was sent."""
+    if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
+        record.msg = f"{record.getMessage()}: not valid HTTP/1; is it a gRPC client?"
+        record.args, record.exc_info = (), None
+        record.levelno, record.levelname = logging.WARNING, "WARNING"
+    return True

@@ -653,6 +653,7 @@ class GetStatusResponse(google.protobuf.message.Message):
     DATASOURCES_FIELD_NUMBER: builtins.int
     KNOWLEDGES_FIELD_NUMBER: builtins.int
     PIPELINES_FIELD_NUMBER: builtins.int
+    RELOAD_ERRORS_FIELD_NUMBER: builtins.int
     server_version: builtins.str
     """Steelyard's version."""
     ready: builtins.bool
@@ -663,6 +664,11 @@ class GetStatusResponse(google.protobuf.message.Message):
     def knowledges(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___KnowledgeStatus]: ...
     @property
     def pipelines(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PipelineStatus]: ...
+    @property
+    def reload_errors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Why the latest reload was refused, which left the old configuration in force. Empty if it was
+        not.
+        """
     def __init__(
         self,
         *,
@@ -671,8 +677,9 @@ class GetStatusResponse(google.protobuf.message.Message):
         datasources: collections.abc.Iterable[global___DatasourceStatus] | None = ...,
         knowledges: collections.abc.Iterable[global___KnowledgeStatus] | None = ...,
         pipelines: collections.abc.Iterable[global___PipelineStatus] | None = ...,
+        reload_errors: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["datasources", b"datasources", "knowledges", b"knowledges", "pipelines", b"pipelines", "ready", b"ready", "server_version", b"server_version"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["datasources", b"datasources", "knowledges", b"knowledges", "pipelines", b"pipelines", "ready", b"ready", "reload_errors", b"reload_errors", "server_version", b"server_version"]) -> None: ...
 
 global___GetStatusResponse = GetStatusResponse
 
@@ -844,6 +851,7 @@ class StepStatus(google.protobuf.message.Message):
     UNMAPPED_EXAMPLES_FIELD_NUMBER: builtins.int
     NON_FINITE_FIELD_NUMBER: builtins.int
     OUT_OF_RANGE_FIELD_NUMBER: builtins.int
+    NAME_MISMATCH_FIELD_NUMBER: builtins.int
     id: builtins.str
     datasource: builtins.str
     stale: builtins.bool
@@ -859,6 +867,11 @@ class StepStatus(google.protobuf.message.Message):
     """Series whose value is NaN or infinite."""
     out_of_range: builtins.int
     """For a weigher, subjects whose value was clamped to its scale."""
+    @property
+    def name_mismatch(self) -> global___NameMismatch:
+        """Set for a filter that shares no subject with the weighers, while both have some and no weigher
+        is stale.
+        """
     def __init__(
         self,
         *,
@@ -871,7 +884,29 @@ class StepStatus(google.protobuf.message.Message):
         unmapped_examples: collections.abc.Iterable[builtins.str] | None = ...,
         non_finite: builtins.int = ...,
         out_of_range: builtins.int = ...,
+        name_mismatch: global___NameMismatch | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["datasource", b"datasource", "exclude", b"exclude", "id", b"id", "non_finite", b"non_finite", "out_of_range", b"out_of_range", "stale", b"stale", "subjects", b"subjects", "unmapped", b"unmapped", "unmapped_examples", b"unmapped_examples"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["name_mismatch", b"name_mismatch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["datasource", b"datasource", "exclude", b"exclude", "id", b"id", "name_mismatch", b"name_mismatch", "non_finite", b"non_finite", "out_of_range", b"out_of_range", "stale", b"stale", "subjects", b"subjects", "unmapped", b"unmapped", "unmapped_examples", b"unmapped_examples"]) -> None: ...
 
 global___StepStatus = StepStatus
+
+@typing_extensions.final
+class NameMismatch(google.protobuf.message.Message):
+    """One name from each side, for a person to compare. A compound key is joined with commas."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FILTER_EXAMPLE_FIELD_NUMBER: builtins.int
+    WEIGHER_EXAMPLE_FIELD_NUMBER: builtins.int
+    filter_example: builtins.str
+    weigher_example: builtins.str
+    def __init__(
+        self,
+        *,
+        filter_example: builtins.str = ...,
+        weigher_example: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["filter_example", b"filter_example", "weigher_example", b"weigher_example"]) -> None: ...
+
+global___NameMismatch = NameMismatch

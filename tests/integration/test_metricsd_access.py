@@ -12,7 +12,7 @@ from lab.processes import Process, free_port, wait_until
 from metricsd import config, limits
 from metricsd.prometheus import QueryError, QueryPool
 from steelyard.client import Endpoint, Follower
-from tests.metricsd.builders import constant, datasource, pipeline, write
+from tests.metricsd.builders import constant, datasource, load, pipeline, write
 from tests.metricsd.running import Metricsd
 from tests.support.tools import require
 
@@ -85,13 +85,17 @@ def test_private_ca_client_certificate_and_password(guarded_url, start, tmp_path
         source("wrong", "wrong", **CLIENT_TLS),
         source("no-ca", "right"),
         source("no-certificate", "right", caFile="ca.pem"),
+        datasource("anonymous", **CLIENT_TLS),
+        datasource("plain", url=guarded_url.replace("https:", "http:")),
     ]
     metricsd = start(
         Metricsd(write(tmp_path / "c.yaml", *resources), guarded_url, "--log-level=debug")
     )
-    right, wrong, no_ca, no_certificate = metricsd.status().datasources
+    right, wrong, no_ca, no_certificate, anonymous, plain = metricsd.status().datasources
     assert (right.series, right.error) == (1, "")
-    assert "HTTP 401" in wrong.error
+    assert wrong.error == "HTTP 401: the server did not accept the credentials"
+    assert "sets no basicAuth or bearerTokenFile" in anonymous.error
+    assert "begin its URL with https://" in plain.error
     assert "certificate verify failed" in no_ca.error
     assert "cannot query" in no_certificate.error
     shown = str(metricsd.status()) + metricsd.output() + metricsd.get("/metrics").text
@@ -100,6 +104,12 @@ def test_private_ca_client_certificate_and_password(guarded_url, start, tmp_path
 
     (tmp_path / "wrong").write_text(PASSWORD)
     wait_until(lambda: metricsd.status().datasources[1].series, "the rotated password to work")
+
+
+async def test_a_url_that_includes_the_api_path_gets_a_hint(start_prometheus):
+    loaded = load(datasource("d", url=f"{start_prometheus({}).url}/api/v1/"))
+    with pytest.raises(QueryError, match="base URL, without /api/v1"):
+        await QueryPool().query(loaded.datasources["d"])
 
 
 @pytest.fixture

@@ -89,6 +89,14 @@ def test_once_prints_what_would_be_decided(prometheus):
     assert "Connection refused" in failed.stdout
 
 
+def test_once_shows_what_a_lone_soft_filter_excludes(prometheus):
+    flags = ["--config-file", EXAMPLE.with_name("irq-pressure.yaml"), "--once"]
+    printed = run("steelyard-metricsd", *flags, "--prometheus-url", prometheus.url).stdout
+    assert ["10.0.0.6", "0.000", "0.02", "irq-stalled"] in map(str.split, printed.splitlines())
+    assert "return nothing passes" in printed
+    assert "Skipped" not in printed
+
+
 def test_check_exits_with_0_or_2(tmp_path):
     assert run("steelyard-metricsd", "--config-file", EXAMPLE, "--check").returncode == 0
     broken = tmp_path / "broken.yaml"

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import signal
 import socket
 import sys
@@ -123,12 +124,14 @@ def test_removing_a_filter_reaches_the_next_call_and_open_streams(
     arguments = ["watch", "p", "--metricsd", metricsd.grpc_address]
     watch = start(Process("steelyard", *arguments, log=tmp_path / "watch.log"))
     wait_until(lambda: "version 1: 2 subjects" in watch.output(), "the first table")
-    assert metricsd.rank("ab").hosts == follower.latest().rank("ab").hosts == ["a"]
+    assert metricsd.rank("ab").hosts == follower.latest().rank(["a", "b"]).hosts == ["a"]
 
     prometheus.stop()  # A datasource that has not changed needs no new query.
     metricsd.reload(*UNFILTERED)
     assert metricsd.rank("ab").hosts == ["b", "a"]
-    wait_until(lambda: follower.latest().rank("ab").hosts == ["b", "a"], "the stream to change")
+    wait_until(
+        lambda: follower.latest().rank(["a", "b"]).hosts == ["b", "a"], "the stream to change"
+    )
     wait_until(lambda: "version 2" in watch.output(), "the second table")
     assert metricsd.metric("steelyard_datasource_series", datasource="down") is None
     assert metricsd.stop() == 0
@@ -147,7 +150,9 @@ def test_a_new_query_does_not_look_stale_while_it_runs(metricsd, prometheus):
 def test_a_bad_reload_changes_nothing_and_a_removed_pipeline_ends_its_streams(metricsd, follower):
     metricsd.reload(*UNFILTERED, datasource("broken", "("), outcome="reload refused")
     assert metricsd.rank("ab").hosts == ["a"]
+    assert re.search(r"reload refused.*config\.yaml:\d+: .*PromQL", metricsd.cli("status").stdout)
     metricsd.reload(pipeline("other"))
+    assert not metricsd.status().reload_errors
     wait_until(lambda: "NOT_FOUND" in (follower.error or ""), "the stream to end")
 
 
@@ -159,7 +164,7 @@ def test_a_follower_outlives_a_frozen_and_a_killed_server(metricsd, start_follow
     metricsd.stop(signal.SIGKILL)
     wait_until(lambda: "UNAVAILABLE" in (follower.error or ""), "the cause")
     metricsd.start()
-    assert wait_until(follower.latest, "data to return").rank("ab").hosts == ["a"]
+    assert wait_until(follower.latest, "data to return").rank(["a", "b"]).hosts == ["a"]
     wait_until(lambda: follower.error is None, "the error to clear")
 
 
@@ -193,3 +198,27 @@ print(*decisions.rank(["a", "b"]).hosts)
 def test_a_follower_made_before_a_fork_works_on_both_sides(metricsd):
     result = run(sys.executable, "-c", FORKING_PROGRAM, metricsd.grpc_address)
     assert (result.returncode, result.stdout) == (0, "a\na\n"), result.stderr
+
+
+def test_status_reports_a_filter_that_shares_no_subject_with_the_weighers(metricsd):
+    def filter_on(name, **values):
+        return datasource(name, f"({constant(**values)}) > 0")
+
+    sources = [
+        filter_on("unmapped", **{"a:9100": 1}),
+        filter_on("partly", a=1, elsewhere=1),
+        filter_on("healthy", a=0),
+    ]
+    filters = [step(source["metadata"]["name"]) for source in sources]
+    metricsd.reload(IDLE, *sources, pipeline(filters=filters, weighers=[step("idle")]))
+    wait_until(lambda: len(metricsd.status().pipelines[0].filters) == 3, "the new filters")
+    [problem] = metricsd.cli("status").stdout.partition("Problems:\n")[2].splitlines()
+    assert "p/unmapped: shares no subject with the weighers: it has a:9100 and they" in problem
+
+
+def test_a_grpc_call_to_the_http_port_is_one_short_warning(metricsd):
+    run("steelyard", "status", "--metricsd", metricsd.url.removeprefix("http://"))
+    event = wait_until(lambda: metricsd.events("is it a gRPC client?"), "the warning")[0]
+    assert event["level"] == "warning"
+    assert "Traceback" not in metricsd.output()
+    assert "PRI" not in metricsd.output()

@@ -41,6 +41,12 @@ def test_unmapped_series_are_shown_by_name_or_by_the_labels_they_have():
     assert report.mapped.unmapped_examples == ["(no label instance; has node)", "10.0.0.9:9100"]
 
 
+def test_a_label_that_a_transform_lacks_is_named():
+    weighers = [step("d", mapping={"transform": "{{ .node }}"})]
+    [report] = evaluate({"d": hosts(a=1)}, weighers=weighers).weighers
+    assert report.mapped.unmapped_examples == ["a (no label node; has instance)"]
+
+
 def test_a_learnt_table_leaves_out_ambiguous_names_and_passes_on_its_staleness():
     uname = [series(1, instance=i, nodename=n) for i, n in ("aA", "aA", "bB", "bC")]
     weighers = [step("d", mapping={"knowledgeRef": "k"})]
@@ -161,3 +167,26 @@ def test_reservations_expire_and_the_oldest_gives_way_at_the_limit(monkeypatch):
         reservations.reserve(f"vm-{now}", host, now)
     assert reservations.made_after(-1) == {"b": 2, "c": 1}
     assert reservations.made_after(2) == {"c": 1}
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "error", "message"),
+    [
+        ("excludes", ["a"], TypeError, "must be a tuple"),
+        ("explain", ["a"], TypeError, "must be a tuple"),
+        ("excludes", [("a", "b")], ValueError, "a string for each of"),
+        ("rank", ["ab"], TypeError, "a list of names"),
+        ("filter_hosts", ["ab"], TypeError, "a list of names"),
+        ("score_hosts", ["ab"], TypeError, "a list of names"),
+        ("rank", [["a"], {"a": 1.0}], TypeError, "in the order of hosts"),
+    ],
+)
+def test_a_misshapen_argument_is_refused(method, arguments, error, message):
+    decisions = decide({"d": hosts(a=1)}, filters=[step("d")])
+    with pytest.raises(error, match=message):
+        getattr(decisions, method)(*arguments)
+
+
+def test_filter_hosts_names_its_parts():
+    result = decide({"d": hosts(a=1)}, filters=[step("d")]).filter_hosts(["c", "a", "b"])
+    assert (result.hosts, result.rejected[0].host, result.skipped_filters) == (["c", "b"], "a", [])
