@@ -7,9 +7,12 @@ network. Besides Nova's own libraries this needs only grpcio, protobuf and Pytho
 from __future__ import annotations
 
 import functools
+import gc
+import math
 import operator
+import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from nova.scheduler import filters, utils, weights
@@ -17,12 +20,14 @@ from oslo_config import cfg
 from oslo_log import log as logging
 
 from steelyard.client import Decisions, Endpoint, Follower
+from steelyard.decisions import Filter
 
 __all__ = ["SteelyardFilter", "SteelyardWeigher"]
 
 _LOG = logging.getLogger(__name__)
 _REPEAT_WARNING_SECONDS = 60
 _EXAMPLES = 5
+_PORT = re.compile(r":\d+$")
 
 _T = TypeVar("_T")
 
@@ -66,6 +71,8 @@ class SteelyardFilter(filters.BaseHostFilter):  # type: ignore[misc]
     def __init__(self) -> None:
         self._pipeline = _shared_pipeline()
         self._keep_when_unavailable = cfg.CONF.steelyard.on_unavailable == "keep"
+        self._offenders: _Offenders | None = None
+        self._mismatch = _Warning()
 
     def filter_all(self, filter_obj_list: Iterable[Any], spec_obj: Any) -> list[Any]:
         """Takes the hosts together, because a soft filter must know if any would be left."""
@@ -83,7 +90,9 @@ class SteelyardFilter(filters.BaseHostFilter):  # type: ignore[misc]
 
     def _filter(self, decisions: Decisions, hosts: list[Any]) -> list[Any]:
         name_of = self._pipeline.name_of
-        passed, rejected, skipped = decisions.filter_hosts(list(map(name_of, hosts)))
+        names = list(map(name_of, hosts))
+        passed, rejected, skipped = decisions.filter_hosts(names)
+        self._check_names(decisions, names, passed)
         if skipped:
             _LOG.info("Steelyard skipped soft filters that would leave no host: %r", skipped)
         if not rejected:
@@ -92,6 +101,22 @@ class SteelyardFilter(filters.BaseHostFilter):  # type: ignore[misc]
         log("Steelyard excluded %d hosts, such as %r", len(rejected), rejected[:_EXAMPLES])
         excluded = {rejection.host for rejection in rejected}
         return [host for host in hosts if name_of(host) not in excluded]
+
+    def _check_names(self, decisions: Decisions, names: list[str], passed: list[str]) -> None:
+        """A filter may name only its offenders, so only a near miss can show a naming mismatch."""
+        offenders = self._offenders
+        if offenders is None or offenders.decisions is not decisions:
+            offenders = self._offenders = _Offenders(decisions)
+        for host, step, offender in offenders.resembling(passed):
+            if offender not in names:
+                self._mismatch.log(
+                    "Steelyard kept host %r, although filter %r excludes %r. If they are one host, "
+                    "check that filter's mapping and [steelyard] host_key",
+                    host,
+                    step,
+                    offender,
+                )
+                return
 
 
 class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
@@ -105,13 +130,24 @@ class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
         self._pipeline = _shared_pipeline()
         self._multiplier: float = cfg.CONF.steelyard.weight_multiplier
         self._mismatch = _Warning()
+        self._bad_multiplier = _Warning()
 
     def weight_multiplier(self, host_state: Any) -> float:
         key = "steelyard_weight_multiplier"
         # Nova asks once per host, and its parser is slow to find that there is nothing to parse.
         for aggregate in host_state.aggregates:
             if key in aggregate.metadata:
-                return float(utils.get_weight_multiplier(host_state, key, self._multiplier))
+                multiplier = float(utils.get_weight_multiplier(host_state, key, self._multiplier))
+                if math.isfinite(multiplier):
+                    return multiplier
+                # It would void the whole ranking, and not only this host's place in it.
+                self._bad_multiplier.log(
+                    "Steelyard ignores %s=%s in an aggregate of host %r: it must be finite",
+                    key,
+                    multiplier,
+                    host_state.host,
+                )
+                break
         return self._multiplier
 
     def weigh_objects(self, weighed_obj_list: list[Any], weight_properties: Any) -> list[float]:
@@ -147,10 +183,39 @@ class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
             )
 
 
+class _Offenders:
+    """The names that the filters exclude, to be found with or without a domain and a port."""
+
+    def __init__(self, decisions: Decisions) -> None:
+        self.decisions = decisions
+        self._by_name: dict[str, tuple[Filter, str]] = {}
+        self._by_short_name: dict[str, tuple[Filter, str]] = {}
+        for step in decisions.filters:
+            for (offender,) in filter(step.reason, step.values):
+                name = _PORT.sub("", offender)
+                self._by_name[name] = self._by_short_name[name.partition(".")[0]] = step, offender
+
+    def resembling(self, hosts: list[str]) -> Iterator[tuple[str, str, str]]:
+        """Each host that a filter has no value for but nearly names, that filter, and the name."""
+        by_name, by_short_name = self._by_name, self._by_short_name
+        for host in hosts if by_name else ():
+            # Never short against short: two different domains make two different hosts.
+            if found := (
+                by_name.get(host) or by_short_name.get(host) or by_name.get(host.partition(".")[0])
+            ):
+                step, offender = found
+                if (host,) not in step.values:
+                    yield host, step.id, offender
+
+
 class _Pipeline:
     """The configured pipeline. Nova makes this before it forks, so nothing connects until use."""
 
     def __init__(self, conf: Any) -> None:
+        # oslo.config accepts nan and inf, and nan passes its bounds too.
+        for option in ("weight_multiplier", "max_age"):
+            if not math.isfinite(conf[option]):
+                raise ValueError(f"[steelyard] {option} must be finite, not {conf[option]}")
         self.name_of = operator.attrgetter(conf.host_key)
         endpoint = Endpoint(
             conf.address, conf.ca_file, conf.cert_file, conf.key_file, conf.token_file
@@ -158,7 +223,11 @@ class _Pipeline:
         self._follower = Follower(endpoint, conf.pipeline, max_age=conf.max_age)
         self._source = f"pipeline {conf.pipeline!r} at {conf.address}"
         self._outage = _Warning()
+        self._staleness = _Warning()
         self._fault = _Warning()
+        # Nova's imports can leave a full collection due, which every worker would inherit. It
+        # stops all threads, and on a busy machine outlasts the wait for the first decisions.
+        gc.collect()
 
     def decide(self, how: Callable[[Decisions, list[Any]], _T], hosts: list[Any]) -> _T | None:
         """None if there are no usable decisions, or `how` fails. The log then says why."""
@@ -174,10 +243,22 @@ class _Pipeline:
         if decisions is not None and len(decisions.key_labels) == 1:
             if self._outage.clear():
                 _LOG.info("Steelyard has decisions from %s again", self._source)
+            self._log_staleness(decisions.stale_steps)
             return decisions
         why = self._follower.error if decisions is None else "its subjects have compound keys"
         self._outage.log("Steelyard has no decisions from %s: %r", self._source, why)
         return None
+
+    def _log_staleness(self, steps: list[str]) -> None:
+        if steps:
+            self._staleness.log(
+                "Steelyard has stale data in %s, so steps %r follow their onStale. "
+                "`steelyard status` says why",
+                self._source,
+                steps,
+            )
+        elif self._staleness.clear():
+            _LOG.info("Steelyard has fresh data in %s again", self._source)
 
 
 @functools.cache

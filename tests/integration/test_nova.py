@@ -9,7 +9,7 @@ import trustme
 import yaml
 
 from lab import nova
-from lab.processes import wait_until
+from lab.processes import CHECKOUT, free_port, wait_until
 from lab.servers import run
 from tests.metricsd.history import node_rates, prometheus_with
 from tests.metricsd.running import Metricsd
@@ -223,12 +223,37 @@ def test_an_aggregate_overrides_the_multiplier(scheduler):
 
     # They score 0.5 and 0.9, and nova.conf's multiplier is 10.
     assert [winner(each) for each in ("17", "19", "many")] == ["idle", "fair", "idle"]
+    assert [winner(each) for each in ("nan", "inf")] == ["idle", "idle"]
+    assert "Steelyard ignores steelyard_weight_multiplier=nan" in scheduler.output()
 
 
 def test_a_naming_mismatch_is_logged_once(scheduler):
     for _ in range(3):
         assert scheduler.boot(["b.example.org", "a.example.org"]).picks == ["b.example.org"]
     assert scheduler.output().count("Nova's are named like 'b.example.org'") == 1
+
+
+def test_an_excluded_name_that_nearly_matches_a_host_is_logged(scheduler, edit_rules):
+    scheduler.boot(["idle", "unmonitored.example.org", "stalled-2"])
+    scheduler.boot(["idle", "stalled", "stalled.example.org"])
+    assert "Steelyard kept host" not in scheduler.output()
+
+    scheduler.boot(["idle", "stalled.example.org"])
+    assert "'stalled.example.org', although filter 'irq-stalled' excludes" in scheduler.output()
+
+    # With the filter's mapping forgotten. The second worker has not used up its warning yet.
+    edit_rules('mapping: {transform: "{{ .instance | stripPort | stripDomain }}"}\n  w', "\n  w")
+    wait_for_ranking(scheduler, ["stalled"], hosts=["stalled"])
+    assert "kept host 'stalled', although filter 'irq-stalled' excludes" in scheduler.output()
+
+
+def test_stale_data_is_logged_and_so_is_its_end(scheduler, edit_rules):
+    edit_rules("    query: avg", f"    url: http://127.0.0.1:{free_port()}\n    query: avg")
+    wait_for_ranking(scheduler, ["busy", "fair", "idle"])
+    assert "so steps ['cpu-idle'] follow their onStale" in scheduler.output()
+    edit_rules("", "")
+    wait_for_ranking(scheduler, RANKED)
+    assert "Steelyard has fresh data" in scheduler.output()
 
 
 def test_a_pipeline_that_cannot_rank_hosts_counts_as_unavailable(scheduler, edit_rules):
@@ -245,7 +270,26 @@ def test_an_error_in_the_plugin_is_logged_and_does_not_fail_the_boot(scheduler):
     assert "OverflowError" in scheduler.output()
 
 
-def test_a_bad_option_stops_the_scheduler_at_its_start(pair, start, tmp_path):
-    scheduler = start(scheduler_in(tmp_path, pair[1], "on_unavailable = ignore"))
-    with pytest.raises(RuntimeError, match=r"on_unavailable.*Valid values are \[keep, exclude\]"):
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("on_unavailable = ignore", r"on_unavailable.*Valid values are \[keep, exclude\]"),
+        ("weight_multiplier = nan", "weight_multiplier must be finite, not nan"),
+    ],
+)
+def test_a_bad_option_stops_the_scheduler_at_its_start(pair, start, tmp_path, line, message):
+    scheduler = start(scheduler_in(tmp_path, pair[1], line))
+    with pytest.raises(RuntimeError, match=message):
         scheduler.workers()
+
+
+def test_workers_do_not_inherit_a_full_garbage_collection_that_is_due():
+    program = """
+import gc, steelyard.nova
+gc.disable()
+for _ in range(20):
+    gc.collect(1)  # Each brings a full collection nearer.
+steelyard.nova.SteelyardFilter()
+print(gc.get_count()[2])
+"""
+    assert run(python_of("oldest"), "-c", program, cwd=CHECKOUT, check=True).stdout == "0\n"
