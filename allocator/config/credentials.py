@@ -29,7 +29,9 @@ def headers(client: HttpClient, folder: Path) -> list[tuple[str, str]]:
 
 
 def tls_context(tls: TlsConfig, folder: Path) -> ssl.SSLContext:
-    context = ssl.create_default_context(cadata=_text(tls.ca, tls.ca_file, folder) or None)
+    # Bundles name their authorities in comments, and the library takes only ASCII.
+    authorities = _text(tls.ca, tls.ca_file, folder).encode("ascii", "replace").decode()
+    context = ssl.create_default_context(cadata=authorities or None)
     if tls.cert_file and tls.key_file:
         context.load_cert_chain(folder / tls.cert_file, folder / tls.key_file, "")
     if tls.insecure_skip_verify:

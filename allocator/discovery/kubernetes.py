@@ -7,11 +7,13 @@ copy, and tells the jobs of just those addresses whose labels have changed.
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from allocator.catalog import MAX_TARGETS_PER_SOURCE
 from allocator.config.discovery import KubernetesSdConfig
 from allocator.discovery import roles
 from allocator.discovery.source import Retained, Update
@@ -23,6 +25,7 @@ from allocator.relabel import Labels
 
 _BATCH_SECONDS = 0.1  # a rollout's events are taken together, since every job must hear of each
 _RETRY_SECONDS = 5.0
+_MAX_TARGETS_PER_OBJECT = 100_000  # addresses times ports: a small object can ask for millions
 
 _KINDS: dict[str, tuple[Resource, type[objects.Object]]] = {
     "pod": (objects.PODS, objects.Pod),
@@ -88,6 +91,7 @@ class _View:
         self._parts: dict[Key, _Parts] = {}
         self._links: dict[Key, set[_Link]] = {}  # what each object's targets were made from
         self._dependents: dict[_Link, set[Key]] = {}  # the same, the other way round
+        self._over_limit: dict[Key, int] = {}  # objects that keep their last targets, and the limit
 
     async def run(self) -> None:
         news = asyncio.Event()
@@ -122,6 +126,9 @@ class _View:
                 yield str(each.error)
             for key, cause in list(each.unreadable.items())[:1]:
                 yield f"cannot read {kind} {key}: {cause}"
+        for key, limit in sorted(self._over_limit.items())[:1]:
+            scope = "object" if limit == _MAX_TARGETS_PER_OBJECT else "role"
+            yield f"{self._plan.role} {key} exceeds the limit of {limit:,} targets for one {scope}"
 
     def _take_stale(self) -> set[Key]:
         stale: set[Key] = set()
@@ -136,18 +143,36 @@ class _View:
     def _remake(self, stale: Iterable[Key]) -> _Parts:
         """Runs in a thread. An object that changes meanwhile is stale again in the next round."""
         changes: _Parts = {}
+        size_before = self.size
         for key in sorted(stale):
-            old, new = self._parts.get(key, {}), self._make(key)
-            changes |= dict.fromkeys(old.keys() - new.keys(), Retained())
-            changes |= {part: found for part, found in new.items() if found != old.get(part)}
-            self.size += sum(map(len, new.values())) - sum(map(len, old.values()))
-            if new:
-                self._parts[key] = new
-            else:
-                self._parts.pop(key, None)
+            changes |= self._replace(key)
+        crowded_out = [
+            k for k, limit in self._over_limit.items() if limit == MAX_TARGETS_PER_SOURCE
+        ]
+        for key in crowded_out if self.size < size_before else ():
+            changes |= self._replace(key)
         return changes
 
-    def _make(self, key: Key) -> _Parts:
+    def _replace(self, key: Key) -> _Parts:
+        """Makes one object's targets anew, and returns the parts that changed."""
+        old = self._parts.get(key, {})
+        others = self.size - sum(map(len, old.values()))
+        room = min(_MAX_TARGETS_PER_OBJECT, MAX_TARGETS_PER_SOURCE - others)
+        new = self._make(key, at_most=room + 1)
+        if (count := sum(map(len, new.values()))) > room:
+            is_alone_too_large = room == _MAX_TARGETS_PER_OBJECT
+            self._over_limit[key] = room if is_alone_too_large else MAX_TARGETS_PER_SOURCE
+            return {}
+        self._over_limit.pop(key, None)
+        self.size = others + count
+        if new:
+            self._parts[key] = new
+        else:
+            self._parts.pop(key, None)
+        gone = dict.fromkeys(old.keys() - new.keys(), Retained())
+        return gone | {part: found for part, found in new.items() if found != old.get(part)}
+
+    def _make(self, key: Key, at_most: int) -> _Parts:
         links: set[_Link] = set()
 
         def related(kind: str, other: Key) -> Any:
@@ -158,7 +183,7 @@ class _View:
 
         by_address: dict[str, list[Labels]] = {}
         if found := self._inputs[self._plan.role].objects.get(key):
-            for labels in self._plan.make_targets(found, related):
+            for labels in itertools.islice(self._plan.make_targets(found, related), at_most):
                 by_address.setdefault(labels["__address__"], []).append(labels)
         self._relink(key, links)
         return {f"{key} {address}": Retained(each) for address, each in by_address.items()}

@@ -62,17 +62,31 @@ class Status(msgspec.Struct):
     message: str = ""
 
 
+class _Served(msgspec.Struct):
+    name: str
+
+
+class _GroupVersion(msgspec.Struct):
+    resources: list[_Served] | None = None
+
+
+def new_session() -> aiohttp.ClientSession:
+    """It holds nothing of any one server's, so all of them can share it."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),  # each watch holds a connection
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"Accept": "application/json", "User-Agent": f"Steelyard/{__version__}"},
+    )
+
+
 class Api:
-    def __init__(self, load_access: Callable[[], Awaitable[Access]]) -> None:
-        self._load_access = load_access
+    def __init__(
+        self, session: aiohttp.ClientSession, load_access: Callable[[], Awaitable[Access]]
+    ) -> None:
+        self._session, self._load_access = session, load_access
         self._access: Access | None = None
         self._loaded_at = 0.0
         self._loading = asyncio.Lock()
-        self._session: aiohttp.ClientSession | None = None
-
-    async def close(self) -> None:
-        if self._session:
-            await self._session.close()
 
     @contextlib.asynccontextmanager
     async def request(
@@ -95,11 +109,27 @@ class Api:
                 self._access = None  # the token may have been replaced since it was read
                 response = await self._send(_path(query, name), given, seconds)
             async with response:
+                if response.status == HTTPStatus.FORBIDDEN and await self._lacks(query.resource):
+                    raise ApiError(verb, subject, "no such resource", HTTPStatus.NOT_FOUND)
                 if response.status != HTTPStatus.OK:
                     raise ApiError(verb, subject, await _refusal(response), response.status)
                 yield response
+        except RecursionError:  # with a status, so that a watch does not resume at that event
+            status = HTTPStatus.UNPROCESSABLE_ENTITY
+            raise ApiError(verb, subject, "an object is nested too deeply", status) from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise ApiError(verb, subject, _describe(error)) from None
+
+    async def _lacks(self, resource: Resource) -> bool:
+        """Permissions are checked first, so a 403 may hide that a CRD is not installed."""
+        if not resource.group:
+            return False
+        path = f"/apis/{resource.group}/{resource.version}"
+        async with await self._send(path, {}, _CONNECT_SECONDS) as response:
+            if response.status != HTTPStatus.OK:
+                return response.status == HTTPStatus.NOT_FOUND
+            served = msgspec.json.decode(await response.read(), type=_GroupVersion).resources
+        return all(each.name != resource.plural for each in served or ())
 
     async def _send(
         self, path: str, params: Mapping[str, str], seconds: float
@@ -108,11 +138,6 @@ class Api:
             if not self._access or time.monotonic() - self._loaded_at > _ACCESS_SECONDS:
                 self._access, self._loaded_at = await self._load_access(), time.monotonic()
             access = self._access
-        # Each watch holds a connection, so a limit on them would starve the rest.
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            headers={"Accept": "application/json", "User-Agent": f"Steelyard/{__version__}"},
-        )
         return await self._session.get(
             access.url + path,
             params=params,

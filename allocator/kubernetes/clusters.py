@@ -8,6 +8,7 @@ with clusters.default().subscribe(Query(PODS, "monitoring"), Pod) as pods:
 import asyncio
 import contextlib
 import functools
+import weakref
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ import msgspec
 from allocator.config.discovery import KubernetesSdConfig
 from allocator.config.http_client import HttpClient
 from allocator.kubernetes import access
-from allocator.kubernetes.api import Api, ApiError, Query, Resource
+from allocator.kubernetes.api import Api, ApiError, Query, Resource, new_session
 from allocator.kubernetes.mirror import Mirror
 from allocator.kubernetes.objects import Key
 
@@ -154,13 +155,13 @@ class Clusters:
 
     def __init__(self, kubeconfig: Path | None) -> None:
         self._kubeconfig = kubeconfig
-        self._clusters: dict[Hashable, Cluster] = {}
+        # Weak, because each new token in a ScrapeConfig names another cluster.
+        self._clusters = weakref.WeakValueDictionary[Hashable, Cluster]()
         self._tasks = asyncio.TaskGroup()
         self._stack = contextlib.AsyncExitStack()
-        self._apis = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        await self._stack.enter_async_context(self._apis)
+        self._session = await self._stack.enter_async_context(new_session())
         await self._stack.enter_async_context(self._tasks)
         return self
 
@@ -185,8 +186,4 @@ class Clusters:
         return self.default()
 
     def _cluster(self, key: Hashable, load: Callable[[], Awaitable[access.Access]]) -> Cluster:
-        if key not in self._clusters:
-            api = Api(load)
-            self._apis.push_async_callback(api.close)
-            self._clusters[key] = Cluster(api, self._tasks)
-        return self._clusters[key]
+        return self._clusters.setdefault(key, Cluster(Api(self._session, load), self._tasks))

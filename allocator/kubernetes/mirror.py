@@ -81,6 +81,10 @@ class Mirror(Generic[T]):
                     log.info("watch expired; listing again", objects=str(self._query))
                     continue
                 self._set_error(error)
+            except Exception as error:  # a ScrapeConfig can name any server, with any settings
+                log.exception("watch broke", objects=str(self._query))
+                self._version, cause = "", f"{type(error).__name__}; see the log"
+                self._set_error(ApiError("list", str(self._query), cause))
             if time.monotonic() - watched_from > _HEALTHY_SECONDS:
                 delay = _FIRST_RETRY_SECONDS
             await asyncio.sleep(delay * random.uniform(0.5, 1))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import json
+import weakref
 from urllib.parse import urlsplit
 
 import msgspec
@@ -11,9 +12,10 @@ import pytest
 import yaml
 
 from allocator.config.discovery import KubernetesSdConfig
+from allocator.discovery import kubernetes as views
 from allocator.discovery.kubernetes import kubernetes_sources
 from allocator.kubernetes import access, mirror
-from allocator.kubernetes.api import Api, ApiError, Query, Resource
+from allocator.kubernetes.api import Api, ApiError, Query, Resource, new_session
 from allocator.kubernetes.clusters import Clusters
 from allocator.kubernetes.objects import CONFIG_MAPS, NAMESPACES, Object
 from allocator.kubernetes.selectors import LabelSelector
@@ -81,11 +83,12 @@ async def test_subscribers_share_one_watch_which_ends_with_the_last(
 
 async def test_a_quiet_watch_keeps_its_place_by_bookmarks(control_plane, namespace, monkeypatch):
     monkeypatch.setattr(mirror, "_WATCH_SECONDS", [4])  # a bookmark comes just before the end
-    api = Api(functools.partial(access.from_kubeconfig, control_plane.kubeconfig))
+    session = new_session()
+    api = Api(session, functools.partial(access.from_kubeconfig, control_plane.kubeconfig))
     quiet = mirror.Mirror(api, Query(CONFIG_MAPS, namespace.name, "never=set"), Object)
     running = asyncio.create_task(quiet.run())
     async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(api.close)
+        stack.push_async_callback(session.close)
         stack.callback(running.cancel)
         await asyncio.to_thread(wait_until, lambda: quiet.is_listed, "the list")
         version = int(namespace.create("configmaps", "a")["metadata"]["resourceVersion"])
@@ -170,6 +173,58 @@ async def test_equal_settings_name_the_same_cluster(clusters, control_plane, nam
     assert await named("pod", api.token).get(CONFIG_MAPS, namespace.name, "a", Object)
     with pytest.raises(ApiError, match="HTTP 401"):
         await named("pod", "another").get(CONFIG_MAPS, namespace.name, "a", Object)
+    unused = weakref.ref(named("pod", "rotated"))
+    assert unused() is None
+
+
+async def test_a_ca_bundle_may_have_comments_in_any_script(clusters, control_plane, tmp_path):
+    api = control_plane.api
+    tls = {"ca": "# Tanúsítvány\n" + api.ca_file.read_text()}
+    config = KubernetesSdConfig(
+        role="pod", api_server=api.url, bearer_token=api.token, tls_config=tls
+    )
+    assert await clusters.named_by(config, tmp_path).get(NAMESPACES, "", "default", Object)
+
+
+async def test_a_fault_in_a_watch_is_reported_and_tried_again(clusters, namespace, monkeypatch):
+    with clusters.default().subscribe(Query(CONFIG_MAPS, namespace.name), Object) as maps:
+        with monkeypatch.context() as broken:
+            broken.setattr(mirror, "_decode_page", None)
+            assert "TypeError; see the log" in str((await first(maps)).error)
+        await first(maps, lambda batch: batch.is_listed and not batch.error)
+
+
+async def test_an_object_over_a_limit_keeps_its_last_targets_and_is_named(
+    clusters, namespace, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(views, "_MAX_TARGETS_PER_OBJECT", 3)
+    monkeypatch.setattr(views, "MAX_TARGETS_PER_SOURCE", 4)
+    config = KubernetesSdConfig(role="service", namespaces={"names": [namespace.name]})
+    [source] = kubernetes_sources(config, clusters, tmp_path)
+
+    def with_ports(count):
+        return {"ports": [{"name": f"p{n}", "port": n + 1} for n in range(count)]}
+
+    def services():
+        return "".join(each["__meta_kubernetes_service_name"] for each in source)
+
+    async def wait_for_problem(text):
+        await first(updates, lambda update: text in str(update.get("role service")))
+
+    namespace.create("services", "a", spec=with_ports(3))
+    namespace.create("services", "b", spec=with_ports(2))
+    async with contextlib.aclosing(source.updates()) as updates:
+        await wait_for_problem("/b exceeds the limit of 4 targets for one role")
+        assert services() == "aaa"
+        namespace.patch("services", "a", spec=with_ports(2))
+        await first(updates, lambda update: update == {"role service": ()})
+        assert services() == "aabb"
+
+        namespace.delete("services", "b")
+        await first(updates, lambda _: services() == "aa")
+        namespace.patch("services", "a", spec=with_ports(4))
+        await wait_for_problem("/a exceeds the limit of 3 targets for one object")
+        assert services() == "aa"
 
 
 async def test_a_kubeconfig_can_take_its_token_from_a_plugin(control_plane, tmp_path):
