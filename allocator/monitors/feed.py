@@ -44,8 +44,9 @@ async def follow(
             is_listed, problems = selection.is_listed, list(selection.problems())
             await results.update(dict(selection.resources()))
             is_whole = is_whole or (is_listed and results.is_known)
-            outcomes = results.outcomes
-            problems += secrets.problems()
+            # Before the jobs are known, a problem is only what keeps them from being known.
+            outcomes = results.outcomes if is_whole else []
+            problems += secrets.problems() if is_whole or is_listed else ()
             generated = Generated(
                 tuple(job for each in outcomes for job in each.jobs) if is_whole else None,
                 (*sorted(problems), *(problem for each in outcomes for problem in each.problems)),

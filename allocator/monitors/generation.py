@@ -80,7 +80,7 @@ class Monitor:
         try:
             self._spec = schema.validate(kind.spec, Document("", spec))
             self._class = _scrape_class(self._spec.scrape_class, settings)
-        except (ConfigError, InvalidKey) as error:
+        except Exception as error:
             self._refusal = self._skipped(error)
             return
         for place, section in [*sections(self._class, ("scrapeClass",)), *sections(self._spec)]:
@@ -107,7 +107,7 @@ class Monitor:
                     problems.append(self._sentence("loses a job", (*place, *file), cause))
                 else:
                     jobs.append(job)
-        except (ConfigError, InvalidKey) as error:
+        except Exception as error:
             return self._skipped(error)
         return Outcome(tuple(jobs), tuple(problems))
 
@@ -128,7 +128,7 @@ class Monitor:
         except UnicodeDecodeError:
             raise InvalidKey(place, f"{reference.key!r} of {holder} is not UTF-8 text") from None
 
-    def _skipped(self, error: ConfigError | InvalidKey) -> Outcome:
+    def _skipped(self, error: Exception) -> Outcome:
         return Outcome(problems=(self._sentence("is skipped", *_blame(error)),))
 
     def _sentence(self, fate: str, key: KeyPath, cause: str) -> str:
@@ -200,10 +200,12 @@ def _files(value: object, at: KeyPath = ()) -> Iterator[KeyPath]:
                 yield (*place, name)
 
 
-def _blame(error: ConfigError | InvalidKey) -> tuple[KeyPath, str]:
+def _blame(error: Exception) -> tuple[KeyPath, str]:
     if isinstance(error, InvalidKey):
         return error.key, str(error)
-    return error.problems[0].key, error.problems[0].message
+    if isinstance(error, ConfigError):
+        return error.problems[0].key, error.problems[0].message
+    return (), f"cannot be processed ({type(error).__name__})"  # its text may quote a secret
 
 
 def _as_in_resources(part: str | int) -> str | int:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from allocator.monitors.generation import Contents, Holder
 
 _REREAD_SECONDS = 60.0
 _RETRY_SECONDS = 5.0
+# A server that fails on one object for this long, as when it cannot decrypt it, has refused it.
+_PATIENCE_SECONDS = 60.0
 _READS_AT_ONCE = 16
 
 
@@ -41,6 +44,19 @@ class _Entry:
     values: Mapping[str, bytes] | None = None
     error: ApiError | None = None
     due: float = 0.0
+    is_refused: bool = False
+    failing_since: float = math.inf  # the first of an unbroken run of 5xx
+
+    def note_failure(self, error: ApiError, now: float) -> None:
+        self.error = error
+        if error.is_absent:
+            self.values = None
+        is_fault = (error.status or 0) >= HTTPStatus.INTERNAL_SERVER_ERROR
+        self.failing_since = min(self.failing_since, now) if is_fault else math.inf
+        self.is_refused = (
+            error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
+            or now - self.failing_since > _PATIENCE_SECONDS
+        )
 
 
 class Secrets:
@@ -79,8 +95,7 @@ class Secrets:
     def is_known(self, holder: Holder) -> bool:
         """Whether the API server has given it, or said that it will not."""
         entry = self._entries[holder]
-        status = entry.error and entry.error.status
-        return entry.values is not None or status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
+        return entry.values is not None or entry.is_refused
 
     def problems(self) -> Iterator[str]:
         for holder, entry in self._entries.items():
@@ -112,10 +127,9 @@ class Secrets:
         try:
             async with self._turns:
                 entry.values, entry.error = await self._get(holder), None
+            entry.failing_since = math.inf
         except ApiError as error:
-            entry.error = error.with_traceback(None)
-            if error.is_absent:
-                entry.values = None
+            entry.note_failure(error.with_traceback(None), time.monotonic())
         entry.due = time.monotonic() + (_RETRY_SECONDS if entry.error else _REREAD_SECONDS)
 
     async def _get(self, holder: Holder) -> Mapping[str, bytes]:

@@ -25,6 +25,8 @@ from allocator.kubernetes.selectors import LabelSelector
 from steelyard import durations
 from steelyard.daemon.schema import InvalidKey, Name, text
 
+# Each endpoint is a job and each namespace takes watches, at a cost to everyone else's.
+_LIMITED = pydantic.Field(max_length=1000)
 _PROXY_URL = re.compile(
     r"(https?|socks5h?)://(([-\w.~!$&'()*+,;=:]|%[0-9a-f]{2})*@)?"
     r"([-\w.]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?(/[-\w./~]*)?",
@@ -167,7 +169,7 @@ class Monitor(Limits):
 
 class NamespaceSelector(Spec):
     any: bool = False
-    match_names: list[Name] = []
+    match_names: Annotated[list[Name], _LIMITED] = []
 
 
 class Selection(Spec):
@@ -192,13 +194,13 @@ class WorkloadMonitor(Monitor, Selection):
 
 
 class ServiceMonitor(WorkloadMonitor):
-    endpoints: list[Endpoint] = []
+    endpoints: Annotated[list[Endpoint], _LIMITED] = []
     target_labels: list[Name] = []
     service_discovery_role: Literal["Endpoints", "EndpointSlice"] = "EndpointSlice"
 
 
 class PodMonitor(WorkloadMonitor):
-    pod_metrics_endpoints: list[Endpoint] = []
+    pod_metrics_endpoints: Annotated[list[Endpoint], _LIMITED] = []
 
 
 class Prober(Proxy):
@@ -258,7 +260,7 @@ class HttpDiscovery(Client):
 
 
 class Namespaces(Spec):
-    names: list[Name] = []
+    names: Annotated[list[Name], _LIMITED] = []
     own_namespace: bool = False
 
 

@@ -504,6 +504,11 @@ def test_file_access_can_be_denied(spec, field):
     assert f"spec.{field}: deny_fs_access_through_sms forbids" in outcome.problems[0]
 
 
+def test_a_monitor_has_a_limited_number_of_endpoints():
+    (problem,) = generate("ServiceMonitor", {"endpoints": [{}] * 1001}).problems
+    assert "spec.endpoints: List should have at most 1000 items" in problem
+
+
 def test_a_denied_file_costs_only_its_own_endpoint():
     spec = f"endpoints: [{{bearerTokenFile: /token}}, {{bearerTokenSecret: {PASSWORD}}}]"
     outcome = generate("ServiceMonitor", spec, "deny_fs_access_through_sms: true")

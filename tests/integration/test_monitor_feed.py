@@ -6,6 +6,7 @@ import contextlib
 import pytest
 
 from allocator.config.monitors import PrometheusCr
+from allocator.kubernetes.api import ApiError
 from allocator.kubernetes.clusters import Clusters
 from allocator.monitors import feed, secrets
 from tests.support import monitors
@@ -178,3 +179,73 @@ async def test_a_missing_crd_is_passed_over_until_it_is_installed(control_plane,
         monitors.install(control_plane.api, "ScrapeConfig")
         monitors.create(namespace, "ScrapeConfig", "late", "{}")
         await follower.until_jobs_are("app", "late")
+
+
+@pytest.mark.parametrize(
+    ("kind", "selector"), [("Probe", "probe_selector"), ("ScrapeConfig", "scrape_config_selector")]
+)
+async def test_a_missing_crd_needs_no_permission(control_plane, namespace, follow, kind, selector):
+    """Probes share their API version with a kind that is served, and ScrapeConfigs do not."""
+    monitors.uninstall(control_plane.api, kind)
+    monitors.create(namespace, "ServiceMonitor", "app", PLAIN)
+
+    async with follow(namespace.account("ta", "servicemonitors"), **{selector: {}}) as follower:
+        await follower.until(
+            lambda generated: names(generated) == {"app"} and not generated.problems
+        )
+
+
+async def test_a_skipped_resource_is_not_reported_before_the_jobs_are_known(
+    control_plane, namespace, follow
+):
+    """The first report makes the allocator ready, and ends `--once`."""
+    monitors.install(control_plane.api, "PodMonitor")
+    monitors.create(namespace, "ServiceMonitor", "bad", "endpoints: [{scrapeTimeout: 1h}]")
+
+    async with follow(
+        namespace.account("ta", "servicemonitors"), pod_monitor_selector={}
+    ) as follower:
+        await follower.until(lambda generated: "list podmonitors" in str(generated.problems))
+        namespace.allow("ta", "servicemonitors", "podmonitors")
+        await follower.until(lambda generated: generated.skipped)
+        assert all(each.jobs is not None for each in follower.seen if each.skipped)
+
+
+async def test_a_secret_that_the_server_keeps_failing_on_costs_only_its_monitor(
+    namespace, follow, monkeypatch
+):
+    async def fail(*_):
+        raise ApiError("get", "login", "cannot decrypt (HTTP 500)", 500)
+
+    monkeypatch.setattr(secrets, "_RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(secrets.Secrets, "_get", fail)
+    monitors.create(namespace, "ServiceMonitor", "app", WITH_TOKEN)
+    monitors.create(namespace, "ServiceMonitor", "plain", PLAIN)
+
+    async with follow() as follower:
+        assert (await follower.until(lambda generated: generated.problems)).jobs is None
+        monkeypatch.setattr(secrets, "_PATIENCE_SECONDS", 0)
+        (problem,) = (await follower.until_jobs_are("plain")).problems
+        assert "/app is skipped" in problem
+        assert "cannot decrypt" in problem
+
+
+async def test_a_resource_that_is_nested_too_deeply_is_reported(namespace, follow):
+    def nest(depth):
+        rule = '{"targetLabel": "a", "x": ' + "[" * depth + "]" * depth + "}"
+        body = '{"spec": {"endpoints": [{"relabelings": [' + rule + "]}]}}"
+        path = namespace.path(monitors.plural("ServiceMonitor"), "deep")
+        merge = {"Content-Type": "application/merge-patch+json"}
+        assert namespace.api._send("PATCH", path, data=body, headers=merge).ok
+
+    monitors.create(namespace, "ServiceMonitor", "app", PLAIN)
+    monitors.create(namespace, "ServiceMonitor", "deep", PLAIN)
+    async with follow() as follower:
+        await follower.until_jobs_are("app", "deep")
+        nest(700)
+        assert "/deep is skipped" in (await follower.until_jobs_are("app")).problems[0]
+        nest(3000)
+        stalled = await follower.until(lambda generated: "an object is" in str(generated.problems))
+        assert names(stalled) == {"app"}
+        namespace.api._send("DELETE", namespace.path(monitors.plural("ServiceMonitor"), "deep"))
+        await follower.until(lambda generated: not generated.problems)

@@ -51,6 +51,17 @@ podMetricsEndpoints:
   interval: 5s
   basicAuth: {{username: {{name: login, key: user}}, password: {{name: login, key: password}}}}
 """
+PROBE = """
+module: http_2xx
+prober: {url: "198.51.100.5:9115"}
+targets: {staticConfig: {static: ["https://shop.example"]}}
+"""
+SCRAPE_CONFIG = """
+jobName: legacy
+staticConfigs: [{targets: ["198.51.100.6:9100"], labels: {site: cellar}}]
+kubernetesSDConfigs:
+- {role: Pod, namespaces: {names: [%s]}, selectors: [{role: Pod, field: metadata.name=shop-0}]}
+"""
 
 
 def add_service(namespace, name, labels, port, ip, kind, target):
@@ -109,6 +120,17 @@ def expected_labels(namespace):
             labels(f"{namespace}/shop", "198.51.100.3:9100", "metrics", team="sales")
             | {"pod": "shop-0", "container": "app"}
         ],
+        f"probe/{namespace}/site": [
+            {
+                "job": f"probe/{namespace}/site",
+                "instance": "https://shop.example",
+                "namespace": namespace,
+            }
+        ],
+        f"scrapeConfig/{namespace}/legacy": [
+            {"job": "legacy", "instance": "198.51.100.3:9100"},
+            {"job": "legacy", "instance": "198.51.100.6:9100", "site": "cellar"},
+        ],
     }
 
 
@@ -116,7 +138,7 @@ def final_labels(daemon):
     with grpc.insecure_channel(daemon.grpc_address) as channel:
         reply = AllocatorServiceStub(channel).ListTargets(pb.ListTargetsRequest(), timeout=30)
     found = {}
-    for target in reply.targets:
+    for target in sorted(reply.targets, key=lambda target: target.assignment.instance):
         labels = {name: value for name, value in target.labels.items() if not name.startswith("__")}
         found.setdefault(target.assignment.job, []).append(labels)
     return found
@@ -125,11 +147,13 @@ def final_labels(daemon):
 def test_a_typical_stack_gives_valid_jobs_and_the_usual_labels(
     control_plane, namespace, start, promtool, tmp_path
 ):
-    monitors.install(control_plane.api, "ServiceMonitor", "PodMonitor")
+    monitors.install(control_plane.api, *monitors.VERSIONS)
     add_workloads(namespace)
     for name, spec in SERVICE_MONITORS.items():
         monitors.create(namespace, "ServiceMonitor", name, spec)
     monitors.create(namespace, "PodMonitor", "shop", SHOP)
+    monitors.create(namespace, "Probe", "site", PROBE)
+    monitors.create(namespace, "ScrapeConfig", "legacy", SCRAPE_CONFIG % namespace.name)
     namespace.pod("collector-0", "198.51.100.9", {"labels": {NAME: "collector"}}, nodeName="n1")
     config = {
         "kube_config_file_path": str(control_plane.kubeconfig),
@@ -142,6 +166,7 @@ def test_a_typical_stack_gives_valid_jobs_and_the_usual_labels(
             "service_monitor_selector": {},
             "pod_monitor_selector": {},
             "probe_selector": {},
+            "scrape_config_selector": {},
         },
     }
     daemon = start(Daemon("allocator", stack.write_yaml(tmp_path / "allocator.yaml", config)))
