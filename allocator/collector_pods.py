@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 import structlog
@@ -19,34 +20,46 @@ log = structlog.get_logger()
 
 
 class Fleet(NamedTuple):
-    members: list[ListedCollector]
-    unready: set[str]  # for longer than the grace period
+    members: Sequence[ListedCollector] = ()
+    unready: frozenset[str] = frozenset()  # for longer than the grace period
+    excused_until: float = 0.0  # until then, no more of them are counted as unready
+    next_change: float = math.inf  # if no pod changes first
 
 
-def fleet_of(pods: Iterable[Pod], grace: float, now: float) -> tuple[Fleet, float]:
-    """The fleet, and when it will next change if no pod does.
+def fleet_of(pods: Iterable[Pod], grace: float, now: float, last: Fleet) -> Fleet:
+    """A pod has its grace from the start, so it gets targets before it is ready. It has to: the
+    collector may not report ready until it has heard from the allocator."""
+    placed = [pod for pod in pods if pod.spec.node_name and not pod.metadata.deletion_timestamp]
+    placed.sort(key=lambda pod: pod.metadata.name)
+    since = {pod.metadata.name: _unready_since(pod) if grace else math.inf for pod in placed}
 
-    A pod has its grace from the start, so it gets targets before it is ready. It has to: the
-    collector may not report ready until it has heard from the allocator.
-    """
-    fleet, next_change = Fleet([], set()), math.inf
-    for pod in sorted(pods, key=lambda pod: pod.metadata.name):
-        if not pod.spec.node_name or pod.metadata.deletion_timestamp:
-            continue
-        fleet.members.append(ListedCollector(name=pod.metadata.name, node=pod.spec.node_name))
-        deadline = _unready_since(pod) + grace if grace else math.inf
-        if deadline <= now:
-            fleet.unready.add(pod.metadata.name)
-        else:
-            next_change = min(next_change, deadline)
-    return fleet, next_change
+    # If none is ready, the fault is probably not theirs. Acting on it would stop every scrape,
+    # and then hand the whole load to the first one back.
+    all_unready = math.inf not in since.values()
+    excused_until = math.inf if all_unready else min(last.excused_until, now + grace)
+    deadlines = {
+        name: max(moment + grace, 0 if name in last.unready else excused_until)
+        for name, moment in since.items()
+    }
+    return Fleet(
+        [ListedCollector(name=pod.metadata.name, node=pod.spec.node_name) for pod in placed],
+        frozenset(name for name, deadline in deadlines.items() if deadline <= now),
+        excused_until,
+        min((deadline for deadline in deadlines.values() if deadline > now), default=math.inf),
+    )
 
 
 def _unready_since(pod: Pod) -> float:
-    times = [
-        pod.status.start_time if pod.status.phase != "Running" else None,
-        pod.ready.last_transition_time if pod.ready and pod.ready.status != "True" else None,
-    ]
+    status = pod.status
+    times: list[datetime | None] = []
+    if status.phase != "Running":  # on a dead node, it has been scheduled but never started
+        times += (
+            [status.start_time]
+            if status.start_time
+            else [c.last_transition_time for c in status.conditions]
+        )
+    if pod.ready and pod.ready.status != "True":
+        times.append(pod.ready.last_transition_time)
     return min((moment.timestamp() for moment in times if moment), default=math.inf)
 
 
@@ -70,20 +83,27 @@ class CollectorPods:
                 news.clear()
                 pods.take()
                 next_change = math.inf
-                self._report(pods.error)
                 # While the API is away, a pod that looks unready may long since have recovered.
                 if pods.is_listed and not (pods.error and self._fleet):
-                    fleet, next_change = fleet_of(pods.objects.values(), self._grace, time.time())
+                    last = self._fleet or Fleet()
+                    fleet = fleet_of(pods.objects.values(), self._grace, time.time(), last)
                     await self._publish(fleet, writer)
+                    next_change = fleet.next_change
+                self._report(pods.error)
                 self.attempted.set()
 
     async def _publish(self, fleet: Fleet, writer: Writer) -> None:
-        if fleet != self._fleet:
-            self._fleet = fleet
-            await writer.change(lambda a, now: a.set_collectors(fleet.members, now, fleet.unready))
+        last, self._fleet = self._fleet, fleet
+        if last and (last.members, last.unready) == (fleet.members, fleet.unready):
+            return
+        log.info("collector pods changed", pods=len(fleet.members), unready=sorted(fleet.unready))
+        await writer.change(lambda a, now: a.set_collectors(fleet.members, now, fleet.unready))
 
     def _report(self, error: Exception | None) -> None:
-        problems = [f"collectors: {error}"] if error else []
-        if error and problems != self.problems:
-            log.error("cannot follow the collectors' pods", error=str(error))
+        problem = str(error) if error else ""
+        if not error and self._fleet and not self._fleet.members:
+            problem = f"collector_selector picks no scheduled pod in {self._query.namespace}"
+        problems = [f"collectors: {problem}"] if problem else []
+        if problem and problems != self.problems:
+            log.error("cannot find the collectors", error=problem)
         self.problems = problems

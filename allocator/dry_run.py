@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from collections import Counter
 from pathlib import Path
 
 from allocator.adoption import Adoption
@@ -41,13 +42,15 @@ def _print(allocation: Allocation, engine: Engine) -> None:
         counts = found, found - kept, kept - distinct, distinct
         jobs.add_row(terminal.printable(name), *(f"{count:,}" for count in counts))
 
-    counted = loads_by_count(allocation.ledger)
+    counted = Counter(loads_by_count(allocation.ledger))
     full = max([*counted.values(), *(c.load for c in summary.collectors.values())], default=0)
     figures = "Targets", "Load", "By count"
     loads = terminal.table("Collector", "Targets", "Load", "", "By count", "", numeric=figures)
     for name, collector in summary.collectors.items():
         loads.add_row(
-            terminal.printable(name),
+            terminal.printable(
+                name if collector.state == "active" else f"{name} ({collector.state})"
+            ),
             f"{collector.targets:,}",
             f"{collector.load:,}",
             terminal.bar(collector.load, full, 16),

@@ -2,12 +2,14 @@
 
 import math
 import time
+from collections.abc import Mapping
 from urllib.parse import quote_plus, unquote_plus
 
 import msgspec
 import structlog
 from aiohttp import web
 
+from allocator.config.jobs import Job
 from allocator.placement.model import Poll
 from allocator.writer import Writer
 
@@ -24,6 +26,7 @@ class CollectorApi:
         self._published = writer.published
         self._encoded_jobs: object = None
         self._encoded: dict[bool, bytes] = {}  # by whether secrets are revealed
+        self._masked: set[str] = set()
         self._strangers: set[str] = set()
         self.unlisted_polls = 0
 
@@ -43,6 +46,8 @@ class CollectorApi:
         # A secure request has shown a client certificate: there is no other kind of TLS here.
         reveal = request.secure or latest.config.allow_insecure_auth_secrets
         if reveal not in self._encoded:
+            if not reveal and latest.config.https.enabled:  # otherwise, loading it has warned
+                self._warn_of_masking(latest.jobs)
             self._encoded[reveal] = msgspec.json.encode(
                 {
                     name: job.for_collectors(reveal_secrets=reveal)
@@ -50,6 +55,14 @@ class CollectorApi:
                 }
             )
         return _json(self._encoded[reveal])
+
+    def _warn_of_masking(self, jobs: Mapping[str, Job]) -> None:
+        masked = {name for name, job in jobs.items() if job.has_secrets}
+        if fresh := sorted(masked - self._masked):
+            log.warning(
+                "jobs were fetched over plain HTTP, so their secrets are masked", jobs=fresh
+            )
+        self._masked = masked
 
     async def _jobs(self, _: web.Request) -> web.Response:
         latest = self._published.latest

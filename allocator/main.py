@@ -16,7 +16,7 @@ from allocator import dry_run
 from allocator import flags as ta
 from allocator.adoption import Adoption
 from allocator.config.loading import SETTINGS_VARIABLE, ConfigSource
-from allocator.config.settings import Https
+from allocator.config.settings import ConfigFile, Https
 from allocator.engine import Engine
 from allocator.grpc_api import AllocatorService
 from allocator.http_api import CollectorApi
@@ -49,7 +49,14 @@ class Allocator:
         return AllocatorService(self._engine).add_to(server)
 
     def why_not_ready(self) -> str | None:
-        return None if self._engine.ready.is_set() else "not every source has been tried yet"
+        if not self._engine.ready.is_set():
+            return "not every source has been tried yet"
+        # A pod that can serve nothing must not replace one that can. One failing job is different:
+        # its collectors keep their lists, and the other jobs need this pod.
+        latest = self._engine.writer.published.latest
+        if latest.jobs is None or not latest.fleet_is_known:
+            return "the jobs or the collectors cannot be listed; see the log"
+        return None
 
     async def reload(self) -> None:
         try:
@@ -143,8 +150,7 @@ def main(
             for warning in warnings:
                 typer.echo(f"warning: {printable(str(warning))}", err=True)
         if check:
-            jobs, collectors = config.config.scrape_configs, config.steelyard.collectors
-            typer.echo(f"ok (jobs: {len(jobs)}, collectors: {len(collectors)})")
+            typer.echo(_verdict(config))
             return
         if once:
             raise typer.Exit(
@@ -164,6 +170,12 @@ def main(
         )
         http, https = config.listen_addr, _https_listener(config.https)
         asyncio.run(serving.serve(daemon, http=http, https=https, rpc=rpc, config_files=files))
+
+
+def _verdict(config: ConfigFile) -> str:
+    monitors = " and those of prometheus_cr" if config.prometheus_cr.enabled else ""
+    collectors = "by selector" if config.selects_collectors else len(config.steelyard.collectors)
+    return f"ok (jobs: {len(config.config.scrape_configs)}{monitors}, collectors: {collectors})"
 
 
 def _https_listener(https: Https) -> HttpsListener | None:

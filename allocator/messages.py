@@ -8,7 +8,7 @@ import msgspec
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from allocator import explain
-from allocator.config.settings import WeightOverride
+from allocator.config.settings import Strategy, WeightOverride
 from allocator.discovery.job import JobDiscovery
 from allocator.placement import handoffs
 from allocator.placement.allocation import Allocation
@@ -42,6 +42,8 @@ def collectors(allocation: Allocation, now: float) -> pb.ListCollectorsResponse:
         unassigned_targets=summary.unassigned,
         measured_targets=summary.targets.get(WeightSource.MEASURED, 0),
         invalid_annotations=summary.invalid_annotations,
+        rebalancing=allocation.config.steelyard.rebalances
+        and allocation.config.allocation_strategy is Strategy.LEAST_WEIGHTED,
         imbalance=summary.imbalance,
         advised_collectors=summary.advised_collectors or 0,
     )

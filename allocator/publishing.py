@@ -32,6 +32,7 @@ class Revision:
     number: int
     config: ConfigFile
     jobs: Mapping[str, Job] | None  # None until the whole list is known
+    fleet_is_known: bool
     known_jobs: frozenset[str]  # those whose lists may be served
     listings: Mapping[tuple[str, str], Listing]  # by job and collector
     target_ids: Collection[int]
@@ -56,6 +57,7 @@ def commit(allocation: Allocation, store: Store | None, now: float) -> Revision:
         number=ledger.revision - 1,
         config=allocation.config,
         jobs=allocation.jobs,
+        fleet_is_known=allocation.fleet_is_known,
         known_jobs=frozenset(allocation.known_jobs if allocation.fleet_is_known else ()),
         listings={key: listing(*key) for key in changes.lists},
         target_ids=frozenset(changes.assignments),

@@ -11,6 +11,7 @@ from steelyard.daemon import documents, schema
 from steelyard.daemon.documents import ConfigError, Document, Problem
 
 SETTINGS_VARIABLE = "STEELYARD_SETTINGS"
+_MONITOR_KINDS = "service_monitor", "pod_monitor", "probe", "scrape_config"
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,13 @@ def _warnings(config: ConfigFile, document: Document) -> Iterator[Problem]:
     if config.filter_strategy and not config.relabels:
         message = "only relabel-config is known, so relabel_configs are not applied"
         yield document.problem(("filter_strategy",), message)
+    monitors = config.prometheus_cr
+    selectors = [getattr(monitors, f"{kind}_selector") for kind in _MONITOR_KINDS]
+    if monitors.enabled and not any(selectors):
+        message = (
+            "with no selector, no resource is selected; service_monitor_selector: {} takes all"
+        )
+        yield document.problem(("prometheus_cr",), message)
     if config.telemetry:
         message = "not implemented; scrape /metrics for the allocator's own metrics"
         yield document.problem(("telemetry",), message)

@@ -66,7 +66,7 @@ def imbalance(collectors: Iterable[Collector]) -> float:
 def loads_by_count(ledger: Ledger) -> dict[str, int]:
     """What each collector would carry if the targets were dealt out evenly, ignoring weights."""
     weights = [ledger.slots[target_id].weight for target_id in sorted(ledger.slots)]
-    names = sorted(ledger.collectors)
+    names = sorted(name for name, c in ledger.collectors.items() if c.in_service)
     return {name: sum(weights[turn :: len(names)]) for turn, name in enumerate(names)}
 
 

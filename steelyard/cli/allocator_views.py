@@ -31,6 +31,8 @@ def collectors(reply: pb.ListCollectorsResponse) -> RenderableType:
         f"{reply.strategy}; targets: {reply.targets:,}, measured: {reply.measured_targets:,}; "
         f"heaviest shared collector: {reply.imbalance:.2f} x its share"
     )
+    if reply.strategy == "least-weighted" and not reply.rebalancing:
+        total += "; rebalancing is off"
     if reply.advised_collectors:
         total += f"; collectors needed: {reply.advised_collectors}"
     warnings = [Text(printable(line), style="yellow") for line in _warnings(reply)]

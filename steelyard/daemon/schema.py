@@ -38,7 +38,7 @@ class InvalidKey(ValueError):
 def text(value: object) -> str:
     """For validators that parse a scalar."""
     if not isinstance(value, str):
-        raise ValueError("expected a single value, not a list or a mapping")
+        raise ValueError("expected a string")
     return value
 
 
@@ -90,7 +90,7 @@ _EXPECTED = {
     "dict_type": "a mapping of keys to values",
     "list_type": "a list",
     "tuple_type": "a list",
-    "string_type": "a single value",
+    "string_type": "a string",
 }
 # Only these errors quote the value: any other might be about a secret.
 _QUOTES_VALUE = ("int_", "float_", "bool_", "greater_", "less_", "literal_", "enum", "finite_")

@@ -15,7 +15,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1csteelyard/v1/allocator.proto\x12\x0csteelyard.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x89\x02\n\tCollector\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x10\n\x08\x63\x61pacity\x18\x03 \x01(\x01\x12\x0c\n\x04load\x18\x04 \x01(\x04\x12\x0f\n\x07targets\x18\x05 \x01(\r\x12\x17\n\x0fleaving_targets\x18\x06 \x01(\r\x12\x32\n\x0elast_poll_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04lost\x18\x08 \x01(\x08\x12\x10\n\x08\x64raining\x18\t \x01(\x08\x12\x14\n\x0csafe_to_stop\x18\n \x01(\x08\x12\x14\n\x0c\x66iltered_out\x18\x0b \x01(\x08\x12\x16\n\x0eholds_suspects\x18\x0c \x01(\x08\"\xcc\x01\n\nAssignment\x12\x11\n\ttarget_id\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x10\n\x08instance\x18\x03 \x01(\t\x12\x11\n\tcollector\x18\x04 \x01(\t\x12\x1a\n\x12previous_collector\x18\x05 \x01(\t\x12-\n\x06reason\x18\x06 \x01(\x0e\x32\x1d.steelyard.v1.PlacementReason\x12.\n\nsince_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xc8\x02\n\x06Target\x12,\n\nassignment\x18\x01 \x01(\x0b\x32\x18.steelyard.v1.Assignment\x12\x30\n\x06labels\x18\x02 \x03(\x0b\x32 .steelyard.v1.Target.LabelsEntry\x12\x0e\n\x06weight\x18\x03 \x01(\x04\x12\x31\n\rweight_source\x18\x04 \x01(\x0e\x32\x1a.steelyard.v1.WeightSource\x12\x11\n\tdedicated\x18\x05 \x01(\x08\x12\x10\n\x08oversize\x18\x06 \x01(\x08\x12\x0f\n\x07suspect\x18\x07 \x01(\x08\x12\x1f\n\x12invalid_annotation\x18\x08 \x01(\tH\x00\x88\x01\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x15\n\x13_invalid_annotation\"\x17\n\x15ListCollectorsRequest\"\xfc\x01\n\x16ListCollectorsResponse\x12+\n\ncollectors\x18\x01 \x03(\x0b\x32\x17.steelyard.v1.Collector\x12\x10\n\x08strategy\x18\x02 \x01(\t\x12\x0f\n\x07targets\x18\x03 \x01(\r\x12\x1a\n\x12unassigned_targets\x18\x04 \x01(\r\x12\x18\n\x10measured_targets\x18\x05 \x01(\r\x12\x1b\n\x13invalid_annotations\x18\x06 \x01(\r\x12\x11\n\timbalance\x18\x07 \x01(\x01\x12\x1a\n\x12\x61\x64vised_collectors\x18\x08 \x01(\r\x12\x10\n\x08problems\x18\t \x03(\t\"\x86\x03\n\x12ListTargetsRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x11\n\tcollector\x18\x02 \x01(\t\x12\x0e\n\x06search\x18\x03 \x01(\t\x12=\n\tcondition\x18\x04 \x01(\x0e\x32*.steelyard.v1.ListTargetsRequest.Condition\x12\x16\n\x0eheaviest_first\x18\x05 \x01(\x08\x12\x11\n\tpage_size\x18\x06 \x01(\r\x12\x12\n\npage_token\x18\x07 \x01(\t\"\xc1\x01\n\tCondition\x12\x19\n\x15\x43ONDITION_UNSPECIFIED\x10\x00\x12\x18\n\x14\x43ONDITION_UNASSIGNED\x10\x01\x12\x16\n\x12\x43ONDITION_OVERSIZE\x10\x02\x12 \n\x1c\x43ONDITION_INVALID_ANNOTATION\x10\x03\x12\x18\n\x14\x43ONDITION_UNMEASURED\x10\x04\x12\x15\n\x11\x43ONDITION_SUSPECT\x10\x05\x12\x14\n\x10\x43ONDITION_MOVING\x10\x06\"i\n\x13ListTargetsResponse\x12%\n\x07targets\x18\x01 \x03(\x0b\x32\x14.steelyard.v1.Target\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x12\n\ntotal_size\x18\x03 \x01(\r\"3\n\x14\x45xplainTargetRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\"\x86\x05\n\x15\x45xplainTargetResponse\x12\x36\n\x04kept\x18\x01 \x03(\x0b\x32(.steelyard.v1.ExplainTargetResponse.Kept\x12<\n\x07\x64ropped\x18\x02 \x03(\x0b\x32+.steelyard.v1.ExplainTargetResponse.Dropped\x1a\xfb\x01\n\x04Kept\x12$\n\x06target\x18\x01 \x01(\x0b\x32\x14.steelyard.v1.Target\x12Y\n\x11\x64iscovered_labels\x18\x02 \x03(\x0b\x32>.steelyard.v1.ExplainTargetResponse.Kept.DiscoveredLabelsEntry\x12\x1a\n\x12weight_explanation\x18\x03 \x01(\t\x12\x1d\n\x15placement_explanation\x18\x04 \x01(\t\x1a\x37\n\x15\x44iscoveredLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\xf8\x01\n\x07\x44ropped\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\\\n\x11\x64iscovered_labels\x18\x02 \x03(\x0b\x32\x41.steelyard.v1.ExplainTargetResponse.Dropped.DiscoveredLabelsEntry\x12\x13\n\x0b\x65xplanation\x18\x03 \x01(\t\x12\x17\n\nrule_index\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04rule\x18\x05 \x01(\t\x1a\x37\n\x15\x44iscoveredLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\r\n\x0b_rule_index\"\x19\n\x17WatchAssignmentsRequest\"\x93\x01\n\x18WatchAssignmentsResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\r\n\x05reset\x18\x02 \x01(\x08\x12-\n\x0b\x61ssignments\x18\x03 \x03(\x0b\x32\x18.steelyard.v1.Assignment\x12\x1a\n\x12removed_target_ids\x18\x04 \x03(\t\x12\x0c\n\x04more\x18\x05 \x01(\x08\"%\n\x15\x44rainCollectorRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x8f\x01\n\x16\x44rainCollectorResponse\x12*\n\tcollector\x18\x01 \x01(\x0b\x32\x17.steelyard.v1.Collector\x12\x16\n\x0eunfetched_jobs\x18\x02 \x03(\t\x12\x31\n\x0eremaining_wait\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\"\'\n\x17UndrainCollectorRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"F\n\x18UndrainCollectorResponse\x12*\n\tcollector\x18\x01 \x01(\x0b\x32\x17.steelyard.v1.Collector\"\x99\x01\n\x0eWeightOverride\x12\x36\n\x05match\x18\x01 \x03(\x0b\x32\'.steelyard.v1.WeightOverride.MatchEntry\x12\x0e\n\x06weight\x18\x02 \x01(\x04\x12\x11\n\tdedicated\x18\x03 \x01(\x08\x1a,\n\nMatchEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"Y\n\x18SetWeightOverrideRequest\x12.\n\x08override\x18\x01 \x01(\x0b\x32\x1c.steelyard.v1.WeightOverride\x12\r\n\x05\x63lear\x18\x02 \x01(\x08\"N\n\x19SetWeightOverrideResponse\x12\x17\n\x0fmatched_targets\x18\x01 \x01(\r\x12\x18\n\x10measured_targets\x18\x02 \x01(\r\"\x1c\n\x1aListWeightOverridesRequest\"\x82\x01\n\x1bListWeightOverridesResponse\x12\x30\n\nset_by_rpc\x18\x01 \x03(\x0b\x32\x1c.steelyard.v1.WeightOverride\x12\x31\n\x0b\x66rom_config\x18\x02 \x03(\x0b\x32\x1c.steelyard.v1.WeightOverride*\xba\x01\n\x0cWeightSource\x12\x1d\n\x19WEIGHT_SOURCE_UNSPECIFIED\x10\x00\x12\x1a\n\x16WEIGHT_SOURCE_MEASURED\x10\x01\x12\x1a\n\x16WEIGHT_SOURCE_OVERRIDE\x10\x02\x12\x1c\n\x18WEIGHT_SOURCE_ANNOTATION\x10\x03\x12\x1a\n\x16WEIGHT_SOURCE_ESTIMATE\x10\x04\x12\x19\n\x15WEIGHT_SOURCE_DEFAULT\x10\x05*\xec\x04\n\x0fPlacementReason\x12 \n\x1cPLACEMENT_REASON_UNSPECIFIED\x10\x00\x12!\n\x1dPLACEMENT_REASON_LEAST_LOADED\x10\x01\x12 \n\x1cPLACEMENT_REASON_PREDECESSOR\x10\x02\x12\x1b\n\x17PLACEMENT_REASON_HASHED\x10\x03\x12\x1e\n\x1aPLACEMENT_REASON_SAME_NODE\x10\x04\x12\x1a\n\x16PLACEMENT_REASON_ALONE\x10\x05\x12\x1f\n\x1bPLACEMENT_REASON_OWNER_LOST\x10\x06\x12$\n PLACEMENT_REASON_MOVE_CALLED_OFF\x10\x07\x12 \n\x1cPLACEMENT_REASON_QUARANTINED\x10\x08\x12\x1f\n\x1bPLACEMENT_REASON_REBALANCED\x10\t\x12\x1e\n\x1aPLACEMENT_REASON_MADE_ROOM\x10\n\x12\x1c\n\x18PLACEMENT_REASON_DRAINED\x10\x0b\x12\"\n\x1ePLACEMENT_REASON_OVER_MAX_LOAD\x10\x0c\x12!\n\x1dPLACEMENT_REASON_NO_COLLECTOR\x10\r\x12\x1c\n\x18PLACEMENT_REASON_NO_ROOM\x10\x0e\x12)\n%PLACEMENT_REASON_NO_COLLECTOR_ON_NODE\x10\x0f\x12#\n\x1fPLACEMENT_REASON_AWAITING_TRIAL\x10\x10\x12\x1c\n\x18PLACEMENT_REASON_ADOPTED\x10\x11\x32\x96\x06\n\x10\x41llocatorService\x12[\n\x0eListCollectors\x12#.steelyard.v1.ListCollectorsRequest\x1a$.steelyard.v1.ListCollectorsResponse\x12R\n\x0bListTargets\x12 .steelyard.v1.ListTargetsRequest\x1a!.steelyard.v1.ListTargetsResponse\x12X\n\rExplainTarget\x12\".steelyard.v1.ExplainTargetRequest\x1a#.steelyard.v1.ExplainTargetResponse\x12\x63\n\x10WatchAssignments\x12%.steelyard.v1.WatchAssignmentsRequest\x1a&.steelyard.v1.WatchAssignmentsResponse0\x01\x12]\n\x0e\x44rainCollector\x12#.steelyard.v1.DrainCollectorRequest\x1a$.steelyard.v1.DrainCollectorResponse0\x01\x12\x61\n\x10UndrainCollector\x12%.steelyard.v1.UndrainCollectorRequest\x1a&.steelyard.v1.UndrainCollectorResponse\x12\x64\n\x11SetWeightOverride\x12&.steelyard.v1.SetWeightOverrideRequest\x1a\'.steelyard.v1.SetWeightOverrideResponse\x12j\n\x13ListWeightOverrides\x12(.steelyard.v1.ListWeightOverridesRequest\x1a).steelyard.v1.ListWeightOverridesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1csteelyard/v1/allocator.proto\x12\x0csteelyard.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x89\x02\n\tCollector\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x10\n\x08\x63\x61pacity\x18\x03 \x01(\x01\x12\x0c\n\x04load\x18\x04 \x01(\x04\x12\x0f\n\x07targets\x18\x05 \x01(\r\x12\x17\n\x0fleaving_targets\x18\x06 \x01(\r\x12\x32\n\x0elast_poll_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04lost\x18\x08 \x01(\x08\x12\x10\n\x08\x64raining\x18\t \x01(\x08\x12\x14\n\x0csafe_to_stop\x18\n \x01(\x08\x12\x14\n\x0c\x66iltered_out\x18\x0b \x01(\x08\x12\x16\n\x0eholds_suspects\x18\x0c \x01(\x08\"\xcc\x01\n\nAssignment\x12\x11\n\ttarget_id\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x10\n\x08instance\x18\x03 \x01(\t\x12\x11\n\tcollector\x18\x04 \x01(\t\x12\x1a\n\x12previous_collector\x18\x05 \x01(\t\x12-\n\x06reason\x18\x06 \x01(\x0e\x32\x1d.steelyard.v1.PlacementReason\x12.\n\nsince_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xc8\x02\n\x06Target\x12,\n\nassignment\x18\x01 \x01(\x0b\x32\x18.steelyard.v1.Assignment\x12\x30\n\x06labels\x18\x02 \x03(\x0b\x32 .steelyard.v1.Target.LabelsEntry\x12\x0e\n\x06weight\x18\x03 \x01(\x04\x12\x31\n\rweight_source\x18\x04 \x01(\x0e\x32\x1a.steelyard.v1.WeightSource\x12\x11\n\tdedicated\x18\x05 \x01(\x08\x12\x10\n\x08oversize\x18\x06 \x01(\x08\x12\x0f\n\x07suspect\x18\x07 \x01(\x08\x12\x1f\n\x12invalid_annotation\x18\x08 \x01(\tH\x00\x88\x01\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x15\n\x13_invalid_annotation\"\x17\n\x15ListCollectorsRequest\"\x91\x02\n\x16ListCollectorsResponse\x12+\n\ncollectors\x18\x01 \x03(\x0b\x32\x17.steelyard.v1.Collector\x12\x10\n\x08strategy\x18\x02 \x01(\t\x12\x0f\n\x07targets\x18\x03 \x01(\r\x12\x1a\n\x12unassigned_targets\x18\x04 \x01(\r\x12\x18\n\x10measured_targets\x18\x05 \x01(\r\x12\x1b\n\x13invalid_annotations\x18\x06 \x01(\r\x12\x11\n\timbalance\x18\x07 \x01(\x01\x12\x1a\n\x12\x61\x64vised_collectors\x18\x08 \x01(\r\x12\x10\n\x08problems\x18\t \x03(\t\x12\x13\n\x0brebalancing\x18\n \x01(\x08\"\x86\x03\n\x12ListTargetsRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x11\n\tcollector\x18\x02 \x01(\t\x12\x0e\n\x06search\x18\x03 \x01(\t\x12=\n\tcondition\x18\x04 \x01(\x0e\x32*.steelyard.v1.ListTargetsRequest.Condition\x12\x16\n\x0eheaviest_first\x18\x05 \x01(\x08\x12\x11\n\tpage_size\x18\x06 \x01(\r\x12\x12\n\npage_token\x18\x07 \x01(\t\"\xc1\x01\n\tCondition\x12\x19\n\x15\x43ONDITION_UNSPECIFIED\x10\x00\x12\x18\n\x14\x43ONDITION_UNASSIGNED\x10\x01\x12\x16\n\x12\x43ONDITION_OVERSIZE\x10\x02\x12 \n\x1c\x43ONDITION_INVALID_ANNOTATION\x10\x03\x12\x18\n\x14\x43ONDITION_UNMEASURED\x10\x04\x12\x15\n\x11\x43ONDITION_SUSPECT\x10\x05\x12\x14\n\x10\x43ONDITION_MOVING\x10\x06\"i\n\x13ListTargetsResponse\x12%\n\x07targets\x18\x01 \x03(\x0b\x32\x14.steelyard.v1.Target\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x12\n\ntotal_size\x18\x03 \x01(\r\"3\n\x14\x45xplainTargetRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\"\x86\x05\n\x15\x45xplainTargetResponse\x12\x36\n\x04kept\x18\x01 \x03(\x0b\x32(.steelyard.v1.ExplainTargetResponse.Kept\x12<\n\x07\x64ropped\x18\x02 \x03(\x0b\x32+.steelyard.v1.ExplainTargetResponse.Dropped\x1a\xfb\x01\n\x04Kept\x12$\n\x06target\x18\x01 \x01(\x0b\x32\x14.steelyard.v1.Target\x12Y\n\x11\x64iscovered_labels\x18\x02 \x03(\x0b\x32>.steelyard.v1.ExplainTargetResponse.Kept.DiscoveredLabelsEntry\x12\x1a\n\x12weight_explanation\x18\x03 \x01(\t\x12\x1d\n\x15placement_explanation\x18\x04 \x01(\t\x1a\x37\n\x15\x44iscoveredLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\xf8\x01\n\x07\x44ropped\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\\\n\x11\x64iscovered_labels\x18\x02 \x03(\x0b\x32\x41.steelyard.v1.ExplainTargetResponse.Dropped.DiscoveredLabelsEntry\x12\x13\n\x0b\x65xplanation\x18\x03 \x01(\t\x12\x17\n\nrule_index\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04rule\x18\x05 \x01(\t\x1a\x37\n\x15\x44iscoveredLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\r\n\x0b_rule_index\"\x19\n\x17WatchAssignmentsRequest\"\x93\x01\n\x18WatchAssignmentsResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\r\n\x05reset\x18\x02 \x01(\x08\x12-\n\x0b\x61ssignments\x18\x03 \x03(\x0b\x32\x18.steelyard.v1.Assignment\x12\x1a\n\x12removed_target_ids\x18\x04 \x03(\t\x12\x0c\n\x04more\x18\x05 \x01(\x08\"%\n\x15\x44rainCollectorRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x8f\x01\n\x16\x44rainCollectorResponse\x12*\n\tcollector\x18\x01 \x01(\x0b\x32\x17.steelyard.v1.Collector\x12\x16\n\x0eunfetched_jobs\x18\x02 \x03(\t\x12\x31\n\x0eremaining_wait\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\"\'\n\x17UndrainCollectorRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"F\n\x18UndrainCollectorResponse\x12*\n\tcollector\x18\x01 \x01(\x0b\x32\x17.steelyard.v1.Collector\"\x99\x01\n\x0eWeightOverride\x12\x36\n\x05match\x18\x01 \x03(\x0b\x32\'.steelyard.v1.WeightOverride.MatchEntry\x12\x0e\n\x06weight\x18\x02 \x01(\x04\x12\x11\n\tdedicated\x18\x03 \x01(\x08\x1a,\n\nMatchEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"Y\n\x18SetWeightOverrideRequest\x12.\n\x08override\x18\x01 \x01(\x0b\x32\x1c.steelyard.v1.WeightOverride\x12\r\n\x05\x63lear\x18\x02 \x01(\x08\"N\n\x19SetWeightOverrideResponse\x12\x17\n\x0fmatched_targets\x18\x01 \x01(\r\x12\x18\n\x10measured_targets\x18\x02 \x01(\r\"\x1c\n\x1aListWeightOverridesRequest\"\x82\x01\n\x1bListWeightOverridesResponse\x12\x30\n\nset_by_rpc\x18\x01 \x03(\x0b\x32\x1c.steelyard.v1.WeightOverride\x12\x31\n\x0b\x66rom_config\x18\x02 \x03(\x0b\x32\x1c.steelyard.v1.WeightOverride*\xba\x01\n\x0cWeightSource\x12\x1d\n\x19WEIGHT_SOURCE_UNSPECIFIED\x10\x00\x12\x1a\n\x16WEIGHT_SOURCE_MEASURED\x10\x01\x12\x1a\n\x16WEIGHT_SOURCE_OVERRIDE\x10\x02\x12\x1c\n\x18WEIGHT_SOURCE_ANNOTATION\x10\x03\x12\x1a\n\x16WEIGHT_SOURCE_ESTIMATE\x10\x04\x12\x19\n\x15WEIGHT_SOURCE_DEFAULT\x10\x05*\xec\x04\n\x0fPlacementReason\x12 \n\x1cPLACEMENT_REASON_UNSPECIFIED\x10\x00\x12!\n\x1dPLACEMENT_REASON_LEAST_LOADED\x10\x01\x12 \n\x1cPLACEMENT_REASON_PREDECESSOR\x10\x02\x12\x1b\n\x17PLACEMENT_REASON_HASHED\x10\x03\x12\x1e\n\x1aPLACEMENT_REASON_SAME_NODE\x10\x04\x12\x1a\n\x16PLACEMENT_REASON_ALONE\x10\x05\x12\x1f\n\x1bPLACEMENT_REASON_OWNER_LOST\x10\x06\x12$\n PLACEMENT_REASON_MOVE_CALLED_OFF\x10\x07\x12 \n\x1cPLACEMENT_REASON_QUARANTINED\x10\x08\x12\x1f\n\x1bPLACEMENT_REASON_REBALANCED\x10\t\x12\x1e\n\x1aPLACEMENT_REASON_MADE_ROOM\x10\n\x12\x1c\n\x18PLACEMENT_REASON_DRAINED\x10\x0b\x12\"\n\x1ePLACEMENT_REASON_OVER_MAX_LOAD\x10\x0c\x12!\n\x1dPLACEMENT_REASON_NO_COLLECTOR\x10\r\x12\x1c\n\x18PLACEMENT_REASON_NO_ROOM\x10\x0e\x12)\n%PLACEMENT_REASON_NO_COLLECTOR_ON_NODE\x10\x0f\x12#\n\x1fPLACEMENT_REASON_AWAITING_TRIAL\x10\x10\x12\x1c\n\x18PLACEMENT_REASON_ADOPTED\x10\x11\x32\x96\x06\n\x10\x41llocatorService\x12[\n\x0eListCollectors\x12#.steelyard.v1.ListCollectorsRequest\x1a$.steelyard.v1.ListCollectorsResponse\x12R\n\x0bListTargets\x12 .steelyard.v1.ListTargetsRequest\x1a!.steelyard.v1.ListTargetsResponse\x12X\n\rExplainTarget\x12\".steelyard.v1.ExplainTargetRequest\x1a#.steelyard.v1.ExplainTargetResponse\x12\x63\n\x10WatchAssignments\x12%.steelyard.v1.WatchAssignmentsRequest\x1a&.steelyard.v1.WatchAssignmentsResponse0\x01\x12]\n\x0e\x44rainCollector\x12#.steelyard.v1.DrainCollectorRequest\x1a$.steelyard.v1.DrainCollectorResponse0\x01\x12\x61\n\x10UndrainCollector\x12%.steelyard.v1.UndrainCollectorRequest\x1a&.steelyard.v1.UndrainCollectorResponse\x12\x64\n\x11SetWeightOverride\x12&.steelyard.v1.SetWeightOverrideRequest\x1a\'.steelyard.v1.SetWeightOverrideResponse\x12j\n\x13ListWeightOverrides\x12(.steelyard.v1.ListWeightOverridesRequest\x1a).steelyard.v1.ListWeightOverridesResponseb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'steelyard.v1.allocator_pb2', globals())
@@ -30,10 +30,10 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _EXPLAINTARGETRESPONSE_DROPPED_DISCOVEREDLABELSENTRY._serialized_options = b'8\001'
   _WEIGHTOVERRIDE_MATCHENTRY._options = None
   _WEIGHTOVERRIDE_MATCHENTRY._serialized_options = b'8\001'
-  _WEIGHTSOURCE._serialized_start=3365
-  _WEIGHTSOURCE._serialized_end=3551
-  _PLACEMENTREASON._serialized_start=3554
-  _PLACEMENTREASON._serialized_end=4174
+  _WEIGHTSOURCE._serialized_start=3386
+  _WEIGHTSOURCE._serialized_end=3572
+  _PLACEMENTREASON._serialized_start=3575
+  _PLACEMENTREASON._serialized_end=4195
   _COLLECTOR._serialized_start=112
   _COLLECTOR._serialized_end=377
   _ASSIGNMENT._serialized_start=380
@@ -45,49 +45,49 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _LISTCOLLECTORSREQUEST._serialized_start=917
   _LISTCOLLECTORSREQUEST._serialized_end=940
   _LISTCOLLECTORSRESPONSE._serialized_start=943
-  _LISTCOLLECTORSRESPONSE._serialized_end=1195
-  _LISTTARGETSREQUEST._serialized_start=1198
-  _LISTTARGETSREQUEST._serialized_end=1588
-  _LISTTARGETSREQUEST_CONDITION._serialized_start=1395
-  _LISTTARGETSREQUEST_CONDITION._serialized_end=1588
-  _LISTTARGETSRESPONSE._serialized_start=1590
-  _LISTTARGETSRESPONSE._serialized_end=1695
-  _EXPLAINTARGETREQUEST._serialized_start=1697
-  _EXPLAINTARGETREQUEST._serialized_end=1748
-  _EXPLAINTARGETRESPONSE._serialized_start=1751
-  _EXPLAINTARGETRESPONSE._serialized_end=2397
-  _EXPLAINTARGETRESPONSE_KEPT._serialized_start=1895
-  _EXPLAINTARGETRESPONSE_KEPT._serialized_end=2146
-  _EXPLAINTARGETRESPONSE_KEPT_DISCOVEREDLABELSENTRY._serialized_start=2091
-  _EXPLAINTARGETRESPONSE_KEPT_DISCOVEREDLABELSENTRY._serialized_end=2146
-  _EXPLAINTARGETRESPONSE_DROPPED._serialized_start=2149
-  _EXPLAINTARGETRESPONSE_DROPPED._serialized_end=2397
-  _EXPLAINTARGETRESPONSE_DROPPED_DISCOVEREDLABELSENTRY._serialized_start=2091
-  _EXPLAINTARGETRESPONSE_DROPPED_DISCOVEREDLABELSENTRY._serialized_end=2146
-  _WATCHASSIGNMENTSREQUEST._serialized_start=2399
-  _WATCHASSIGNMENTSREQUEST._serialized_end=2424
-  _WATCHASSIGNMENTSRESPONSE._serialized_start=2427
-  _WATCHASSIGNMENTSRESPONSE._serialized_end=2574
-  _DRAINCOLLECTORREQUEST._serialized_start=2576
-  _DRAINCOLLECTORREQUEST._serialized_end=2613
-  _DRAINCOLLECTORRESPONSE._serialized_start=2616
-  _DRAINCOLLECTORRESPONSE._serialized_end=2759
-  _UNDRAINCOLLECTORREQUEST._serialized_start=2761
-  _UNDRAINCOLLECTORREQUEST._serialized_end=2800
-  _UNDRAINCOLLECTORRESPONSE._serialized_start=2802
-  _UNDRAINCOLLECTORRESPONSE._serialized_end=2872
-  _WEIGHTOVERRIDE._serialized_start=2875
-  _WEIGHTOVERRIDE._serialized_end=3028
-  _WEIGHTOVERRIDE_MATCHENTRY._serialized_start=2984
-  _WEIGHTOVERRIDE_MATCHENTRY._serialized_end=3028
-  _SETWEIGHTOVERRIDEREQUEST._serialized_start=3030
-  _SETWEIGHTOVERRIDEREQUEST._serialized_end=3119
-  _SETWEIGHTOVERRIDERESPONSE._serialized_start=3121
-  _SETWEIGHTOVERRIDERESPONSE._serialized_end=3199
-  _LISTWEIGHTOVERRIDESREQUEST._serialized_start=3201
-  _LISTWEIGHTOVERRIDESREQUEST._serialized_end=3229
-  _LISTWEIGHTOVERRIDESRESPONSE._serialized_start=3232
-  _LISTWEIGHTOVERRIDESRESPONSE._serialized_end=3362
-  _ALLOCATORSERVICE._serialized_start=4177
-  _ALLOCATORSERVICE._serialized_end=4967
+  _LISTCOLLECTORSRESPONSE._serialized_end=1216
+  _LISTTARGETSREQUEST._serialized_start=1219
+  _LISTTARGETSREQUEST._serialized_end=1609
+  _LISTTARGETSREQUEST_CONDITION._serialized_start=1416
+  _LISTTARGETSREQUEST_CONDITION._serialized_end=1609
+  _LISTTARGETSRESPONSE._serialized_start=1611
+  _LISTTARGETSRESPONSE._serialized_end=1716
+  _EXPLAINTARGETREQUEST._serialized_start=1718
+  _EXPLAINTARGETREQUEST._serialized_end=1769
+  _EXPLAINTARGETRESPONSE._serialized_start=1772
+  _EXPLAINTARGETRESPONSE._serialized_end=2418
+  _EXPLAINTARGETRESPONSE_KEPT._serialized_start=1916
+  _EXPLAINTARGETRESPONSE_KEPT._serialized_end=2167
+  _EXPLAINTARGETRESPONSE_KEPT_DISCOVEREDLABELSENTRY._serialized_start=2112
+  _EXPLAINTARGETRESPONSE_KEPT_DISCOVEREDLABELSENTRY._serialized_end=2167
+  _EXPLAINTARGETRESPONSE_DROPPED._serialized_start=2170
+  _EXPLAINTARGETRESPONSE_DROPPED._serialized_end=2418
+  _EXPLAINTARGETRESPONSE_DROPPED_DISCOVEREDLABELSENTRY._serialized_start=2112
+  _EXPLAINTARGETRESPONSE_DROPPED_DISCOVEREDLABELSENTRY._serialized_end=2167
+  _WATCHASSIGNMENTSREQUEST._serialized_start=2420
+  _WATCHASSIGNMENTSREQUEST._serialized_end=2445
+  _WATCHASSIGNMENTSRESPONSE._serialized_start=2448
+  _WATCHASSIGNMENTSRESPONSE._serialized_end=2595
+  _DRAINCOLLECTORREQUEST._serialized_start=2597
+  _DRAINCOLLECTORREQUEST._serialized_end=2634
+  _DRAINCOLLECTORRESPONSE._serialized_start=2637
+  _DRAINCOLLECTORRESPONSE._serialized_end=2780
+  _UNDRAINCOLLECTORREQUEST._serialized_start=2782
+  _UNDRAINCOLLECTORREQUEST._serialized_end=2821
+  _UNDRAINCOLLECTORRESPONSE._serialized_start=2823
+  _UNDRAINCOLLECTORRESPONSE._serialized_end=2893
+  _WEIGHTOVERRIDE._serialized_start=2896
+  _WEIGHTOVERRIDE._serialized_end=3049
+  _WEIGHTOVERRIDE_MATCHENTRY._serialized_start=3005
+  _WEIGHTOVERRIDE_MATCHENTRY._serialized_end=3049
+  _SETWEIGHTOVERRIDEREQUEST._serialized_start=3051
+  _SETWEIGHTOVERRIDEREQUEST._serialized_end=3140
+  _SETWEIGHTOVERRIDERESPONSE._serialized_start=3142
+  _SETWEIGHTOVERRIDERESPONSE._serialized_end=3220
+  _LISTWEIGHTOVERRIDESREQUEST._serialized_start=3222
+  _LISTWEIGHTOVERRIDESREQUEST._serialized_end=3250
+  _LISTWEIGHTOVERRIDESRESPONSE._serialized_start=3253
+  _LISTWEIGHTOVERRIDESRESPONSE._serialized_end=3383
+  _ALLOCATORSERVICE._serialized_start=4198
+  _ALLOCATORSERVICE._serialized_end=4988
 # @@protoc_insertion_point(module_scope)

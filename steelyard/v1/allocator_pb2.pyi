@@ -336,6 +336,7 @@ class ListCollectorsResponse(google.protobuf.message.Message):
     IMBALANCE_FIELD_NUMBER: builtins.int
     ADVISED_COLLECTORS_FIELD_NUMBER: builtins.int
     PROBLEMS_FIELD_NUMBER: builtins.int
+    REBALANCING_FIELD_NUMBER: builtins.int
     @property
     def collectors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Collector]:
         """By name."""
@@ -355,6 +356,8 @@ class ListCollectorsResponse(google.protobuf.message.Message):
     @property
     def problems(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """What needs attention, a sentence each: failing discovery, metricsd away, a full disk."""
+    rebalancing: builtins.bool
+    """Whether targets are moved to even out the load. If not, an imbalance lasts."""
     def __init__(
         self,
         *,
@@ -367,8 +370,9 @@ class ListCollectorsResponse(google.protobuf.message.Message):
         imbalance: builtins.float = ...,
         advised_collectors: builtins.int = ...,
         problems: collections.abc.Iterable[builtins.str] | None = ...,
+        rebalancing: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["advised_collectors", b"advised_collectors", "collectors", b"collectors", "imbalance", b"imbalance", "invalid_annotations", b"invalid_annotations", "measured_targets", b"measured_targets", "problems", b"problems", "strategy", b"strategy", "targets", b"targets", "unassigned_targets", b"unassigned_targets"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["advised_collectors", b"advised_collectors", "collectors", b"collectors", "imbalance", b"imbalance", "invalid_annotations", b"invalid_annotations", "measured_targets", b"measured_targets", "problems", b"problems", "rebalancing", b"rebalancing", "strategy", b"strategy", "targets", b"targets", "unassigned_targets", b"unassigned_targets"]) -> None: ...
 
 global___ListCollectorsResponse = ListCollectorsResponse
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from allocator.collector_pods import fleet_of
+from allocator.collector_pods import Fleet, fleet_of
 from allocator.config.settings import ListedCollector
 from allocator.kubernetes.objects import Pod
 from lab.simulation import Simulation
@@ -52,9 +52,18 @@ def pod(*, node="n0", phase="Running", started=500, unready_for=None, **metadata
     ],
 )
 def test_which_pods_are_collectors(given, grace, state, next_change):
-    fleet, when = fleet_of([given], grace, NOW)
-    found = "absent" if not fleet.members else "unready" if fleet.unready else "in service"
-    assert (found, when) == (state, next_change)
+    fleet = fleet_of([given, pod(name="other")], grace, NOW, Fleet())
+    found = "absent" if len(fleet.members) == 1 else "unready" if fleet.unready else "in service"
+    assert (found, fleet.next_change) == (state, next_change)
+
+
+def test_when_none_is_ready_all_keep_their_targets_and_get_a_new_grace_period():
+    down = [pod(name=name, unready_for=99) for name in ("c0", "c1")]
+    outage = fleet_of(down, 30, NOW, Fleet())
+    first_back = fleet_of([pod(), down[1]], 30, NOW, outage)
+    assert outage.unready == first_back.unready == set()
+    assert first_back.next_change == NOW + 30
+    assert fleet_of([pod(), down[1]], 30, NOW + 30, first_back).unready == {"c1"}
 
 
 def test_an_unready_pod_is_lost_even_if_it_polls_and_is_back_once_ready():

@@ -98,14 +98,15 @@ def test_without_permission_it_serves_503_names_the_cause_and_forgets_nothing(
 
     kubeconfig = namespace.api.write_kubeconfig(tmp_path / "kubeconfig", namespace.account("ta"))
     daemon = as_the_operator(state, kubeconfig=kubeconfig)
-    daemon.wait_ready()
+    wait_until(lambda: "cannot be listed" in daemon.get("/readyz").text, "the refusal")
     assert daemon.get("/jobs/app/targets", collector_id="c0").status_code == 503
     assert list(daemon.get("/scrape_configs").json()) == ["app"]
-    (error,) = daemon.events("cannot follow the collectors")
+    (error,) = daemon.events("cannot find the collectors")
     assert f"missing permission to list pods in namespace {namespace.name}" in error["error"]
 
     namespace.allow("ta", "pods")
     assert wait_until(lambda: served(daemon), "the first list") == before
+    daemon.wait_ready()
 
 
 def test_its_flags_are_taken_as_go_spells_them(tmp_path):
@@ -158,6 +159,7 @@ def test_secrets_are_real_only_over_mutual_tls_and_certificates_reload(start, tm
     assert password(old, None) is password(old, new) is None
     plain = requests.get(f"{daemon.url}/scrape_configs", headers={"X-Forwarded-Proto": "https"})
     assert plain.json()["app"]["basic_auth"]["password"] == "<secret>"
+    assert [event["jobs"] for event in daemon.events("secrets are masked")] == [["app"]]
 
     live.unlink()
     assert password(old, old) == "hunter2", "files that cannot be used leave the old ones in force"
