@@ -21,7 +21,7 @@ lint: $(VENV) ## Check style, types and imports
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 protos: $(PROTOC) ## Generate the gRPC stubs
 	scripts/protos
@@ -38,7 +38,7 @@ $(VENV): pyproject.toml requirements/dev.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON")'
 	@echo "Installing the pinned dependencies into .venv"
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet --no-compile --requirement requirements/dev.lock
+	@$(BIN)/pip install --quiet --requirement requirements/dev.lock
 	@$(BIN)/pip install --quiet --no-deps --editable .
 	@touch $@
 

@@ -13,7 +13,8 @@ from allocator.config.http_client import without_password
 from allocator.config.jobs import Job
 from allocator.targets import Target, TargetMaker
 
-PATIENCE_SECONDS = 15.0
+_PATIENCE_SECONDS = 15.0
+_STRAGGLER_SECONDS = 2.0  # for the last jobs, while the lists already read grow stale
 _RETRY_SECONDS = 0.5
 _REQUEST_SECONDS = 60.0
 
@@ -48,8 +49,10 @@ class Adoption:
     async def fetch(self) -> None:
         """It gives up in the end, since after a crash there may be nobody left to ask."""
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + PATIENCE_SECONDS
+        deadline = loop.time() + _PATIENCE_SECONDS
         while problem := await self._fetch_missing():
+            if self.lists:
+                deadline = min(deadline, loop.time() + _STRAGGLER_SECONDS)
             if loop.time() > deadline:
                 self.problems = [f"cannot adopt from {without_password(self.url)}: {problem}"]
                 log.error("placing afresh whatever was not adopted", error=self.problems[0])
@@ -89,8 +92,10 @@ class Adoption:
                         if response.status == 200:
                             return msgspec.json.decode(await response.read(), type=kind)
                         problem = f"{path}: HTTP status {response.status}"
+                except (aiohttp.InvalidURL, aiohttp.ClientResponseError) as error:
+                    problem = f"{path}: {type(error).__name__}"  # their text quotes the whole URL
                 except (aiohttp.ClientError, OSError, ValueError) as error:
-                    problem = f"{path}: {error or type(error).__name__}"
+                    problem = f"{path}: {str(error) or type(error).__name__}"
                 return None
 
             for job in (await get("/jobs", dict[str, object]) or {}).keys() - self.lists.keys():

@@ -84,12 +84,15 @@ class CollectorPods:
                 pods.take()
                 next_change = math.inf
                 # While the API is away, a pod that looks unready may long since have recovered.
-                if pods.is_listed and not (pods.error and self._fleet):
+                # Without leave to watch, though, they are still listed again and again.
+                error = pods.error
+                is_current = not error or (error.verb, error.status) == ("watch", 403)
+                if pods.is_listed and (is_current or not self._fleet):
                     last = self._fleet or Fleet()
                     fleet = fleet_of(pods.objects.values(), self._grace, time.time(), last)
                     await self._publish(fleet, writer)
                     next_change = fleet.next_change
-                self._report(pods.error)
+                self._report(error)
                 self.attempted.set()
 
     async def _publish(self, fleet: Fleet, writer: Writer) -> None:

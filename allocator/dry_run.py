@@ -19,7 +19,7 @@ _ROUNDS = 100
 
 async def report(config: ConfigFile, folder: Path, adoption: Adoption | None) -> bool:
     """Returns whether every source answered."""
-    engine = Engine(config, folder, None, adoption, warm_up_seconds=None)
+    engine = Engine(config, folder, None, adoption, patient=True)
     async with asyncio.TaskGroup() as group:
         running = group.create_task(engine.run())
         await engine.ready.wait()

@@ -23,6 +23,8 @@ from allocator.writer import Writer
 # The first placement waits this long for every job and for the loads, so that it sees the
 # heaviest targets first. One slow source must not hold up the rest for longer.
 _WARM_UP_SECONDS = 5.0
+_READY_SECONDS = 30.0  # nor may it keep the pod out of its Service
+_ADOPTION_SECONDS = 300.0  # after that, what the other allocator served is out of date
 
 log = structlog.get_logger()
 
@@ -45,9 +47,13 @@ class Engine:
         folder: Path,
         store: Store | None,
         adoption: Adoption | None = None,
-        warm_up_seconds: float | None = _WARM_UP_SECONDS,
+        *,
+        patient: bool = False,
     ) -> None:
-        """`folder` is the config file's. Raises StateError."""
+        """`folder` is the config file's. If `patient`, it waits for every input, however slow.
+
+        Raises StateError.
+        """
         self.writer = Writer(config, store)
         self.jobs: dict[str, JobDiscovery] = {}
         self.feeds: list[Feed] = []
@@ -60,7 +66,8 @@ class Engine:
             # Otherwise each restart would go back to what a forgotten old allocator serves.
             log.info("not adopting, since there is stored state")
             self._adoption = None
-        self._warm_up_seconds = warm_up_seconds
+        self._patient = patient
+        self._generated_jobs: Sequence[Job] | None = None
         self._pods: CollectorPods | None = None
         self._tasks: dict[Input, asyncio.Task[None]] = {}
         self._group = asyncio.TaskGroup()
@@ -75,15 +82,15 @@ class Engine:
                     await self._adoption.fetch()
                 async with self._switching:
                     await self._switch()
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(self._warm_up_seconds):
-                        await self._inputs_attempted()
+                await self._inputs_attempted(_WARM_UP_SECONDS)
                 await self.writer.flush()
                 self._group.create_task(self.writer.run(), name="writer")
                 self.started.set()
-                await self._inputs_attempted()
+                await self._inputs_attempted(_READY_SECONDS)
                 await self.writer.flush()
                 self.ready.set()
+                await asyncio.sleep(_ADOPTION_SECONDS)
+                self._adoption = None
         finally:
             self.writer.close()
 
@@ -125,8 +132,9 @@ class Engine:
             if each and each not in self._tasks:
                 self._tasks[each] = self._group.create_task(each.run(self.writer))
 
-    async def _regenerate(self) -> None:
+    async def _regenerate(self, jobs: Sequence[Job]) -> None:
         async with self._switching:
+            self._generated_jobs = jobs
             await self._switch()
 
     async def _switch(self, new_config: ConfigFile | None = None) -> None:
@@ -152,13 +160,12 @@ class Engine:
                 found = JobDiscovery(job, self._folder, relabels=relabels, clusters=self._clusters)
                 self.jobs[name] = found
                 self._tasks[found] = self._group.create_task(self._discover(found))
+                await asyncio.sleep(0)  # a thousand jobs would hold up the probes
         self._start_missing()
 
     def _wanted_jobs(self) -> dict[str, Job] | None:
-        """None while the generated ones are unknown. The last list then stands."""
-        generated: Sequence[Job] | None = ()
-        if self._config.prometheus_cr.enabled:
-            generated = self.generated.jobs if self.generated else None
+        """None until generated ones have been listed once. The last list then stands."""
+        generated = self._generated_jobs if self._config.prometheus_cr.enabled else ()
         if generated is None:
             return None
         return {job.job_name: job for job in (*generated, *self._config.config.jobs())}
@@ -174,10 +181,12 @@ class Engine:
             self._tasks.pop(each).cancel()
             each.attempted.set()
 
-    async def _inputs_attempted(self) -> None:
-        while True:
-            async with self._switching:
-                waiting = [each for each in self._tasks if not each.attempted.is_set()]
-            if not waiting:
-                return
-            await waiting[0].attempted.wait()
+    async def _inputs_attempted(self, at_most: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None if self._patient else at_most):
+                while True:
+                    async with self._switching:
+                        waiting = [each for each in self._tasks if not each.attempted.is_set()]
+                    if not waiting:
+                        return
+                    await waiting[0].attempted.wait()

@@ -21,9 +21,9 @@ class GeneratedJobs:
         self,
         config: ConfigFile,
         clusters: Clusters,
-        on_change: Callable[[], Awaitable[None]],
+        on_change: Callable[[Sequence[Job]], Awaitable[None]],
     ) -> None:
-        self.jobs: Sequence[Job] | None = None
+        self._jobs: Sequence[Job] | None = None
         self.skipped = 0
         self.problems: list[str] = []
         self.attempted = asyncio.Event()
@@ -37,16 +37,16 @@ class GeneratedJobs:
                 for problem in set(found.problems).difference(self.problems):
                     log.warning("trouble with prometheus_cr", problem=problem)
                 self.problems, self.skipped = list(found.problems), found.skipped
-                if found.jobs is not None and found.jobs != self.jobs:
+                if found.jobs is not None and found.jobs != self._jobs:
                     if not writer.published.latest.config.can_serve_secrets:
-                        self._warn_of_secrets(found.jobs)
-                    self.jobs = found.jobs
-                    await self._on_change()
+                        await asyncio.to_thread(self._warn_of_secrets, found.jobs)
+                    self._jobs = found.jobs
+                    await self._on_change(found.jobs)
                 if found.jobs is not None or found.problems:
                     self.attempted.set()
 
     def _warn_of_secrets(self, jobs: Sequence[Job]) -> None:
-        known = {job.job_name: job for job in self.jobs or ()}
+        known = {job.job_name: job for job in self._jobs or ()}
         for job in jobs:
             old = known.get(job.job_name)
             if job is not old and job.has_secrets and not (old and old.has_secrets):

@@ -43,8 +43,10 @@ class CollectorApi:
             return _not_ready("the jobs are not known yet")
         if latest.jobs is not self._encoded_jobs:
             self._encoded_jobs, self._encoded = latest.jobs, {}
-        # A secure request has shown a client certificate: there is no other kind of TLS here.
-        reveal = request.secure or latest.config.allow_insecure_auth_secrets
+        # Our only TLS listener demands a client certificate. Ask the socket, because some releases
+        # of aiohttp take `request.secure` from the request line, which anyone can write.
+        is_tls = request.get_extra_info("ssl_object") is not None
+        reveal = is_tls or latest.config.allow_insecure_auth_secrets
         if reveal not in self._encoded:
             if not reveal and latest.config.https.enabled:  # otherwise, loading it has warned
                 self._warn_of_masking(latest.jobs)

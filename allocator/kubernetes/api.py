@@ -99,7 +99,7 @@ class Api:
         seconds: float = 60.0,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Raises ApiError, also for a reply that breaks off or is malformed inside the block."""
-        subject = f"{name} of {query}" if name else str(query)
+        subject = f"{name!r} among {query}" if name else str(query)
         given = {"labelSelector": query.labels, "fieldSelector": query.fields, **(params or {})}
         given = {key: value for key, value in given.items() if value}
         try:

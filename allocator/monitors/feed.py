@@ -6,6 +6,8 @@ from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import structlog
+
 from allocator.config.jobs import Job
 from allocator.config.monitors import PrometheusCr
 from allocator.kubernetes.api import Query, Resource
@@ -19,6 +21,8 @@ T = TypeVar("T")
 
 _GROUP = "monitoring.coreos.com"
 _BURST_SECONDS = 0.1  # changes that come this close together, as from one Helm release, are one
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,13 @@ async def follow(
         stack.callback(secrets.close)
         results = _Results(settings, secrets)
         last, is_whole = Generated(None, (), 0), False
+        absent: set[str] = set()
         while True:
             news.clear()
             is_listed, problems = selection.is_listed, list(selection.problems())
+            for kind in selection.absent_kinds() - absent:
+                log.warning("its CRD is not installed, so this kind is passed over", kind=kind)
+            absent = selection.absent_kinds()
             await results.update(dict(selection.resources()))
             is_whole = is_whole or (is_listed and results.is_known)
             # Before the jobs are known, a problem is only what keeps them from being known.
@@ -103,6 +111,10 @@ class _Selection:
     @property
     def is_listed(self) -> bool:
         return all(watch.is_listed for watch in self._needed())
+
+    def absent_kinds(self) -> set[str]:
+        needed = set(self._needed())
+        return {kind.name for kind, watch in self._watches if watch not in needed}
 
     def problems(self) -> set[str]:
         return {str(watch.error) for watch in self._needed() if watch.error}

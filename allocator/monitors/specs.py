@@ -204,9 +204,16 @@ class PodMonitor(WorkloadMonitor):
 
 
 class Prober(Proxy):
-    url: str = pydantic.Field(pattern=r"^[^/\s]+$")
+    url: str = pydantic.Field(pattern=r"^\S+$")
     scheme: Scheme | None = None
     path: str = "/probe"
+
+    @pydantic.field_validator("url")
+    @classmethod
+    def _check_url(cls, url: str) -> str:
+        if "/" in url:
+            raise ValueError("must be a host and port only; scheme and path are keys of their own")
+        return url
 
 
 class ProbedAddresses(Spec):

@@ -6,7 +6,7 @@ import grpc
 import pytest
 
 from lab import stack
-from lab.processes import wait_until
+from lab.processes import Process, wait_until
 from lab.servers import Daemon, run
 from steelyard.v1 import allocator_pb2 as pb
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
@@ -95,6 +95,32 @@ def test_kubectl_annotate_changes_a_pods_weight(
         )
         assert annotated.returncode == 0, annotated.stderr
         wait_until(lambda expected=expected: weights() == expected, f"the weights {expected}")
+
+
+def test_a_pods_weight_arrives_through_the_slices_that_kubernetes_makes(
+    allocator, control_plane, namespace, start, tmp_path
+):
+    manager = require("kube-controller-manager", "run scripts/get-kubernetes")
+    flags = "--secure-port=0", "--leader-elect=false", "--controllers=endpointslice-controller"
+    start(
+        Process(manager, f"--kubeconfig={control_plane.kubeconfig}", *flags, log=tmp_path / "log")
+    )
+    # The controller leaves out pods whose node it does not know.
+    control_plane.api.call("POST", "/api/v1/nodes", {"metadata": {"name": namespace.name}})
+    try:
+        annotations = {"opentelemetry.io/target-allocation-weight": "25"}
+        metadata = {"labels": {"app": "web"}, "annotations": annotations}
+        namespace.pod("web", "198.51.100.1", metadata, nodeName=namespace.name)
+        namespace.create(
+            "services", "web", spec={"selector": {"app": "web"}, "ports": [{"port": 9100}]}
+        )
+        daemon = allocator("endpointslice")
+        daemon.wait_to_serve(1)
+        assert [target.weight for target in daemon.targets().values()] == [25]
+        namespace.delete("pods", "web")
+        daemon.wait_to_serve()
+    finally:
+        control_plane.api.call("DELETE", f"/api/v1/nodes/{namespace.name}")
 
 
 def test_a_restart_and_a_410_remove_only_what_was_deleted_in_the_gap(

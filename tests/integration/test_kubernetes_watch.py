@@ -117,7 +117,7 @@ async def test_an_absent_resource_or_object_is_told_apart(clusters, namespace):
 
     namespace.create("configmaps", "here", data={"1": "one"})
     assert await cluster.get(CONFIG_MAPS, namespace.name, "here", Numbers) == Numbers({1: "one"})
-    with pytest.raises(ApiError, match="cannot get gone of configmaps in namespace") as raised:
+    with pytest.raises(ApiError, match="cannot get 'gone' among configmaps in namespace") as raised:
         await cluster.get(CONFIG_MAPS, namespace.name, "gone", Numbers)
     assert raised.value.is_absent
     for name in ("", "..", "x/../here", "here?"):

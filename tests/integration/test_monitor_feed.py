@@ -147,7 +147,7 @@ async def test_a_missing_permission_withholds_the_jobs_and_a_lost_one_keeps_them
         namespace.allow("allocator", "servicemonitors")
         lost = await follower.until(lambda generated: generated.problems)
         assert (token(lost), lost.skipped) == ("hunter2", 0)
-        assert lost.problems[0].startswith("missing permission to get login of secrets")
+        assert lost.problems[0].startswith("missing permission to get 'login' among secrets")
         assert "hunter2" not in str(follower.seen)
 
 

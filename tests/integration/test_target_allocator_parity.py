@@ -1,5 +1,7 @@
 """Taking the Target Allocator's place: its file, flags, collector pods, mTLS and assignment."""
 
+import contextlib
+import http.client
 import http.server
 import json
 import threading
@@ -159,6 +161,9 @@ def test_secrets_are_real_only_over_mutual_tls_and_certificates_reload(start, tm
     assert password(old, None) is password(old, new) is None
     plain = requests.get(f"{daemon.url}/scrape_configs", headers={"X-Forwarded-Proto": "https"})
     assert plain.json()["app"]["basic_auth"]["password"] == "<secret>"
+    with contextlib.closing(http.client.HTTPConnection(daemon.url.removeprefix("http://"))) as bare:
+        bare.request("GET", "https://127.0.0.1/scrape_configs")
+        assert b"<secret>" in bare.getresponse().read()
     assert [event["jobs"] for event in daemon.events("secrets are masked")] == [["app"]]
 
     live.unlink()
