@@ -1,11 +1,12 @@
 import contextlib
 import itertools
+import re
 
 import hypothesis
 import pytest
 
-from lab.servers import Prometheus
-from tests.support.tools import require
+from lab.servers import Prometheus, run
+from tests.support.tools import missing, require
 
 pytest_plugins = ["tests.support.kubernetes"]
 
@@ -23,6 +24,17 @@ def start():
 @pytest.fixture(scope="session")
 def promtool():
     return require("promtool", "run scripts/get-prometheus")
+
+
+@pytest.fixture(scope="session")
+def is_version_3(promtool):
+    printed = run(promtool, "--version")
+    return int(re.search(r"version (\d+)", printed.stdout + printed.stderr)[1]) >= 3
+
+
+@pytest.fixture(scope="session")
+def promtool_3(promtool, is_version_3):
+    return promtool if is_version_3 else missing(f"{promtool} is older than Prometheus 3")
 
 
 @pytest.fixture

@@ -313,7 +313,7 @@ fieldOfTheFuture: true
 """
 
 
-def test_every_setting_reaches_the_job_and_prometheus_accepts_it(promtool, tmp_path):
+def test_every_setting_reaches_the_job_and_prometheus_accepts_it(promtool_3, tmp_path):
     job = job_of("ScrapeConfig", EVERY_SETTING)
 
     assert served(job) == yaml.safe_load("""
@@ -356,7 +356,7 @@ def test_every_setting_reaches_the_job_and_prometheus_accepts_it(promtool, tmp_p
         metric_relabel_configs: [{action: labeldrop, regex: id}]
     """)
     assert "hunter2" not in str(job.for_collectors(reveal_secrets=False))
-    assert_prometheus_accepts(promtool, tmp_path, [served(job)])
+    assert_prometheus_accepts(promtool_3, tmp_path, [served(job)])
 
 
 def variations(value):
@@ -370,14 +370,14 @@ def variations(value):
         yield from ([other] for other in variations(value[0] if value else None))
 
 
-def test_whatever_is_not_skipped_is_acceptable_to_prometheus(promtool, tmp_path):
+def test_whatever_is_not_skipped_is_acceptable_to_prometheus(promtool_3, tmp_path):
     jobs = [
         served(job) | {"job_name": str(number)}
         for number, spec in enumerate(variations(yaml.safe_load(EVERY_SETTING)))
         for job in generate("ScrapeConfig", spec).jobs
     ]
     assert len(jobs) > 100
-    assert_prometheus_accepts(promtool, tmp_path, jobs)
+    assert_prometheus_accepts(promtool_3, tmp_path, jobs)
 
 
 def test_the_default_class_comes_before_the_monitors_own_rules():

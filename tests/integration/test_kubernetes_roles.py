@@ -9,7 +9,6 @@ from lab import stack
 from lab.servers import Daemon, run
 from tests.support.kubernetes import Namespace
 from tests.support.pages import snippet
-from tests.support.tools import missing
 
 META = "__meta_kubernetes_"
 SLICES, INGRESSES = "discovery.k8s.io/v1/endpointslices", "networking.k8s.io/v1/ingresses"
@@ -253,14 +252,6 @@ def served(jobs, tmp_path_factory):
         return {job: [group["labels"] for group in reply.json()] for job, reply in replies.items()}
 
 
-@pytest.fixture(scope="module")
-def oracle(promtool):
-    version = run(promtool, "--version")
-    if "version 3." not in version.stdout + version.stderr:
-        missing("promtool is not from Prometheus 3: run scripts/get-prometheus")
-    return promtool
-
-
 def comparable(targets):
     def is_compared(name):
         discovered = name.startswith(META) or name in ("__address__", "instance")
@@ -270,12 +261,12 @@ def comparable(targets):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_discovered_labels_equal_promtools(case, oracle, jobs, served, tmp_path):
+def test_discovered_labels_equal_promtools(case, promtool_3, jobs, served, tmp_path):
     path = stack.write_yaml(tmp_path / "prometheus.yaml", {"scrape_configs": [jobs[case]]})
     ours = comparable(served[case])
     # promtool prints whatever it has found when its time is up.
     for timeout in ("1s", "10s"):
-        checked = run(oracle, "check", "service-discovery", f"--timeout={timeout}", path, case)
+        checked = run(promtool_3, "check", "service-discovery", f"--timeout={timeout}", path, case)
         assert checked.returncode == 0, checked.stderr
         theirs = comparable(each["discoveredLabels"] for each in json.loads(checked.stdout) or ())
         if len(theirs) >= len(ours):

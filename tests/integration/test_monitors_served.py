@@ -145,7 +145,7 @@ def final_labels(daemon):
 
 
 def test_a_typical_stack_gives_valid_jobs_and_the_usual_labels(
-    control_plane, namespace, start, promtool, tmp_path
+    control_plane, namespace, start, promtool_3, tmp_path
 ):
     monitors.install(control_plane.api, *monitors.VERSIONS)
     add_workloads(namespace)
@@ -175,7 +175,7 @@ def test_a_typical_stack_gives_valid_jobs_and_the_usual_labels(
 
     jobs = daemon.get("/scrape_configs").json()
     assert jobs.keys() == expected.keys()
-    monitors.assert_prometheus_accepts(promtool, tmp_path, jobs.values())
+    monitors.assert_prometheus_accepts(promtool_3, tmp_path, jobs.values())
     assert jobs[shop]["basic_auth"] == {"username": "u", "password": "hunter2"}
     assert final_labels(daemon) == expected
     assert f"{namespace.name}/broken is skipped" in daemon.output()

@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -56,12 +55,6 @@ REPLACEMENTS = [
     "$1:$2",
     "$é",
 ]
-
-
-@pytest.fixture(scope="module")
-def is_version_3(promtool):
-    printed = run(promtool, "--version")
-    return int(re.search(r"version (\d+)", printed.stdout + printed.stderr)[1]) >= 3
 
 
 def random_rule(rng, is_version_3):
