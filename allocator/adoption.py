@@ -9,6 +9,7 @@ import aiohttp
 import msgspec
 import structlog
 
+from allocator import http_errors
 from allocator.config.http_client import without_password
 from allocator.config.jobs import Job
 from allocator.targets import Target, TargetMaker
@@ -92,10 +93,8 @@ class Adoption:
                         if response.status == 200:
                             return msgspec.json.decode(await response.read(), type=kind)
                         problem = f"{path}: HTTP status {response.status}"
-                except (aiohttp.InvalidURL, aiohttp.ClientResponseError) as error:
-                    problem = f"{path}: {type(error).__name__}"  # their text quotes the whole URL
                 except (aiohttp.ClientError, OSError, ValueError) as error:
-                    problem = f"{path}: {str(error) or type(error).__name__}"
+                    problem = f"{path}: {http_errors.describe(error)}"
                 return None
 
             for job in (await get("/jobs", dict[str, object]) or {}).keys() - self.lists.keys():

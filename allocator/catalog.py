@@ -100,13 +100,13 @@ class Catalog:
     def targets(self) -> list[Target]:
         return [claims[-1] for claims in self._claims.values()]
 
-    def dropped(self, name: str | None = None) -> Iterator[Dropped]:
+    def dropped(self, name: str) -> Iterator[Dropped]:
         """Listings are relabeled again for this. `name`, an address or pod, narrows that down."""
         for outcomes in self._sources.values():
             yield from (outcome for outcome in outcomes.values() if isinstance(outcome, Dropped))
         for listing in self._listings:
             for found in listing:
-                if name in (None, found["__address__"], found.get(_POD_NAME, "")):
+                if name in (found["__address__"], found.get(_POD_NAME, "")):
                     outcome = self._maker.make(found, entry_of(found))
                     if isinstance(outcome, Dropped):
                         yield outcome

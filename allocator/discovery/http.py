@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
+from allocator import http_errors
 from allocator.config import credentials
 from allocator.config.discovery import HttpSdConfig
 from allocator.config.http_client import TlsConfig, without_password
@@ -76,6 +77,4 @@ class HttpSource:
 def _describe(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "no whole reply within refresh_interval"
-    if isinstance(error, aiohttp.ClientResponseError | aiohttp.InvalidURL):
-        return type(error).__name__  # their text quotes the whole URL
-    return str(error) or type(error).__name__
+    return http_errors.describe(error)

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import aiohttp
 import msgspec
 
+from allocator import http_errors
 from allocator.kubernetes.access import Access
 from steelyard import __version__
 
@@ -175,6 +176,4 @@ def _describe(error: Exception) -> str:
         return "the API server did not answer in time"
     if isinstance(error, aiohttp.ClientConnectorError):
         return f"no connection to {error.host}:{error.port}: {error.os_error}"
-    if isinstance(error, aiohttp.ClientResponseError | aiohttp.InvalidURL):
-        return type(error).__name__  # their text quotes the whole URL
-    return str(error) or type(error).__name__
+    return http_errors.describe(error)
