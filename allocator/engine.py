@@ -9,19 +9,19 @@ from typing import Any, Protocol
 
 import structlog
 
-from allocator.adoption import Adoption
-from allocator.collector_pods import CollectorPods
 from allocator.config.jobs import Job
 from allocator.config.settings import ConfigFile
-from allocator.discovery.job import JobDiscovery
-from allocator.feeds import Feed, feeds_for
-from allocator.generated_jobs import GeneratedJobs
-from allocator.kubernetes.clusters import Clusters
-from allocator.mandate import Mandate
+from allocator.inputs.adoption import Adoption
+from allocator.inputs.collector_pods import CollectorPods
+from allocator.inputs.generated_jobs import GeneratedJobs
+from allocator.inputs.jobs import JobDiscovery
+from allocator.inputs.metricsd import MetricsdWatcher, watchers_for
 from allocator.placement.allocation import Allocation
-from allocator.store import Store
-from allocator.writer import Writer
+from allocator.state.leadership import Leadership
+from allocator.state.store import Store
+from allocator.state.writer import Writer
 from steelyard.daemon import schema
+from steelyard.kubernetes.clusters import Clusters
 
 # The first placement waits this long for every job and for the loads, so that it sees the
 # heaviest targets first. One slow source must not hold up the rest for longer.
@@ -52,23 +52,23 @@ class Engine:
         store: Store | None,
         adoption: Adoption | None = None,
         *,
-        mandate: Mandate | None = None,
-        patient: bool = False,
+        leadership: Leadership | None = None,
+        waits_for_inputs: bool = False,
     ) -> None:
         """`folder` is the config file's. If `patient`, it waits for every input, however slow.
 
         Raises StateError. Close `writer` once nothing can ask it anything.
         """
-        self.writer = Writer(config, store, mandate)
+        self.writer = Writer(config, store, leadership)
         self.leads = False  # a follower has no inputs but its jobs
         self.jobs: dict[str, JobDiscovery] = {}
-        self.feeds: list[Feed] = []
+        self.watchers: list[MetricsdWatcher] = []
         self.generated: GeneratedJobs | None = None
         self.refused_reload: str | None = None
         self.started = asyncio.Event()  # the first placement has been published
         self.ready = asyncio.Event()  # and so has the first answer of every input
         self._config, self._folder, self._adoption = config, folder, adoption
-        self._patient = patient
+        self._waits_for_inputs = waits_for_inputs
         self._generated_jobs: Sequence[Job] | None = None
         self._pods: CollectorPods | None = None
         self._tasks: dict[Input, asyncio.Task[None]] = {}
@@ -117,8 +117,8 @@ class Engine:
         """Stops discovering and placing. Call it once `lead` has ended."""
         self.leads = False
         async with self._switching:
-            self._stop(self._pods, *self.feeds, *self.jobs.values())
-            self._pods, self.feeds, self.jobs = None, [], {}
+            self._stop(self._pods, *self.watchers, *self.jobs.values())
+            self._pods, self.watchers, self.jobs = None, [], {}
             await self.writer.set_following(True)
             await self._switch()
         self.started.set()
@@ -132,12 +132,14 @@ class Engine:
             await self._switch(config)
 
     def why_not_placing(self) -> str | None:
-        return self.writer.mandate.why_not_placing() or (None if self.leads else "not leading yet")
+        return self.writer.leadership.why_not_placing() or (
+            None if self.leads else "not leading yet"
+        )
 
     def problems(self) -> list[str]:
         found = [problem for each in self._tasks for problem in each.problems]
         found += self._adoption.problems if self._adoption else ()
-        own = *self.writer.mandate.problems(), self.writer.store_error, self.refused_reload
+        own = *self.writer.leadership.problems(), self.writer.store_error, self.refused_reload
         return list(filter(None, [*own, *found, self._unlisted_collector()]))
 
     def _unlisted_collector(self) -> str | None:
@@ -162,8 +164,8 @@ class Engine:
             self._stop(self.generated)
             self.generated = None
         if old.steelyard.metricsd != self._config.steelyard.metricsd:
-            self._stop(*self.feeds)
-            self.feeds = []
+            self._stop(*self.watchers)
+            self.watchers = []
 
     def _start_missing(self) -> None:
         config = self._config
@@ -171,9 +173,9 @@ class Engine:
             self._pods = CollectorPods(config, self._clusters.default())
         if config.prometheus_cr.enabled and not self.generated:
             self.generated = GeneratedJobs(config, self._clusters, self._regenerate)
-        if self.leads and not self.feeds:
-            self.feeds = feeds_for(config.steelyard, self._folder)
-        for each in self._pods, self.generated, *self.feeds:
+        if self.leads and not self.watchers:
+            self.watchers = watchers_for(config.steelyard, self._folder)
+        for each in self._pods, self.generated, *self.watchers:
             if each and each not in self._tasks:
                 self._tasks[each] = self._group.create_task(each.run(self.writer))
 
@@ -230,7 +232,7 @@ class Engine:
 
     async def _inputs_attempted(self, at_most: float) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(None if self._patient else at_most):
+            async with asyncio.timeout(None if self._waits_for_inputs else at_most):
                 while True:
                     async with self._switching:
                         waiting = [each for each in self._tasks if not each.attempted.is_set()]

@@ -12,19 +12,20 @@ import structlog
 import typer
 from aiohttp import web
 
-from allocator import dry_run, grpc_api, pages
-from allocator import flags as ta
-from allocator.adoption import Adoption
-from allocator.calls import Calls
+from allocator.api import grpc_api, pages
+from allocator.api.http_api import CollectorApi
+from allocator.api.leader_proxy import LeaderProxy
+from allocator.api.self_metrics import SelfMetrics
+from allocator.api.service import Service
+from allocator.cli import dry_run
+from allocator.cli import flags as ta
+from allocator.cli import replica_flags as replicas
 from allocator.config.loading import SETTINGS_VARIABLE, ConfigSource
 from allocator.config.settings import ConfigFile, Https
 from allocator.engine import Engine
-from allocator.http_api import CollectorApi
-from allocator.replication import flags as replicas
+from allocator.inputs.adoption import Adoption
 from allocator.replication.replica import Membership, Replica
-from allocator.self_metrics import SelfMetrics
-from allocator.service import Service
-from allocator.store import Store
+from allocator.state.store import Store
 from steelyard.daemon import flags, logs, serving
 from steelyard.daemon.documents import ConfigError, Problem
 from steelyard.daemon.files import FileWatch
@@ -42,19 +43,19 @@ class Allocator:
     def __init__(self, source: ConfigSource, engine: Engine, replica: Replica | None) -> None:
         self._source, self._engine, self._replica = source, engine, replica
         self._http = CollectorApi(self._engine.writer)
-        self._calls = Calls(Service(engine), replica)
+        self._proxy = LeaderProxy(Service(engine), replica)
         self.registry = prometheus_client.CollectorRegistry()
         self.registry.register(SelfMetrics(self._engine, self._http))
 
     def routes(self) -> list[web.AbstractRouteDef]:
-        return [*self._http.routes(), *pages.routes(self._calls)]
+        return [*self._http.routes(), *pages.routes(self._proxy)]
 
     def add_grpc_service(self, server: grpc.aio.Server) -> str:
         grpc_api.ReplicationService(self._engine, self._replica).add_to(server)
-        return grpc_api.add_to(server, self._calls)
+        return grpc_api.add_to(server, self._proxy)
 
     def why_not_ready(self) -> str | None:
-        if behind := self._engine.writer.mandate.why_behind():
+        if behind := self._engine.writer.leadership.why_behind():
             return behind
         if not self._engine.ready.is_set():
             return "not every source has been tried yet"
@@ -179,7 +180,7 @@ def main(
             namespace = lease_namespace or replicas.own_namespace()
             replica = Replica(Membership(namespace, lease_name, lease_duration, endpoint))
         store = stack.enter_context(contextlib.closing(Store(state_dir))) if state_dir else None
-        engine = Engine(config, source.folder, store, adoption, mandate=replica)
+        engine = Engine(config, source.folder, store, adoption, leadership=replica)
         stack.callback(engine.writer.close)
         daemon = Allocator(source, engine, replica)
         _log_warnings(warnings)

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
-from allocator.targets import WEIGHT_ANNOTATION
+from allocator.targets.target import WEIGHT_ANNOTATION
 from benchmarks import scraping
 from benchmarks.scored_hosts import PIPELINE, host_names, metricsd_for
 from lab import stack

@@ -7,8 +7,8 @@ from statistics import median
 
 from allocator.config.settings import ListedCollector
 from allocator.placement.allocation import Allocation
-from allocator.placement.ledger import Ledger
-from allocator.targets import Target
+from allocator.placement.table import AssignmentTable
+from allocator.targets.target import Target
 from benchmarks import large_fleet
 from benchmarks.large_fleet import COLLECTORS, JOB, SEED, TARGETS
 from lab import fleet
@@ -33,20 +33,20 @@ def bare_loop(weights: dict[str, int]) -> tuple[float, list[int]]:
 
 def allocator(simulation: Simulation, targets: list[Target]) -> tuple[float, list[int]]:
     """The targets are weighed and waiting when the collectors appear."""
-    now, scales = simulation.now, simulation.allocation.scales
-    allocation = Allocation(simulation.config, Ledger(), now)
-    allocation.set_loads(scales.key_labels, scales.loads)
+    now, resolver = simulation.now, simulation.allocation.resolver
+    allocation = Allocation(simulation.config, AssignmentTable(), now)
+    allocation.set_loads(resolver.key_labels, resolver.loads)
     allocation.set_job(JOB, targets, now)
-    allocation.settle(now)
-    allocation.ledger.close_revision()
+    allocation.reconcile(now)
+    allocation.table.close_revision()
     collectors = [ListedCollector(name=name) for name in large_fleet.names()]
 
     gc.collect()
     began = time.process_time()
     allocation.set_collectors(collectors, now)
-    allocation.settle(now)
+    allocation.reconcile(now)
     seconds = time.process_time() - began
-    return seconds, sorted(c.load for c in allocation.ledger.collectors.values())
+    return seconds, sorted(c.load for c in allocation.table.collectors.values())
 
 
 def main() -> bool:
@@ -56,7 +56,7 @@ def main() -> bool:
     simulation.discover(({"__address__": p.address, **fleet.labels(p, False)} for p in pods), JOB)
     weights = {pod.address: pod.samples for pod in pods}
     simulation.measure(weights)
-    targets = [slot.target for slot in simulation.ledger.slots.values()]
+    targets = [assignment.target for assignment in simulation.table.assignments.values()]
 
     bare_times, our_times = [], []
     for _ in range(RUNS):

@@ -29,11 +29,11 @@ class Fleet:
     @property
     def bound(self) -> float:
         """No assignment has a lower peak than this."""
-        mean = sum(self.samples.values()) / len(self.simulation.ledger.collectors)
+        mean = sum(self.samples.values()) / len(self.simulation.table.collectors)
         return max(mean, *self.samples.values())
 
     def true_loads(self) -> dict[str, int]:
-        loads = dict.fromkeys(self.simulation.ledger.collectors, 0)
+        loads = dict.fromkeys(self.simulation.table.collectors, 0)
         for address, owner in self.simulation.owners().items():
             loads[owner] += self.samples[address]
         return loads
@@ -41,15 +41,15 @@ class Fleet:
     def peak(self) -> float:
         return max(self.true_loads().values()) / self.bound
 
-    def settle(self) -> int:
+    def reconcile(self) -> int:
         """Let time pass. Returns the load moved, counting a target each time that it moves."""
         simulation, moved = self.simulation, 0
-        slots = simulation.ledger.slots.values()
+        assignments = simulation.table.assignments.values()
         for _ in range(SETTLE_SECONDS // 60):
-            before = [slot.owner for slot in slots]
+            before = [assignment.owner for assignment in assignments]
             simulation.run(60)
             moved += sum(
-                s.weight for s, old in zip(slots, before, strict=True) if s.owner is not old
+                s.weight for s, old in zip(assignments, before, strict=True) if s.owner is not old
             )
         return moved
 
@@ -57,15 +57,15 @@ class Fleet:
         """Loads arrive. Returns the peak over the bound, and the load moved over the excess."""
         excess = sum(max(load - self.bound, 0) for load in self.true_loads().values())
         self.simulation.measure(self.samples)
-        moved = self.settle()
+        moved = self.reconcile()
         return self.peak(), moved / excess
 
     def grow(self, newcomers: int) -> tuple[float, float]:
         """Returns the emptiest newcomer's part of a share, and the load moved over their shares."""
-        old = list(self.simulation.ledger.collectors)
+        old = list(self.simulation.table.collectors)
         new = [f"new-{n}" for n in range(newcomers)]
         self.simulation.configure(collectors=old + new)
-        moved = self.settle()
+        moved = self.reconcile()
         share, loads = sum(self.samples.values()) / len(old + new), self.true_loads()
         return min(loads[name] for name in new) / share, moved / (newcomers * share)
 
@@ -79,8 +79,8 @@ class Fleet:
         share = sum(self.samples.values()) / len(survivors)
         room = (1 + simulation.config.steelyard.rebalance.tolerance) * share - min(survivors)
         heaviest = max(self.samples[a] for a, owner in before.items() if owner == name)
-        self.settle()
-        assert simulation.ledger.moves[Reason.OWNER_LOST], "the loss went unnoticed"
+        self.reconcile()
+        assert simulation.table.moves[Reason.OWNER_LOST], "the loss went unnoticed"
         after = simulation.owners()
         return sum(owner not in (name, after[a]) for a, owner in before.items()), heaviest > room
 
@@ -88,7 +88,7 @@ class Fleet:
         """Grow the heaviest target to this many of the other collectors' fair shares."""
         heaviest = max(self.samples, key=self.samples.get)
         others = sum(self.samples.values()) - self.samples[heaviest]
-        collectors = len(self.simulation.ledger.collectors)
+        collectors = len(self.simulation.table.collectors)
         self.samples[heaviest] = round(shares * others / (collectors - min(shares, 1)))
 
     def shake(self, rounds: int, seed: int) -> int:

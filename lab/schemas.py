@@ -19,7 +19,7 @@ from allocator.config.jobs import Job
 from allocator.config.monitors import Spec
 from allocator.config.settings import ConfigFile
 from lab.processes import CHECKOUT
-from metricsd.resources import Datasource, Knowledge, Pipeline
+from metricsd.config.resources import Datasource, Knowledge, Pipeline
 from steelyard import durations
 from steelyard.daemon.listeners import Address
 from steelyard.daemon.schema import Model, any_case_schema

@@ -7,16 +7,16 @@ from typing import Any
 import msgspec
 import yaml
 
-from allocator.catalog import Catalog
 from allocator.config.settings import ConfigFile
 from allocator.placement.allocation import Allocation
-from allocator.placement.ledger import Changes, Ledger
-from allocator.placement.model import Poll, Slot
-from allocator.publishing import Published, commit
+from allocator.placement.model import Assignment, Poll
+from allocator.placement.table import AssignmentTable, Changes
 from allocator.replication import records
-from allocator.replication.shadow import Shadow
-from allocator.store import Store
-from allocator.targets import TargetMaker
+from allocator.state.publishing import Published, commit
+from allocator.state.shadow import Shadow
+from allocator.state.store import Store
+from allocator.targets.target import TargetBuilder
+from allocator.targets.target_set import TargetSet
 from steelyard.daemon import documents, schema
 
 POLL_SECONDS = 30
@@ -43,25 +43,25 @@ class Simulation:
         self._discovered: dict[str, list[dict[str, str]]] = {}
         self.config = self._config(collectors=collectors, **settings)
         self.store: Store | None = None
-        self._shadow = Shadow(self.config, Ledger(), self.now)
+        self._shadow = Shadow(self.config, AssignmentTable(), self.now)
         self._mirrored = Published(commit(self._shadow, None, self.now))
         self.restart()
 
     def restart(self, *, rediscover: bool = True) -> None:
         self.close()
         self.store = Store(self._state_dir) if self._state_dir else None
-        ledger = self.store.load() if self.store else Ledger()
-        self.allocation = Allocation(self.config, ledger, self.now)
-        self.ledger = ledger
+        table = self.store.load() if self.store else AssignmentTable()
+        self.allocation = Allocation(self.config, table, self.now)
+        self.table = table
         self.published = Published(commit(self.allocation, self.store, self.now))
         self._begin_term(rediscover)
 
     def mirror(self) -> tuple[Allocation, Published]:
         """Brings a follower up to date, and returns what it holds and what it serves."""
         self._shadow.configure(self.config, self.now)
-        for message in records.capture(self.allocation, self._owed).messages():
+        for message in records.capture(self.allocation, self._pending).messages():
             self._assembly.apply(message, self._shadow)
-        self._owed = Changes()
+        self._pending = Changes()
         self._mirrored.apply(commit(self._shadow, None, self.now))
         return self._shadow, self._mirrored
 
@@ -71,16 +71,16 @@ class Simulation:
         deposed = Shadow.of(self.allocation, self.now)
         self.allocation, self._shadow = self._shadow.promoted(self.now), deposed
         self.published, self._mirrored = self._mirrored, self.published
-        self.ledger = self.allocation.ledger
+        self.table = self.allocation.table
         self._begin_term(rediscover=True)
 
     def _begin_term(self, rediscover: bool) -> None:
-        self._owed: Changes | None = None
+        self._pending: Changes | None = None
         self._assembly = records.Assembly()
-        self._catalogs: dict[str, Catalog] = {}
+        self._target_sets: dict[str, TargetSet] = {}
         for job, found in self._discovered.items() if rediscover else ():
-            self.discover(found, job, settle=False)
-        self.settle()
+            self.discover(found, job, reconcile=False)
+        self.reconcile()
 
     def close(self) -> None:
         if self.store:
@@ -89,41 +89,41 @@ class Simulation:
     def configure(self, **settings: Any) -> None:
         self.config = self._config(**settings)
         self.allocation.configure(self.config, self.now)
-        self.settle()
+        self.reconcile()
 
     def discover(
-        self, targets: Iterable[str | dict[str, str]], job: str = "app", *, settle: bool = True
+        self, targets: Iterable[str | dict[str, str]], job: str = "app", *, reconcile: bool = True
     ) -> None:
         """These addresses or label sets are now all of the job's targets."""
         found = [{"__address__": t} if isinstance(t, str) else t for t in targets]
         self._discovered[job] = found
-        is_first = job not in self._catalogs
+        is_first = job not in self._target_sets
         if is_first:
             config = next(j for j in self.config.config.jobs() if j.job_name == job)
-            self._catalogs[job] = Catalog(TargetMaker(config, relabels=self.config.relabels))
-        catalog = self._catalogs[job]
-        difference = catalog.commit({"": catalog.prepare("", found)})
+            self._target_sets[job] = TargetSet(TargetBuilder(config, relabels=self.config.relabels))
+        target_set = self._target_sets[job]
+        difference = target_set.commit({"": target_set.prepare("", found)})
         if is_first:
-            self.allocation.set_job(job, catalog.targets(), self.now)
+            self.allocation.set_job(job, target_set.targets(), self.now)
         else:
             self.allocation.update_targets(difference.changed, difference.removed, self.now)
-        if settle:
-            self.settle()
+        if reconcile:
+            self.reconcile()
 
     def measure(self, loads: Mapping[str, float]) -> None:
         """metricsd reports these loads, by instance."""
         self.allocation.set_loads(("instance",), {(name,): load for name, load in loads.items()})
-        self.settle()
+        self.reconcile()
 
     def drain(self, name: str, draining: bool = True) -> None:
-        self.allocation.set_draining(self.ledger.collectors[name], draining)
-        self.settle()
+        self.allocation.set_draining(self.table.collectors[name], draining)
+        self.reconcile()
 
-    def settle(self) -> None:
-        changes = self.ledger.changes
+    def reconcile(self) -> None:
+        changes = self.table.changes
         self.published.apply(commit(self.allocation, self.store, self.now))
-        if self._owed is not None:
-            self._owed.add_targets_of(changes)
+        if self._pending is not None:
+            self._pending.add_targets_of(changes)
 
     def poll(self, *names: str) -> None:
         latest = self.published.latest
@@ -133,41 +133,43 @@ class Simulation:
             for name in names
             for job, revision in jobs
         )
-        self.settle()
+        self.reconcile()
 
     def wait(self, seconds: float) -> None:
         """Time passes, and nobody polls."""
         self.now += seconds
-        self.settle()
+        self.reconcile()
 
     def run(self, seconds: float) -> None:
         """Time passes, and every collector that is not silent polls every 30 s."""
         for _ in range(round(seconds / POLL_SECONDS)):
             self.now += POLL_SECONDS
-            self.poll(*(name for name in self.ledger.collectors if name not in self.silent))
+            self.poll(*(name for name in self.table.collectors if name not in self.silent))
 
-    def slot(self, instance: str) -> Slot:
+    def assignment(self, instance: str) -> Assignment:
         (found,) = (
-            s for s in self.ledger.slots.values() if s.target.labels["instance"] == instance
+            s for s in self.table.assignments.values() if s.target.labels["instance"] == instance
         )
         return found
 
     def owners(self) -> dict[str, str | None]:
         """By instance."""
-        slots = self.ledger.slots.values()
+        assignments = self.table.assignments.values()
         return {
-            s.target.labels["instance"]: s.owner and s.owner.name for s in slots if s.discovered
+            s.target.labels["instance"]: s.owner and s.owner.name
+            for s in assignments
+            if s.discovered
         }
 
     def loads(self) -> dict[str, int]:
-        return {name: collector.load for name, collector in self.ledger.collectors.items()}
+        return {name: collector.load for name, collector in self.table.collectors.items()}
 
     def moves(self) -> int:
-        return self.ledger.moves.total()
+        return self.table.moves.total()
 
     def groups(self, collector: str, job: str = "app") -> list[dict[str, Any]]:
         """What a poll would get."""
-        return msgspec.json.decode(self.published.listing(job, collector).body)
+        return msgspec.json.decode(self.published.target_list(job, collector).body)
 
     def served(self, collector: str, job: str = "app") -> set[str]:
         return {group["targets"][0] for group in self.groups(collector, job)}

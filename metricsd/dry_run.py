@@ -4,10 +4,10 @@ import asyncio
 
 from rich.console import Group
 
-from metricsd import grpc_api, status
-from metricsd.config import Config
+from metricsd.api import grpc_api, status
+from metricsd.config.loading import Config
 from metricsd.engine import Engine
-from metricsd.feed import Feed
+from metricsd.pipelines.feed import Feed
 from steelyard import terminal
 from steelyard.cli import metricsd_views as views
 from steelyard.decisions import Decisions

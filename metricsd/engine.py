@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 
 import structlog
 
-from metricsd import scoring
-from metricsd.config import Config
-from metricsd.feed import Feed
-from metricsd.mapping import Table
-from metricsd.poller import Poller
-from metricsd.prometheus import QueryPool, Result
+from metricsd.config.loading import Config
+from metricsd.datasources.poller import Poller
+from metricsd.datasources.prometheus import QueryPool, Result
+from metricsd.evaluation import scoring
+from metricsd.evaluation.mapping import Table
+from metricsd.pipelines.feed import Feed
 from steelyard.daemon import waiting
 
 log = structlog.get_logger()

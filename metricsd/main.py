@@ -11,9 +11,12 @@ import prometheus_client
 import typer
 from aiohttp import web
 
-from metricsd import config, dry_run, grpc_api, http_api, pages, resources
+from metricsd import dry_run
+from metricsd.api import grpc_api, http_api, pages
+from metricsd.api.self_metrics import SelfMetrics
+from metricsd.config import loading as config
+from metricsd.config import resources
 from metricsd.engine import Engine
-from metricsd.self_metrics import SelfMetrics
 from steelyard.daemon import flags, logs, serving
 from steelyard.daemon.documents import ConfigError
 from steelyard.daemon.files import FileWatch

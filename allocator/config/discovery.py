@@ -6,9 +6,10 @@ from urllib.parse import urlsplit
 
 import pydantic
 
-from allocator.config.fields import LabelValue, PrometheusDuration, Section
-from allocator.config.http_client import HttpClient
+from steelyard.daemon.fields import LabelValue, PrometheusDuration, Section
+from steelyard.daemon.http_client import HttpClient
 from steelyard.daemon.schema import InvalidKey, Name, any_case_schema
+from steelyard.kubernetes.access import ClusterConfig
 
 RefreshInterval = Annotated[PrometheusDuration, pydantic.Field(gt=0)]
 Role = Literal["pod", "endpoints", "endpointslice", "service", "node", "ingress"]
@@ -82,10 +83,8 @@ class AttachMetadata(Section):
     namespace: bool = False
 
 
-class KubernetesSdConfig(HttpClient):
+class KubernetesSdConfig(ClusterConfig):
     role: Role
-    api_server: str | None = None
-    kubeconfig_file: str | None = None
     namespaces: Namespaces = Namespaces()
     selectors: list[RoleSelector] = []
     attach_metadata: AttachMetadata = AttachMetadata()

@@ -11,10 +11,10 @@ from allocator.config.discovery import (
     KubernetesSdConfig,
     StaticConfig,
 )
-from allocator.config.fields import LabelValue, PrometheusDuration, Section
-from allocator.config.http_client import HttpClient
 from allocator.config.rules import Rule
 from steelyard import durations
+from steelyard.daemon.fields import LabelValue, PrometheusDuration, Section
+from steelyard.daemon.http_client import HttpClient
 from steelyard.daemon.schema import InvalidKey, Name
 
 _DEFAULT_INTERVAL = 60.0

@@ -6,10 +6,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from allocator.config.fields import sections
 from allocator.config.settings import ConfigFile, Settings, Strategy
 from steelyard.daemon import documents, schema
 from steelyard.daemon.documents import ConfigError, Document, Problem
+from steelyard.daemon.fields import sections
 
 SETTINGS_VARIABLE = "STEELYARD_SETTINGS"
 _MONITOR_KINDS = "service_monitor", "pod_monitor", "probe", "scrape_config"

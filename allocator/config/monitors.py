@@ -5,11 +5,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import pydantic
 from pydantic.alias_generators import to_camel
 
-from allocator.config.fields import GoDuration, Section
 from allocator.config.jobs import ScrapeProtocol
 from allocator.config.rules import Rule
-from allocator.kubernetes.selectors import LabelSelector
+from steelyard.daemon.fields import GoDuration, Section
 from steelyard.daemon.schema import InvalidKey, Name
+from steelyard.kubernetes.selectors import LabelSelector
 from steelyard.regex import Regex
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 import pydantic
 
-from allocator.config.fields import Section
+from steelyard.daemon.fields import Section
 from steelyard.daemon.schema import AnchoredRegex, InvalidKey, Name, any_case_schema, text
 from steelyard.regex import Regex
 

@@ -6,11 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
-from allocator.config.fields import GoDuration, Section
 from allocator.config.jobs import PrometheusConfig
 from allocator.config.monitors import PrometheusCr
-from allocator.kubernetes.selectors import LabelSelector
 from steelyard.connection import split_addresses
+from steelyard.daemon.fields import GoDuration, Section
 from steelyard.daemon.listeners import Address
 from steelyard.daemon.schema import (
     AnchoredRegex,
@@ -21,6 +20,7 @@ from steelyard.daemon.schema import (
     PositiveDuration,
     text,
 )
+from steelyard.kubernetes.selectors import LabelSelector
 
 MAX_WEIGHT = 10**12
 

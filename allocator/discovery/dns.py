@@ -10,7 +10,7 @@ from dns.resolver import NXDOMAIN, LifetimeTimeout
 
 from allocator.config.discovery import DnsSdConfig
 from allocator.discovery.source import Update, host_port
-from allocator.relabel import Labels
+from allocator.targets.relabel import Labels
 
 _RETRY_SECONDS = 5.0
 

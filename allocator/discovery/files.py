@@ -11,11 +11,11 @@ import pydantic
 import structlog
 
 from allocator.config.discovery import FileSdConfig
-from allocator.config.fields import LabelValue
 from allocator.discovery.groups import MAX_BYTES, expand, from_json
 from allocator.discovery.source import Update
-from allocator.relabel import Labels
+from allocator.targets.relabel import Labels
 from steelyard.daemon import documents, schema
+from steelyard.daemon.fields import LabelValue
 from steelyard.daemon.files import FileWatch, Stamp
 
 _BLOCK_BYTES = 1 << 16

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from allocator.relabel import Labels
+from allocator.targets.relabel import Labels
 
 MAX_BYTES = 1 << 30
 

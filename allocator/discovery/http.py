@@ -8,13 +8,12 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from allocator import http_errors
-from allocator.config import credentials
 from allocator.config.discovery import HttpSdConfig
-from allocator.config.http_client import TlsConfig
 from allocator.discovery.groups import MAX_BYTES, from_json
 from allocator.discovery.source import Update
 from steelyard import __version__
+from steelyard.daemon import credentials, http_errors
+from steelyard.daemon.http_client import TlsConfig
 from steelyard.daemon.redaction import without_password, without_query_secrets
 
 _RETRY_SECONDS = 5.0

@@ -13,15 +13,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from allocator.catalog import MAX_TARGETS_PER_SOURCE
 from allocator.config.discovery import KubernetesSdConfig
 from allocator.discovery import roles
 from allocator.discovery.source import Retained, Update
-from allocator.kubernetes import access, objects
-from allocator.kubernetes.api import Query, Resource
-from allocator.kubernetes.clusters import Cluster, Clusters, Subscription
-from allocator.kubernetes.objects import Key
-from allocator.relabel import Labels
+from allocator.targets.relabel import Labels
+from allocator.targets.target_set import MAX_TARGETS_PER_SOURCE
+from steelyard.kubernetes import access, objects
+from steelyard.kubernetes.api import Query, Resource
+from steelyard.kubernetes.clusters import Cluster, Clusters, Subscription
+from steelyard.kubernetes.objects import Key
 
 _BATCH_SECONDS = 0.1  # a rollout's events are taken together, since every job must hear of each
 _RETRY_SECONDS = 5.0

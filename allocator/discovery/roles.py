@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 from allocator.discovery.source import host_port
-from allocator.kubernetes.objects import (
+from allocator.targets.relabel import Labels
+from steelyard.kubernetes.objects import (
     Container,
     ContainerPort,
     Endpoints,
@@ -20,7 +21,6 @@ from allocator.kubernetes.objects import (
     Service,
     key_of,
 )
-from allocator.relabel import Labels
 
 _ADDRESS_PREFERENCE = (
     "InternalIP",

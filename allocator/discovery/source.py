@@ -5,7 +5,7 @@ from typing import Protocol
 
 from allocator.config.discovery import StaticConfig
 from allocator.discovery.groups import expand
-from allocator.relabel import Labels
+from allocator.targets.relabel import Labels
 
 # For each part of a source that changed, such as one file: all that it now lists, or why that is
 # unknown. Iterating may be slow and may raise ValueError, so it is done in a thread.

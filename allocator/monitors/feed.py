@@ -10,13 +10,13 @@ import structlog
 
 from allocator.config.jobs import Job
 from allocator.config.monitors import PrometheusCr
-from allocator.kubernetes.api import Query, Resource
-from allocator.kubernetes.clusters import Cluster, Clusters, Subscription
-from allocator.kubernetes.objects import NAMESPACES, Fields, Object
-from allocator.kubernetes.selectors import LabelSelector
 from allocator.monitors.generation import KINDS, Contents, Holder, Kind, Monitor, Outcome
 from allocator.monitors.secrets import Secrets
 from steelyard.daemon import waiting
+from steelyard.kubernetes.api import Query, Resource
+from steelyard.kubernetes.clusters import Cluster, Clusters, Subscription
+from steelyard.kubernetes.objects import NAMESPACES, Fields, Object
+from steelyard.kubernetes.selectors import LabelSelector
 
 T = TypeVar("T")
 

@@ -9,14 +9,14 @@ from typing import Any
 import msgspec
 from pydantic.alias_generators import to_camel
 
-from allocator.config.fields import sections
 from allocator.config.jobs import Global, Job
 from allocator.config.monitors import KeyOf, PrometheusCr, ScrapeClass
 from allocator.config.rules import Action
-from allocator.monitors import drafts, specs
+from allocator.monitors import scrape_configs, specs
 from steelyard import durations
 from steelyard.daemon import documents, schema
 from steelyard.daemon.documents import ConfigError, Document, KeyPath, Problem
+from steelyard.daemon.fields import sections
 from steelyard.daemon.schema import InvalidKey
 
 _DEFAULT_PROTOCOLS = [
@@ -36,14 +36,28 @@ class Kind:
     version: str
     setting: str  # how the names of its selectors begin
     spec: type[specs.Monitor]
-    draft: Callable[[Any, drafts.Context], Iterator[drafts.Draft]]
+    to_scrape_configs: Callable[
+        [Any, scrape_configs.Context], Iterator[scrape_configs.ScrapeConfigKeys]
+    ]
 
 
 KINDS = (
-    Kind("ServiceMonitor", "v1", "service_monitor", specs.ServiceMonitor, drafts.service_monitor),
-    Kind("PodMonitor", "v1", "pod_monitor", specs.PodMonitor, drafts.pod_monitor),
-    Kind("Probe", "v1", "probe", specs.Probe, drafts.probe),
-    Kind("ScrapeConfig", "v1alpha1", "scrape_config", specs.ScrapeConfig, drafts.scrape_config),
+    Kind(
+        "ServiceMonitor",
+        "v1",
+        "service_monitor",
+        specs.ServiceMonitor,
+        scrape_configs.service_monitor,
+    ),
+    Kind("PodMonitor", "v1", "pod_monitor", specs.PodMonitor, scrape_configs.pod_monitor),
+    Kind("Probe", "v1", "probe", specs.Probe, scrape_configs.probe),
+    Kind(
+        "ScrapeConfig",
+        "v1alpha1",
+        "scrape_config",
+        specs.ScrapeConfig,
+        scrape_configs.scrape_config,
+    ),
 )
 
 
@@ -97,10 +111,10 @@ class Monitor:
         if self._refusal:
             return self._refusal
         read = functools.partial(self._read, contents)
-        context = drafts.Context(self._namespace, self._name, self._class, read)
+        context = scrape_configs.Context(self._namespace, self._name, self._class, read)
         jobs, problems = [], []
         try:
-            for place, keys in self._kind.draft(self._spec, context):
+            for place, keys in self._kind.to_scrape_configs(self._spec, context):
                 job = _validate(keys, place, self._settings)
                 if self._settings.deny_fs_access_through_sms and (file := next(_files(job), None)):
                     cause = "deny_fs_access_through_sms forbids the use of files"

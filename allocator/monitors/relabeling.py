@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from allocator.config.monitors import Relabeling
-from allocator.kubernetes.selectors import LabelSelector
 from allocator.monitors import specs
+from steelyard.kubernetes.selectors import LabelSelector
 
 RuleKeys = dict[str, Any]
 

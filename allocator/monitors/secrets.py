@@ -8,15 +8,15 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from allocator.kubernetes.api import ApiError, Query
-from allocator.kubernetes.clusters import Cluster, Subscription
-from allocator.kubernetes.objects import CONFIG_MAPS, SECRETS, Fields
 from allocator.monitors.generation import Contents, Holder
+from steelyard.kubernetes.api import ApiError, Query
+from steelyard.kubernetes.clusters import Cluster, Subscription
+from steelyard.kubernetes.objects import CONFIG_MAPS, SECRETS, Fields
 
 _REREAD_SECONDS = 60.0
 _RETRY_SECONDS = 5.0
 # A server that fails on one object for this long, as when it cannot decrypt it, has refused it.
-_PATIENCE_SECONDS = 60.0
+_TIMEOUT_SECONDS = 60.0
 _READS_AT_ONCE = 16
 
 
@@ -55,7 +55,7 @@ class _Entry:
         self.failing_since = min(self.failing_since, now) if is_fault else math.inf
         self.is_refused = (
             error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
-            or now - self.failing_since > _PATIENCE_SECONDS
+            or now - self.failing_since > _TIMEOUT_SECONDS
         )
 
 

@@ -21,9 +21,9 @@ from allocator.config.monitors import (
     Spec,
     Tls,
 )
-from allocator.kubernetes.selectors import LabelSelector
 from steelyard import durations
 from steelyard.daemon.schema import InvalidKey, Name, text
+from steelyard.kubernetes.selectors import LabelSelector
 
 # Each endpoint is a job and each namespace takes watches, at a cost to everyone else's.
 _LIMITED = pydantic.Field(max_length=1000)

@@ -6,8 +6,8 @@ import heapq
 import math
 from collections.abc import Iterable, Iterator
 
-from allocator.placement.model import Collector, Slot
-from allocator.targets import Target
+from allocator.placement.model import Assignment, Collector
+from allocator.targets.target import Target
 
 _RING_POINTS = 512
 
@@ -25,31 +25,31 @@ class LeastLoaded:
         self._job = ""  # whose counts are in the heap
         self._heap = sorted(map(self._rank, self.collectors.values()))
 
-    def choose(self, slot: Slot) -> Collector | None:
+    def choose(self, assignment: Assignment) -> Collector | None:
         if not self._heap:
             return None
         best = self._refresh_top()
         # Job counts only break ties, so the heap is rebuilt for another job only on a tie.
-        if slot.target.job != self._job and any(e[0] == best.level for e in self._heap[1:3]):
-            self._job = slot.target.job
+        if assignment.target.job != self._job and any(e[0] == best.level for e in self._heap[1:3]):
+            self._job = assignment.target.job
             self._heap = sorted(map(self._rank, self.collectors.values()))
             best = self._refresh_top()
-        if self.fits(slot, best):
+        if self.fits(assignment, best):
             return best
-        roomy = (c for c in self.collectors.values() if self.fits(slot, c))
+        roomy = (c for c in self.collectors.values() if self.fits(assignment, c))
         return min(roomy, key=lambda collector: (collector.level, collector.name), default=None)
 
-    def deal(self, slots: Iterable[Slot]) -> Iterator[tuple[Slot, Collector]]:
+    def deal(self, assignments: Iterable[Assignment]) -> Iterator[tuple[Assignment, Collector]]:
         """`choose` for each slot that fits somewhere. Assign each before taking the next."""
         top = None  # the collector at the top of the heap, while no rank there is stale
-        for slot in slots:
-            job = slot.target.job
-            if not top or job != self._job or top.load + slot.weight > self._max_load:
-                if chosen := self.choose(slot):
-                    yield slot, chosen
+        for assignment in assignments:
+            job = assignment.target.job
+            if not top or job != self._job or top.load + assignment.weight > self._max_load:
+                if chosen := self.choose(assignment):
+                    yield assignment, chosen
                 top = chosen and self._refresh_top()
                 continue
-            yield slot, top
+            yield assignment, top
             rank = top.load / top.capacity, -top.capacity, len(top.owned[job]), top.name
             heapq.heapreplace(self._heap, rank)
             level, _, _, name = self._heap[0]
@@ -57,8 +57,8 @@ class LeastLoaded:
             if top.load / top.capacity != level:
                 top = self._refresh_top()
 
-    def fits(self, slot: Slot, collector: Collector) -> bool:
-        return collector.load + slot.weight <= self._max_load
+    def fits(self, assignment: Assignment, collector: Collector) -> bool:
+        return collector.load + assignment.weight <= self._max_load
 
     def most_room(self) -> float:
         return max((self._max_load - c.load for c in self.collectors.values()), default=0)

@@ -28,7 +28,7 @@ class Liveness:
         if poll.collector in self._heard:
             self._heard[poll.collector] = self._clock, poll.period
 
-    def patience(self, name: str, at_least: float) -> float:
+    def timeout(self, name: str, at_least: float) -> float:
         """How long it may go without polling. Until it has polled, another's period stands in."""
         if self._latest is None:
             return at_least
@@ -39,4 +39,4 @@ class Liveness:
         if self._latest is None:
             return False
         heard_at, _ = self._heard[name]
-        return self._clock - heard_at > self.patience(name, at_least)
+        return self._clock - heard_at > self.timeout(name, at_least)

@@ -6,9 +6,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from allocator.config.settings import WeightOverride
-from allocator.targets import Target
+from allocator.targets.target import Target
 
-SUSPECT_STRIKES = 2
+SUSPECT_CRASH_COUNT = 2
 
 
 class WeightSource(StrEnum):
@@ -55,8 +55,8 @@ class Collector:
     quarantine: bool = False
 
     load: int = 0
-    owned: dict[str, dict[int, "Slot"]] = field(default_factory=dict)  # by job, then id
-    leaving: dict[str, dict[int, "Slot"]] = field(default_factory=dict)  # being handed on
+    owned: dict[str, dict[int, "Assignment"]] = field(default_factory=dict)  # by job, then id
+    leaving: dict[str, dict[int, "Assignment"]] = field(default_factory=dict)  # being handed on
 
     last_poll: float | None = None
     # Lists that lost a target since it last fetched them: the revision, and the scrape interval.
@@ -75,15 +75,15 @@ class Collector:
     def target_count(self) -> int:
         return sum(map(len, self.owned.values()))
 
-    def slots(self) -> Iterator["Slot"]:
-        for slots in self.owned.values():
-            yield from slots.values()
+    def assignments(self) -> Iterator["Assignment"]:
+        for assignments in self.owned.values():
+            yield from assignments.values()
 
-    def leaving_slots(self) -> Iterator["Slot"]:
-        for slots in self.leaving.values():
-            yield from slots.values()
+    def leaving_assignments(self) -> Iterator["Assignment"]:
+        for assignments in self.leaving.values():
+            yield from assignments.values()
 
-    def listed(self, job: str) -> list["Slot"]:
+    def listed(self, job: str) -> list["Assignment"]:
         """What it must scrape for this job."""
         return [*self.owned.get(job, {}).values(), *self.leaving.get(job, {}).values()]
 
@@ -96,7 +96,7 @@ class Handoff:
 
 
 @dataclass(slots=True, eq=False)
-class Slot:
+class Assignment:
     """One target's weight and place."""
 
     target: Target
@@ -113,7 +113,7 @@ class Slot:
     reason: Reason = Reason.NO_COLLECTOR
     since: float = 0.0
     former_owner: str = ""
-    strikes: int = 0  # owners in a row that were lost soon after receiving it
+    crash_count: int = 0  # owners in a row that were lost soon after receiving it
 
     @property
     def discovered(self) -> bool:
@@ -122,12 +122,12 @@ class Slot:
 
     @property
     def suspect(self) -> bool:
-        return self.strikes >= SUSPECT_STRIKES
+        return self.crash_count >= SUSPECT_CRASH_COUNT
 
 
-def heaviest_first(slot: Slot) -> tuple[int, str, int]:
+def heaviest_first(assignment: Assignment) -> tuple[int, str, int]:
     """A sort key that does not depend on the order of discovery."""
-    return -slot.weight, slot.target.job, slot.target.id
+    return -assignment.weight, assignment.target.job, assignment.target.id
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from itertools import accumulate
 from statistics import median_low
 
-from allocator.placement.model import Slot
+from allocator.placement.model import Assignment
 
 
 class Sizes:
@@ -15,30 +15,30 @@ class Sizes:
         self._by_job: defaultdict[str, defaultdict[int, int]] = defaultdict(
             lambda: defaultdict(int)
         )
-        self._workloads: defaultdict[tuple[str, str], set[Slot]] = defaultdict(set)
+        self._workloads: defaultdict[tuple[str, str], set[Assignment]] = defaultdict(set)
 
-    def add(self, slot: Slot) -> None:
-        if slot.measured:
-            self._by_job[slot.target.job][slot.measured] += 1
-            self._workloads[slot.target.job, slot.target.workload].add(slot)
+    def add(self, assignment: Assignment) -> None:
+        if assignment.measured:
+            self._by_job[assignment.target.job][assignment.measured] += 1
+            self._workloads[assignment.target.job, assignment.target.workload].add(assignment)
 
-    def discard(self, slot: Slot) -> None:
-        family = slot.target.job, slot.target.workload
-        if slot in self._workloads.get(family, ()):
-            self._by_job[slot.target.job][slot.measured] -= 1
-            self._workloads[family].remove(slot)
-            if not self._workloads[family]:
-                del self._workloads[family]
+    def discard(self, assignment: Assignment) -> None:
+        workload_key = assignment.target.job, assignment.target.workload
+        if assignment in self._workloads.get(workload_key, ()):
+            self._by_job[assignment.target.job][assignment.measured] -= 1
+            self._workloads[workload_key].remove(assignment)
+            if not self._workloads[workload_key]:
+                del self._workloads[workload_key]
 
-    def resize(self, slot: Slot, size: int) -> None:
+    def resize(self, assignment: Assignment, size: int) -> None:
         """Sets the measurement of a slot that has been added."""
-        before, slot.measured = slot.measured, size
+        before, assignment.measured = assignment.measured, size
         if before:
-            counts = self._by_job[slot.target.job]
+            counts = self._by_job[assignment.target.job]
             counts[before] -= 1
             counts[size] += 1
         else:
-            self.add(slot)
+            self.add(assignment)
 
     def medians(self) -> tuple[int | None, dict[str, int]]:
         """That of all targets, and that of each job."""
@@ -53,8 +53,10 @@ class Sizes:
         return _median(everything) if everything else None, by_job
 
     def workload_median(self, job: str, workload: str) -> int | None:
-        slots = self._workloads.get((job, workload))
-        return median_low(slot.measured for slot in slots) if slots else None
+        assignments = self._workloads.get((job, workload))
+        return (
+            median_low(assignment.measured for assignment in assignments) if assignments else None
+        )
 
 
 def _median(counts: dict[int, int]) -> int:

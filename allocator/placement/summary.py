@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from allocator.placement.allocation import Allocation
-from allocator.placement.ledger import Ledger
 from allocator.placement.model import Collector, Reason, WeightSource
+from allocator.placement.table import AssignmentTable
 
 
 class CollectorSummary(NamedTuple):
@@ -32,21 +32,21 @@ class Summary:
 
 
 def summarize(allocation: Allocation) -> Summary:
-    ledger = allocation.ledger
-    collectors = ledger.collectors.values()
-    confined = [slot for c in collectors if c.quarantine for slot in c.slots()]
+    table = allocation.table
+    collectors = table.collectors.values()
+    confined = [assignment for c in collectors if c.quarantine for assignment in c.assignments()]
     return Summary(
         collectors={
             c.name: CollectorSummary(c.load, c.target_count, _state(c, allocation))
             for c in collectors
         },
-        jobs=frozenset(+ledger.by_job),
-        targets=dict(ledger.by_source),
-        moves=dict(ledger.moves),
-        unassigned=len(ledger.unassigned),
-        moving=len(ledger.handoffs),
-        oversize=sum(map(allocation.is_oversize, allocation.solitary)),
-        suspects=sum(slot.suspect for slot in (*confined, *ledger.unassigned)),
+        jobs=frozenset(+table.by_job),
+        targets=dict(table.by_source),
+        moves=dict(table.moves),
+        unassigned=len(table.unassigned),
+        moving=len(table.handoffs),
+        oversize=sum(map(allocation.is_oversize, allocation.exclusive)),
+        suspects=sum(assignment.suspect for assignment in (*confined, *table.unassigned)),
         invalid_annotations=len(allocation.badly_annotated),
         imbalance=imbalance(c for c in collectors if c.in_service),
         advised_collectors=_advise(allocation),
@@ -63,25 +63,25 @@ def imbalance(collectors: Iterable[Collector]) -> float:
     return rest[-1].level / (load / capacity) if load else 1.0
 
 
-def loads_by_count(ledger: Ledger) -> dict[str, int]:
+def loads_by_count(table: AssignmentTable) -> dict[str, int]:
     """What each collector would carry if the targets were dealt out evenly, ignoring weights."""
-    weights = [ledger.slots[target_id].weight for target_id in sorted(ledger.slots)]
-    names = sorted(name for name, c in ledger.collectors.items() if c.in_service)
+    weights = [table.assignments[target_id].weight for target_id in sorted(table.assignments)]
+    names = sorted(name for name, c in table.collectors.items() if c.in_service)
     return {name: sum(weights[turn :: len(names)]) for turn, name in enumerate(names)}
 
 
 def _advise(allocation: Allocation) -> int | None:
     """One collector for each solitary target, however large, and enough for the rest."""
-    max_load, ledger = allocation.config.steelyard.max_load, allocation.ledger
+    max_load, table = allocation.config.steelyard.max_load, allocation.table
     if max_load is None:
         return None
-    total = sum(c.load for c in ledger.collectors.values())
-    total += sum(slot.weight for slot in ledger.unassigned)
-    shared = total - sum(slot.weight for slot in allocation.solitary)
-    needed = len(allocation.solitary) + math.ceil(shared / max_load)
-    if any(slot.reason is Reason.NO_ROOM for slot in ledger.unassigned):
+    total = sum(c.load for c in table.collectors.values())
+    total += sum(assignment.weight for assignment in table.unassigned)
+    shared = total - sum(assignment.weight for assignment in allocation.exclusive)
+    needed = len(allocation.exclusive) + math.ceil(shared / max_load)
+    if any(assignment.reason is Reason.NO_ROOM for assignment in table.unassigned):
         # Targets do not pack perfectly, and the fleet as it stands has proved too small.
-        needed = max(needed, sum(c.in_service for c in ledger.collectors.values()) + 1)
+        needed = max(needed, sum(c.in_service for c in table.collectors.values()) + 1)
     return needed
 
 
@@ -92,4 +92,4 @@ def _state(collector: Collector, allocation: Allocation) -> str:
         return "lost"
     if collector.quarantine:
         return "quarantine"
-    return "filtered_out" if collector.name in allocation.vetoed else "active"
+    return "filtered_out" if collector.name in allocation.filtered_out else "active"

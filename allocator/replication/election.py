@@ -10,9 +10,9 @@ from typing import Any, Protocol
 import msgspec
 import structlog
 
-from allocator.kubernetes.api import ApiError, Resource
-from allocator.kubernetes.clusters import Cluster
-from allocator.replication.standing import Sighting, Timing
+from allocator.replication.lease_rules import ObservedLease, Timing
+from steelyard.kubernetes.api import ApiError, Resource
+from steelyard.kubernetes.clusters import Cluster
 
 LEASES = Resource("coordination.k8s.io", "v1", "leases")
 
@@ -33,7 +33,7 @@ class _Lease(msgspec.Struct):
 
 
 class Candidate(Protocol):
-    def handicap(self) -> float:
+    def takeover_delay(self) -> float:
         """Asked just before each chance to take the Lease."""
 
     def should_resign(self) -> bool: ...
@@ -42,7 +42,7 @@ class Candidate(Protocol):
 class Election:
     def __init__(self, namespace: str, name: str, identity: str, timing: Timing) -> None:
         self.identity = identity
-        self.seen = Sighting()
+        self.seen = ObservedLease()
         self.renewed_at = self.failed_at = -math.inf  # when such an attempt last began
         self.problem: str | None = None
         self.has_predecessor = False  # another replica held the Lease before this one
@@ -54,8 +54,8 @@ class Election:
         return self.seen.holder == self.identity
 
     @property
-    def has_mandate(self) -> bool:
-        return self.is_mine and time.monotonic() - self.renewed_at < self._timing.mandate
+    def holds_lease(self) -> bool:
+        return self.is_mine and time.monotonic() - self.renewed_at < self._timing.renew_deadline
 
     async def run(self, cluster: Cluster, candidate: Candidate) -> None:
         """On cancellation it gives the Lease up, so that a follower need not wait for it."""
@@ -81,7 +81,7 @@ class Election:
             log.warning("giving the Lease to a follower that can store the state")
             await self._release(cluster)
         lease = await self._read(cluster, began)
-        if self.is_mine or self.seen.is_free(time.monotonic(), candidate.handicap()):
+        if self.is_mine or self.seen.is_free(time.monotonic(), candidate.takeover_delay()):
             stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
             spec = lease.spec
             if spec.holder_identity != self.identity:

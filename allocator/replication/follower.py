@@ -12,12 +12,12 @@ import grpc
 import grpc.aio
 import structlog
 
+from allocator.errors import CallError
 from allocator.placement.allocation import Allocation
 from allocator.replication import records
-from allocator.replication.shadow import Shadow
-from allocator.replication.standing import Copy, Timing
-from allocator.service import CallError
-from allocator.writer import Writer
+from allocator.replication.lease_rules import SyncPoint, Timing
+from allocator.state.shadow import Shadow
+from allocator.state.writer import Writer
 from steelyard.connection import Endpoint
 from steelyard.daemon import waiting
 from steelyard.v1 import replication_pb2 as pb
@@ -33,7 +33,7 @@ class Follower:
     """Follows one leader, for as long as that holds the Lease."""
 
     def __init__(self, leader: str, endpoint: Endpoint, writer: Writer, timing: Timing) -> None:
-        self.copy = Copy()
+        self.sync_point = SyncPoint()
         self.problem: str | None = None
         self._leader, self._endpoint, self._writer, self._timing = leader, endpoint, writer, timing
         self._revision: int | None = None  # None until this stream's snapshot is being served
@@ -123,7 +123,7 @@ class Follower:
             and self._revision is not None
             and self._revision >= message.served_revision
         ):
-            self.copy = Copy(self._leader, message.echo)
+            self.sync_point = SyncPoint(self._leader, message.echo)
 
     async def _report(self, call: Any) -> None:
         # Whatever ends the call, the reader is told why.

@@ -12,11 +12,11 @@ import structlog
 
 from allocator.engine import Engine
 from allocator.placement.allocation import Allocation
-from allocator.placement.ledger import Changes
 from allocator.placement.model import Poll
-from allocator.publishing import Revision
+from allocator.placement.table import Changes
 from allocator.replication import records
-from allocator.replication.standing import Timing
+from allocator.replication.lease_rules import Timing
+from allocator.state.publishing import Revision
 from steelyard.daemon import waiting
 from steelyard.v1 import replication_pb2 as pb
 
@@ -57,9 +57,9 @@ class Followers:
     def could_take_over(self) -> bool:
         return self.are_listening() and any(link.confirmed is not None for link in self._links)
 
-    def owe(self, changes: Changes) -> None:
+    def add_pending(self, changes: Changes) -> None:
         for link in self._links:
-            link.owe(changes)
+            link.add_pending(changes)
 
     def have(self, revision: int) -> bool:
         return not any(link.holds_back(revision) for link in self._links)
@@ -70,7 +70,7 @@ class _Link:
         self.heard_at = time.monotonic()
         self._engine, self._writer, self._timing = engine, engine.writer, timing
         self._context = context
-        self._owed: Changes | None = None  # None is everything; the writer's thread owns it
+        self._pending: Changes | None = None  # None is everything; the writer's thread owns it
         self.confirmed: int | None = None
         self._stored = 0
         self._awaited_since: float | None = None
@@ -88,9 +88,9 @@ class _Link:
             for task in tasks:
                 task.cancel()
 
-    def owe(self, changes: Changes) -> None:
-        if self._owed is not None:
-            self._owed.add_targets_of(changes)
+    def add_pending(self, changes: Changes) -> None:
+        if self._pending is not None:
+            self._pending.add_targets_of(changes)
 
     def holds_back(self, revision: int) -> bool:
         """A follower that takes longer than the lag has stopped serving, so need not be awaited."""
@@ -145,14 +145,14 @@ class _Link:
             task.cancel()
 
     def _capture(self, allocation: Allocation, _now: float) -> records.Update | None:
-        if allocation.ledger.changes:
+        if allocation.table.changes:
             return None  # not stored, so not to be served by anyone
-        owed, self._owed = self._owed, Changes()
-        return records.capture(allocation, owed)
+        pending, self._pending = self._pending, Changes()
+        return records.capture(allocation, pending)
 
     async def _send(self, message: pb.MirrorResponse) -> None:
         if (
-            self._engine.leads and not self._writer.mandate.why_behind()
+            self._engine.leads and not self._writer.leadership.why_behind()
         ):  # or else it vouches for nothing
             message.echo = self._echo
         message.served_revision = self._writer.published.latest.number

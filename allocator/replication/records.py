@@ -4,14 +4,13 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from allocator import messages
 from allocator.config.settings import WeightOverride
 from allocator.placement.allocation import Allocation
-from allocator.placement.ledger import Changes
-from allocator.placement.model import Collector, Handoff, Reason, Slot, WeightSource
+from allocator.placement.model import Assignment, Collector, Handoff, Reason, WeightSource
+from allocator.placement.table import Changes
 from allocator.placement.weights import has_invalid_annotation
-from allocator.replication.shadow import Shadow
-from allocator.targets import Target
+from allocator.state.shadow import Shadow
+from allocator.targets.target import Target
 from steelyard.v1 import allocator_pb2
 from steelyard.v1 import replication_pb2 as pb
 
@@ -49,21 +48,25 @@ class Update:
         yield message
 
 
-def capture(allocation: Allocation, owed: Changes | None) -> Update:
+def capture(allocation: Allocation, pending: Changes | None) -> Update:
     """What a follower needs after the changes `owed`, or else a snapshot."""
-    ledger, slots = allocation.ledger, allocation.ledger.slots
-    ids = slots.keys() if owed is None else owed.slots | owed.assignments
-    listed = ids if owed is None else owed.assignments
-    fleet = [_collector(c, c.name in allocation.vetoed) for c in ledger.collectors.values()]
+    table, assignments = allocation.table, allocation.table.assignments
+    ids = assignments.keys() if pending is None else pending.stored | pending.served
+    listed = ids if pending is None else pending.served
+    fleet = [_collector(c, c.name in allocation.filtered_out) for c in table.collectors.values()]
     return Update(
-        pb.MirrorResponse.Begin(snapshot=owed is None, collectors=fleet),
-        [(_record(slots[i]), slots[i].target if i in listed else None) for i in ids if i in slots],
-        [i for i in ids if i not in slots],
+        pb.MirrorResponse.Begin(snapshot=pending is None, collectors=fleet),
+        [
+            (_record(assignments[i]), assignments[i].target if i in listed else None)
+            for i in ids
+            if i in assignments
+        ],
+        [i for i in ids if i not in assignments],
         pb.MirrorResponse.End(
-            revision=ledger.revision - 1,
+            revision=table.revision - 1,
             fleet_is_known=allocation.fleet_is_known,
             known_jobs=allocation.known_jobs,
-            overrides=map(messages.override, ledger.overrides),
+            overrides=map(override_message, table.overrides),
         ),
     )
 
@@ -88,25 +91,25 @@ class Assembly:
             self._end(message.end, shadow)
 
     def _begin(self, begin: pb.MirrorResponse.Begin, shadow: Shadow) -> None:
-        ledger = shadow.ledger
-        self._unconfirmed = set(ledger.slots if begin.snapshot else ())
+        table = shadow.table
+        self._unconfirmed = set(table.assignments if begin.snapshot else ())
         self._fleet = {record.name: record for record in begin.collectors}
-        for name in self._fleet.keys() - ledger.collectors.keys():
-            ledger.mark(ledger.collectors.setdefault(name, Collector(name)))
+        for name in self._fleet.keys() - table.collectors.keys():
+            table.mark(table.collectors.setdefault(name, Collector(name)))
 
     def _end(self, end: pb.MirrorResponse.End, shadow: Shadow) -> None:
-        ledger = shadow.ledger
+        table = shadow.table
         for target_id in self._unconfirmed:
             _forget(shadow, target_id)
-        for name in ledger.collectors.keys() - self._fleet.keys():
-            ledger.mark(ledger.collectors.pop(name))
+        for name in table.collectors.keys() - self._fleet.keys():
+            table.mark(table.collectors.pop(name))
         for name, record in self._fleet.items():
-            if _restore_collector(ledger.collectors[name], record):
-                ledger.mark(ledger.collectors[name])
+            if _restore_collector(table.collectors[name], record):
+                table.mark(table.collectors[name])
         if self._overrides != (overrides := list(end.overrides)):
-            self._overrides, ledger.changes.overrides = overrides, True
-            ledger.overrides = [_override(each) for each in overrides]
-        shadow.vetoed = {name for name, record in self._fleet.items() if record.filtered_out}
+            self._overrides, table.changes.overrides = overrides, True
+            table.overrides = [_override(each) for each in overrides]
+        shadow.filtered_out = {name for name, record in self._fleet.items() if record.filtered_out}
         shadow.known_jobs, shadow.fleet_is_known = set(end.known_jobs), end.fleet_is_known
         shadow.revision = end.revision
 
@@ -140,20 +143,20 @@ def _restore_collector(c: Collector, record: pb.MirroredCollector) -> bool:
     return new != old
 
 
-def _record(slot: Slot) -> pb.MirroredTarget:
+def _record(assignment: Assignment) -> pb.MirroredTarget:
     record = pb.MirroredTarget(
-        id=slot.target.id,
-        owner=slot.owner.name if slot.owner else "",
-        reason=_REASON_CODES[slot.reason],
-        since=slot.since,
-        weight=slot.weight,
-        weight_source=_SOURCE_CODES[slot.source],
-        dedicated=slot.dedicated,
-        measured=slot.measured,
-        inherited=slot.inherited,
-        strikes=slot.strikes,
+        id=assignment.target.id,
+        owner=assignment.owner.name if assignment.owner else "",
+        reason=_REASON_CODES[assignment.reason],
+        since=assignment.since,
+        weight=assignment.weight,
+        weight_source=_SOURCE_CODES[assignment.source],
+        dedicated=assignment.dedicated,
+        measured=assignment.measured,
+        inherited=assignment.inherited,
+        strikes=assignment.crash_count,
     )
-    if handoff := slot.handoff:
+    if handoff := assignment.handoff:
         record.previous_owner, record.handoff_revision = handoff.previous.name, handoff.revision
         if handoff.ends_at is not None:
             record.handoff_ends_at = handoff.ends_at
@@ -161,39 +164,39 @@ def _record(slot: Slot) -> pb.MirroredTarget:
 
 
 def _restore(shadow: Shadow, record: pb.MirroredTarget) -> None:
-    ledger = shadow.ledger
+    table = shadow.table
     if record.HasField("listing"):
         _forget(shadow, record.id)
-        slot = Slot(_target(record.id, record.listing))
-        slot.owner = ledger.collectors[record.owner] if record.owner else None
+        assignment = Assignment(_target(record.id, record.listing))
+        assignment.owner = table.collectors[record.owner] if record.owner else None
         if record.previous_owner:
-            previous = ledger.collectors[record.previous_owner]
-            slot.handoff = Handoff(previous, record.handoff_revision)
-        ledger.add(slot)
-        if has_invalid_annotation(slot):
-            shadow.badly_annotated.add(slot)
+            previous = table.collectors[record.previous_owner]
+            assignment.handoff = Handoff(previous, record.handoff_revision)
+        table.add(assignment)
+        if has_invalid_annotation(assignment):
+            shadow.badly_annotated.add(assignment)
 
-    slot = ledger.slots[record.id]
+    assignment = table.assignments[record.id]
     # During an upgrade, the leader may know reasons and sources that this release does not.
-    slot.reason = _REASONS.get(record.reason, Reason.ADOPTED)
+    assignment.reason = _REASONS.get(record.reason, Reason.ADOPTED)
     source = _SOURCES.get(record.weight_source, WeightSource.ESTIMATE)
-    slot.since, slot.strikes = record.since, record.strikes
-    slot.measured, slot.inherited = record.measured, record.inherited
-    if slot.handoff and record.HasField("handoff_ends_at"):
-        slot.handoff.ends_at = record.handoff_ends_at
-    ledger.reweigh(slot, record.weight, source, record.dedicated)
-    ledger.mark(slot)
-    if slot.dedicated or shadow.is_oversize(slot):
-        shadow.solitary.add(slot)
+    assignment.since, assignment.crash_count = record.since, record.strikes
+    assignment.measured, assignment.inherited = record.measured, record.inherited
+    if assignment.handoff and record.HasField("handoff_ends_at"):
+        assignment.handoff.ends_at = record.handoff_ends_at
+    table.reweigh(assignment, record.weight, source, record.dedicated)
+    table.mark(assignment)
+    if assignment.dedicated or shadow.is_oversize(assignment):
+        shadow.exclusive.add(assignment)
     else:
-        shadow.solitary.discard(slot)
+        shadow.exclusive.discard(assignment)
 
 
 def _forget(shadow: Shadow, target_id: int) -> None:
-    if slot := shadow.ledger.slots.get(target_id):
-        shadow.ledger.remove(slot)
-        shadow.solitary.discard(slot)
-        shadow.badly_annotated.discard(slot)
+    if assignment := shadow.table.assignments.get(target_id):
+        shadow.table.remove(assignment)
+        shadow.exclusive.discard(assignment)
+        shadow.badly_annotated.discard(assignment)
 
 
 def _listing(target: Target) -> pb.MirroredTarget.Listing:
@@ -205,7 +208,7 @@ def _listing(target: Target) -> pb.MirroredTarget.Listing:
         annotation=target.annotation,
         node=target.node,
         workload=target.workload,
-        seat=target.seat,
+        seat=target.replica_key,
     )
 
 
@@ -219,7 +222,13 @@ def _target(target_id: int, listing: pb.MirroredTarget.Listing) -> Target:
         annotation=listing.annotation if listing.HasField("annotation") else None,
         node=sys.intern(listing.node),
         workload=sys.intern(listing.workload),
-        seat=listing.seat,
+        replica_key=listing.seat,
+    )
+
+
+def override_message(rule: WeightOverride) -> allocator_pb2.WeightOverride:
+    return allocator_pb2.WeightOverride(
+        match=rule.patterns, weight=rule.weight or 0, dedicated=rule.dedicated
     )
 
 

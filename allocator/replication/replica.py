@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import structlog
 
 from allocator.engine import Engine
-from allocator.mandate import Mandate
-from allocator.placement.ledger import Changes
-from allocator.replication import standing
+from allocator.placement.table import Changes
+from allocator.replication import lease_rules
 from allocator.replication.election import Election
 from allocator.replication.follower import Follower
 from allocator.replication.leader import Followers
+from allocator.state.leadership import Leadership
 from steelyard.connection import Endpoint
 
 log = structlog.get_logger()
@@ -23,11 +23,11 @@ log = structlog.get_logger()
 class Membership:
     namespace: str
     lease_name: str
-    timing: standing.Timing
+    timing: lease_rules.Timing
     endpoint: Endpoint  # this replica's address, and the files with which it calls the others
 
 
-class Replica(Mandate):
+class Replica(Leadership):
     is_elected = True
     _engine: Engine  # once it runs
 
@@ -75,10 +75,10 @@ class Replica(Mandate):
             self.follower = Follower(holder, endpoint, writer, self._timing)
             await self.follower.run()
 
-    def handicap(self) -> float:
+    def takeover_delay(self) -> float:
         writer = self._engine.writer
         self._ran_while_behind = bool(self.why_behind())
-        return standing.handicap(
+        return lease_rules.takeover_delay(
             self._timing,
             is_current=not self._ran_while_behind,
             has_state=bool(writer.published.latest.summary.jobs),
@@ -90,7 +90,7 @@ class Replica(Mandate):
 
     def why_not_placing(self) -> str | None:
         election = self._election
-        if election.has_mandate:
+        if election.holds_lease:
             return None
         if election.is_mine:
             return "the leader cannot renew its Lease, so nothing is being placed"
@@ -101,17 +101,17 @@ class Replica(Mandate):
         if election.seen.leader == election.identity:
             if self._ran_while_behind:
                 return "this replica has only just been elected"
-            if election.has_mandate:
+            if election.holds_lease:
                 return None
             followers = self.followers
             is_followed = followers.are_listening() and followers.last_left_at < election.renewed_at
-            if standing.lapsed_leader_is_current(
+            if lease_rules.lapsed_leader_is_current(
                 election.seen, election.failed_at, self._timing, now, is_followed=is_followed
             ):
                 return None
             return "this replica could not renew its Lease, and may have been replaced"
-        copy = self.follower.copy if self.follower else standing.Copy()
-        if standing.follower_is_current(copy, election.seen, self._timing, now):
+        sync_point = self.follower.sync_point if self.follower else lease_rules.SyncPoint()
+        if lease_rules.follower_is_current(sync_point, election.seen, self._timing, now):
             return None
         cause = election.problem or (self.follower and self.follower.problem)
         return "this replica is not in step with a leader" + (f": {cause}" if cause else "")
@@ -123,7 +123,7 @@ class Replica(Mandate):
         return list(filter(None, found))
 
     def share(self, changes: Changes) -> None:
-        self.followers.owe(changes)
+        self.followers.add_pending(changes)
 
     def is_shared(self, revision: int) -> bool:
         return self.followers.have(revision)

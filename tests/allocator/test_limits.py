@@ -2,29 +2,29 @@ import contextlib
 
 import pytest
 
-from allocator import catalog
 from allocator.config.discovery import HttpSdConfig
 from allocator.config.jobs import Global, Job
 from allocator.config.settings import ConfigFile, WeightOverride
 from allocator.discovery import http
 from allocator.placement.allocation import MAX_OVERRIDES, Allocation, Refused
-from allocator.placement.ledger import Ledger
-from allocator.targets import TargetMaker
+from allocator.placement.table import AssignmentTable
+from allocator.targets import target_set
+from allocator.targets.target import TargetBuilder
 from lab.exporters import Exporter
 from lab.stack import allocator_config
 
 
 def test_targets_from_one_source(monkeypatch):
-    monkeypatch.setattr(catalog, "MAX_TARGETS_PER_SOURCE", 3)
-    found = catalog.Catalog(TargetMaker(Job(job_name="j").inheriting(Global())))
+    monkeypatch.setattr(target_set, "MAX_TARGETS_PER_SOURCE", 3)
+    found = target_set.TargetSet(TargetBuilder(Job(job_name="j").inheriting(Global())))
     assert len(found.prepare("file", ({"__address__": name} for name in "abc"))) == 3
     with pytest.raises(ValueError, match="limit of 3 targets"):
         found.prepare("file", ({"__address__": name} for name in "abcd"))
 
 
 def test_label_bytes_from_one_source(monkeypatch):
-    monkeypatch.setattr(catalog, "MAX_BYTES_PER_SOURCE", 50_000)
-    found = catalog.Catalog(TargetMaker(Job(job_name="j").inheriting(Global())))
+    monkeypatch.setattr(target_set, "MAX_BYTES_PER_SOURCE", 50_000)
+    found = target_set.TargetSet(TargetBuilder(Job(job_name="j").inheriting(Global())))
     fat = [{"__address__": name, "note": "x" * 10_000} for name in "abc"]
     assert len(found.prepare("file", fat[:2])) == 2
     with pytest.raises(ValueError, match="limit of 50,000 bytes"):
@@ -36,14 +36,14 @@ def test_at_the_limit_an_override_can_be_changed_but_not_added():
         return {"job": str(n)}, WeightOverride(match={"job": str(n)}, weight=weight)
 
     allocation = Allocation(
-        ConfigFile.model_validate(allocator_config({"j": []}, [], "1m")), Ledger(), 0
+        ConfigFile.model_validate(allocator_config({"j": []}, [], "1m")), AssignmentTable(), 0
     )
-    allocation.ledger.overrides = [override(n)[1] for n in range(1, MAX_OVERRIDES)]
+    allocation.table.overrides = [override(n)[1] for n in range(1, MAX_OVERRIDES)]
     allocation.set_override(*override(0))
     with pytest.raises(Refused, match="limit of 1,000"):
         allocation.set_override(*override(MAX_OVERRIDES))
     allocation.set_override(*override(0, weight=3))
-    assert (len(allocation.ledger.overrides), allocation.ledger.overrides[0].weight) == (1000, 3)
+    assert (len(allocation.table.overrides), allocation.table.overrides[0].weight) == (1000, 3)
 
 
 async def test_the_size_of_a_reply_to_http_discovery(monkeypatch, start, tmp_path):

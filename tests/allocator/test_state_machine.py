@@ -26,7 +26,7 @@ fleets = st.dictionaries(collector_names, st.sampled_from([1, 1, 2])).map(
 target_sets = st.integers(0, 2**16 - 1).map(lambda bits: [n for n in range(16) if bits >> n & 1])
 
 
-def records_of(ledger):
+def records_of(table):
     """Every field but those that a new leader works out again, so that a new one is not missed."""
 
     def plain(value):
@@ -39,14 +39,17 @@ def records_of(ledger):
         return {name: plain(getattr(record, name)) for name in names}
 
     return (
-        {i: fields(s, "load_key", "override", "former_owner") for i, s in ledger.slots.items()},
-        {name: fields(c, "owned", "leaving") for name, c in ledger.collectors.items()},
-        ledger.overrides,
+        {
+            i: fields(s, "load_key", "override", "former_owner")
+            for i, s in table.assignments.items()
+        },
+        {name: fields(c, "owned", "leaving") for name, c in table.collectors.items()},
+        table.overrides,
     )
 
 
-def entries(listing):
-    return sorted(json.loads(listing.body), key=str)
+def entries(target_list):
+    return sorted(json.loads(target_list.body), key=str)
 
 
 class Allocator(RuleBasedStateMachine):
@@ -101,22 +104,22 @@ class Allocator(RuleBasedStateMachine):
 
     @rule(name=collector_names, draining=st.booleans())
     def drain(self, name, draining):
-        ledger = self.simulation.ledger
-        if name in ledger.collectors:
-            scraped = {s for s in ledger.slots.values() if s.owner and not s.suspect}
+        table = self.simulation.table
+        if name in table.collectors:
+            scraped = {s for s in table.assignments.values() if s.owner and not s.suspect}
             with contextlib.suppress(Refused):
                 self.simulation.drain(name, draining)
-            assert not draining or not scraped & ledger.unassigned, "a drain dropped a target"
+            assert not draining or not scraped & table.unassigned, "a drain dropped a target"
 
     @rule(names=st.sets(collector_names))
     def filter_collectors(self, names):
-        self.simulation.allocation.vetoed = names
+        self.simulation.allocation.filtered_out = names
 
     @rule(pattern=st.sampled_from(["a.*", "b[0-3]"]), weight=st.sampled_from([1, 30]))
     def override(self, pattern, weight):
         override = WeightOverride.model_validate({"match": {"instance": pattern}, "weight": weight})
         self.simulation.allocation.set_override(override.patterns, override)
-        self.simulation.settle()
+        self.simulation.reconcile()
 
     @rule(name=collector_names)
     def poll(self, name):
@@ -133,7 +136,7 @@ class Allocator(RuleBasedStateMachine):
 
     @rule(blow=st.sampled_from([Simulation.restart, Simulation.fail_over]))
     def a_restart_or_a_failover_changes_nothing(self, blow):
-        self.simulation.allocation.vetoed = ()  # metricsd says it again after a restart
+        self.simulation.allocation.filtered_out = ()  # metricsd says it again after a restart
         self.simulation.wait(60)
         self.simulation.measure({})  # estimates are brought up to date by each word from metricsd
         before = self.snapshot()
@@ -146,61 +149,70 @@ class Allocator(RuleBasedStateMachine):
         simulation.silent = set()
         simulation.run(3000)
         settled = self.snapshot()
-        assert not simulation.ledger.handoffs
+        assert not simulation.table.handoffs
         simulation.run(600)
         assert self.snapshot() == settled
 
     def snapshot(self):
         simulation = self.simulation
         served = {
-            (c, j): simulation.served(c, j) for c in simulation.ledger.collectors for j in JOBS
+            (c, j): simulation.served(c, j) for c in simulation.table.collectors for j in JOBS
         }
         return simulation.owners(), simulation.loads(), served
 
     @invariant()
     def each_target_is_served_to_its_owner_and_during_a_handoff_to_one_more(self):
-        simulation, ledger = self.simulation, self.simulation.ledger
+        simulation, table = self.simulation, self.simulation.table
         owners, _, served = self.snapshot()
         assert owners.keys() == set().union(*self.expected.values())
         assert set().union(*served.values()) <= owners.keys()
-        for slot in ledger.slots.values():
-            instance = slot.target.labels["instance"]
+        for assignment in table.assignments.values():
+            instance = assignment.target.labels["instance"]
             scrapers = sorted(c for (c, _), listed in served.items() if instance in listed)
-            holders = [slot.owner, slot.handoff and slot.handoff.previous]
+            holders = [assignment.owner, assignment.handoff and assignment.handoff.previous]
             assert scrapers == sorted(holder.name for holder in holders if holder)
-            assert (slot.owner is None) == (slot.reason in NOWHERE) == (not scrapers)
+            assert (assignment.owner is None) == (assignment.reason in NOWHERE) == (not scrapers)
         assert simulation.published.latest.summary.unassigned == list(owners.values()).count(None)
 
     @invariant()
     def a_follower_holds_and_serves_the_same(self):
         leader, served = self.simulation.allocation, self.simulation.published
         follower, mirrored = self.simulation.mirror()
-        assert records_of(follower.ledger) == records_of(leader.ledger)
+        assert records_of(follower.table) == records_of(leader.table)
         assert mirrored.latest.number == served.latest.number
         assert mirrored.latest.known_jobs == served.latest.known_jobs
-        for key in itertools.product(JOBS, leader.ledger.collectors):
-            assert entries(mirrored.listing(*key)) == entries(served.listing(*key))
+        for key in itertools.product(JOBS, leader.table.collectors):
+            assert entries(mirrored.target_list(*key)) == entries(served.target_list(*key))
 
     @invariant()
     def a_target_is_unscraped_only_for_cause(self):
-        ledger, config = self.simulation.ledger, self.simulation.config
-        in_service = any(collector.in_service for collector in ledger.collectors.values())
-        for slot in ledger.slots.values():
-            assert slot.owner or slot.suspect or config.steelyard.max_load or not in_service
-            assert not (slot.owner and slot.owner.lost)
+        table, config = self.simulation.table, self.simulation.config
+        in_service = any(collector.in_service for collector in table.collectors.values())
+        for assignment in table.assignments.values():
+            assert (
+                assignment.owner
+                or assignment.suspect
+                or config.steelyard.max_load
+                or not in_service
+            )
+            assert not (assignment.owner and assignment.owner.lost)
 
     @invariant()
     def loads_are_the_sum_of_weights(self):
-        ledger = self.simulation.ledger
-        for collector in ledger.collectors.values():
-            owned = [slot for slot in ledger.slots.values() if slot.owner is collector]
-            assert collector.load == sum(slot.weight for slot in owned)
+        table = self.simulation.table
+        for collector in table.collectors.values():
+            owned = [
+                assignment
+                for assignment in table.assignments.values()
+                if assignment.owner is collector
+            ]
+            assert collector.load == sum(assignment.weight for assignment in owned)
 
     @invariant()
     def max_load_is_passed_only_by_a_target_alone(self):
         config = self.simulation.config
         if config.steelyard.max_load and config.allocation_strategy == "least-weighted":
-            for c in self.simulation.ledger.collectors.values():
+            for c in self.simulation.table.collectors.values():
                 assert c.load <= config.steelyard.max_load or c.target_count == 1 or c.quarantine
 
 

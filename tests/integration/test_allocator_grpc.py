@@ -10,7 +10,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from allocator.placement.model import Reason, WeightSource
-from allocator.targets import WEIGHT_ANNOTATION
+from allocator.targets.target import WEIGHT_ANNOTATION
 from lab import stack
 from lab.processes import free_port
 from lab.servers import Daemon, run

@@ -3,7 +3,7 @@
 import grpc
 import pytest
 
-from allocator.targets import WEIGHT_ANNOTATION
+from allocator.targets.target import WEIGHT_ANNOTATION
 from lab import stack
 from lab.processes import wait_until
 from lab.servers import Daemon

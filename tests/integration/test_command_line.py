@@ -12,7 +12,7 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from allocator.main import app as allocator_app
-from allocator.targets import WEIGHT_ANNOTATION
+from allocator.targets.target import WEIGHT_ANNOTATION
 from lab import stack
 from lab.processes import Process, free_port, wait_until
 from lab.servers import Daemon, Prometheus, run

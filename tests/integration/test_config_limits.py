@@ -6,8 +6,8 @@ import os
 import grpc
 import pytest
 
+from allocator.api.service import MAX_STREAMS
 from allocator.discovery.groups import MAX_BYTES
-from allocator.service import MAX_STREAMS
 from lab.servers import Daemon
 from steelyard.connection import Endpoint
 from steelyard.daemon.documents import MAX_FILE_BYTES, MAX_PROBLEMS

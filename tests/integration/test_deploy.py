@@ -12,10 +12,10 @@ import jsonschema
 import pytest
 import yaml
 
-from allocator.kubernetes.selectors import LabelSelector
 from lab import kubernetes, stack
 from lab.processes import CHECKOUT, free_port, wait_until
 from lab.servers import run
+from steelyard.kubernetes.selectors import LabelSelector
 from tests.support import monitors
 from tests.support.allocators import served
 from tests.support.deployments import AuditedCluster

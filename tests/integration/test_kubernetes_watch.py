@@ -15,12 +15,12 @@ import yaml
 from allocator.config.discovery import KubernetesSdConfig
 from allocator.discovery import kubernetes as views
 from allocator.discovery.kubernetes import kubernetes_sources
-from allocator.kubernetes import access, mirror
-from allocator.kubernetes.api import Api, ApiError, Query, Resource, new_session
-from allocator.kubernetes.clusters import Clusters
-from allocator.kubernetes.objects import CONFIG_MAPS, NAMESPACES, Object
-from allocator.kubernetes.selectors import LabelSelector
 from lab.processes import wait_until
+from steelyard.kubernetes import access, informer
+from steelyard.kubernetes.api import Api, ApiError, Query, Resource, new_session
+from steelyard.kubernetes.clusters import Clusters
+from steelyard.kubernetes.objects import CONFIG_MAPS, NAMESPACES, Object
+from steelyard.kubernetes.selectors import LabelSelector
 
 
 class Numbers(msgspec.Struct):
@@ -45,7 +45,7 @@ def names(keys):
 
 
 async def test_a_paged_list_comes_whole_and_then_only_news_does(clusters, namespace, monkeypatch):
-    monkeypatch.setattr(mirror, "_PAGE_SIZE", 2)
+    monkeypatch.setattr(informer, "_PAGE_SIZE", 2)
     for name in "abcde":
         namespace.create("configmaps", name)
 
@@ -83,10 +83,10 @@ async def test_subscribers_share_one_watch_which_ends_with_the_last(
 
 
 async def test_a_quiet_watch_keeps_its_place_by_bookmarks(control_plane, namespace, monkeypatch):
-    monkeypatch.setattr(mirror, "_WATCH_SECONDS", [4])  # a bookmark comes just before the end
+    monkeypatch.setattr(informer, "_WATCH_SECONDS", [4])  # a bookmark comes just before the end
     session = new_session()
     api = Api(session, functools.partial(access.from_kubeconfig, control_plane.kubeconfig))
-    quiet = mirror.Mirror(api, Query(CONFIG_MAPS, namespace.name, "never=set"), Object)
+    quiet = informer.Informer(api, Query(CONFIG_MAPS, namespace.name, "never=set"), Object)
     running = asyncio.create_task(quiet.run())
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(session.close)
@@ -211,7 +211,7 @@ async def test_a_ca_bundle_may_have_comments_in_any_script(clusters, control_pla
 async def test_a_fault_in_a_watch_is_reported_and_tried_again(clusters, namespace, monkeypatch):
     with clusters.default().subscribe(Query(CONFIG_MAPS, namespace.name), Object) as maps:
         with monkeypatch.context() as broken:
-            broken.setattr(mirror, "_decode_page", None)
+            broken.setattr(informer, "_decode_page", None)
             assert "TypeError; see the log" in str((await first(maps)).error)
         await first(maps, lambda batch: batch.is_listed and not batch.error)
 

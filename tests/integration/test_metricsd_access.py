@@ -7,8 +7,8 @@ import yaml
 
 from lab import loopback
 from lab.processes import Process, free_port, wait_until
-from metricsd import config
-from metricsd.prometheus import QueryError, QueryPool
+from metricsd.config import loading as config
+from metricsd.datasources.prometheus import QueryError, QueryPool
 from steelyard.client import Endpoint, Follower
 from tests.metricsd.builders import constant, datasource, load, pipeline, write
 from tests.metricsd.running import Metricsd

@@ -6,9 +6,9 @@ import contextlib
 import pytest
 
 from allocator.config.monitors import PrometheusCr
-from allocator.kubernetes.api import ApiError
-from allocator.kubernetes.clusters import Clusters
 from allocator.monitors import feed, secrets
+from steelyard.kubernetes.api import ApiError
+from steelyard.kubernetes.clusters import Clusters
 from tests.support import monitors
 from tests.support.kubernetes import Namespace
 
@@ -224,7 +224,7 @@ async def test_a_secret_that_the_server_keeps_failing_on_costs_only_its_monitor(
 
     async with follow() as follower:
         assert (await follower.until(lambda generated: generated.problems)).jobs is None
-        monkeypatch.setattr(secrets, "_PATIENCE_SECONDS", 0)
+        monkeypatch.setattr(secrets, "_TIMEOUT_SECONDS", 0)
         (problem,) = (await follower.until_jobs_are("plain")).problems
         assert "/app is skipped" in problem
         assert "cannot decrypt" in problem

@@ -15,7 +15,7 @@ import requests
 from playwright.sync_api import expect, sync_playwright
 from requests.adapters import HTTPAdapter, Retry
 
-from allocator.targets import WEIGHT_ANNOTATION
+from allocator.targets.target import WEIGHT_ANNOTATION
 from lab import stack
 from lab.exporters import Exporter
 from lab.processes import free_port, wait_until

@@ -11,8 +11,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 from grpc import StatusCode
 
-from allocator import pages
-from allocator.service import CallError
+from allocator.api import pages
+from allocator.errors import CallError
 from lab import stack
 from lab.exporters import Exporter
 from lab.processes import wait_until

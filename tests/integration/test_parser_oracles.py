@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from lab.servers import run
-from metricsd import promql, template
+from metricsd.config import promql, template
 from steelyard import durations
 
 CASES = 400

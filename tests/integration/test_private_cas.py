@@ -7,11 +7,11 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from allocator.config import credentials
-from allocator.config.http_client import TlsConfig
 from lab.processes import free_port
 from lab.servers import run
-from metricsd.prometheus import QueryPool
+from metricsd.datasources.prometheus import QueryPool
+from steelyard.daemon import credentials
+from steelyard.daemon.http_client import TlsConfig
 from steelyard.daemon.listeners import server_context
 from tests.metricsd.builders import datasource, load
 from tests.support.tools import require

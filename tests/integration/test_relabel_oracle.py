@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from allocator.catalog import Catalog
 from allocator.config.jobs import Global, Job
 from allocator.config.rules import Action, Rule
 from allocator.discovery.groups import expand
-from allocator.targets import TargetMaker
+from allocator.targets.target import TargetBuilder
+from allocator.targets.target_set import TargetSet
 from lab import fleet
 from lab.servers import run
 
@@ -127,10 +127,10 @@ def promtool_targets(promtool, folder, job):
 
 def our_targets(job):
     parsed = Job.model_validate(job).inheriting(Global())
-    catalog = Catalog(TargetMaker(parsed))
+    target_set = TargetSet(TargetBuilder(parsed))
     found = (labels for g in parsed.static_configs for labels in expand(g.targets, g.labels, {}))
-    catalog.commit({"": catalog.prepare("", found)})
-    return [frozenset(target.labels.items()) for target in catalog.targets()]
+    target_set.commit({"": target_set.prepare("", found)})
+    return [frozenset(target.labels.items()) for target in target_set.targets()]
 
 
 def test_generated_chains_give_promtools_targets(promtool, is_version_3, tmp_path):

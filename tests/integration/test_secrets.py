@@ -10,7 +10,7 @@ import pytest
 import structlog.testing
 from google.protobuf import message_factory
 
-from allocator.adoption import Adoption
+from allocator.inputs.adoption import Adoption
 from lab import stack
 from lab.processes import free_port, wait_until
 from lab.servers import Daemon, run
@@ -224,7 +224,7 @@ def test_the_allocator(upstream, plant, start, tmp_path):
 
 
 async def test_adoption(upstream, monkeypatch):
-    monkeypatch.setattr("allocator.adoption._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("allocator.inputs.adoption._TIMEOUT_SECONDS", 0)
     for base in bases(upstream).values():
         adoption = Adoption(f"http://u:{secret('adoption')}@{base}")
         with structlog.testing.capture_logs() as log:

@@ -6,8 +6,9 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from metricsd import config, scoring
-from metricsd.mapping import Series
+from metricsd.config import loading as config
+from metricsd.evaluation import scoring
+from metricsd.evaluation.mapping import Series
 
 
 def resource(kind, name, **spec):

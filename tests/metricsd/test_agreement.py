@@ -12,9 +12,10 @@ from aiohttp import web
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from metricsd import encoding, grpc_api, http_api
+from metricsd.api import grpc_api, http_api
 from metricsd.engine import Engine
-from metricsd.feed import MAX_STANDINGS, Feed
+from metricsd.pipelines import encoding
+from metricsd.pipelines.feed import MAX_STANDINGS, Feed
 from steelyard import _stream, client
 from steelyard.v1 import metricsd_pb2 as pb
 from steelyard.v1.metricsd_pb2_grpc import MetricsServiceStub

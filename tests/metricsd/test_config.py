@@ -3,7 +3,8 @@ import re
 import pytest
 
 from lab.processes import CHECKOUT
-from metricsd import config, promql
+from metricsd.config import loading as config
+from metricsd.config import promql
 from steelyard.daemon.documents import ConfigError
 from tests.metricsd.builders import datasource, load, pipeline, resource, step, write
 

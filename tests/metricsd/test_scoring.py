@@ -3,9 +3,11 @@ import math
 
 import pytest
 
-from metricsd import encoding, limits, scoring
-from metricsd.mapping import Table
-from metricsd.reservations import Reservations
+from metricsd import limits
+from metricsd.evaluation import scoring
+from metricsd.evaluation.mapping import Table
+from metricsd.pipelines import encoding
+from metricsd.pipelines.reservations import Reservations
 from steelyard import _stream
 from steelyard.v1 import metricsd_pb2 as pb
 from tests.metricsd.builders import (

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from lab.servers import run
 from metricsd import limits
-from metricsd.template import TemplateError, parse
+from metricsd.config.template import TemplateError, parse
 
 LABELS = {"instance": "Node-1.example.org:9100", "zone": "eu", "k8s.node": "n1"}
 

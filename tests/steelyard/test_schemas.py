@@ -11,8 +11,8 @@ from allocator.config.loading import ConfigSource
 from allocator.config.settings import ConfigFile, Settings
 from lab import schemas
 from lab.processes import CHECKOUT
-from metricsd import config as metricsd_config
-from metricsd.resources import Datasource, Knowledge, Pipeline
+from metricsd.config import loading as metricsd_config
+from metricsd.config.resources import Datasource, Knowledge, Pipeline
 from steelyard.daemon import documents
 from steelyard.daemon.documents import ConfigError
 from steelyard.daemon.schema import _models_in

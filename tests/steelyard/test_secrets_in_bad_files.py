@@ -3,7 +3,7 @@
 import pytest
 
 from allocator.config.loading import ConfigSource
-from metricsd import config
+from metricsd.config import loading as config
 from steelyard.daemon.documents import ConfigError
 from tests.support.leaks import leaks, secret
 

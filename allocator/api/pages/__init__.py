@@ -1,0 +1,55 @@
+"""The allocator's read-only pages. All that they show comes through its API."""
+
+import functools
+from collections.abc import Mapping
+
+from aiohttp import web
+
+from allocator.api.leader_proxy import LeaderProxy
+from allocator.api.pages import wording
+from allocator.api.pages.views import Views
+from steelyard import phrases
+from steelyard.daemon.pages.parts import address
+from steelyard.daemon.pages.site import Site
+
+# The Target Allocator's pages: the view for each, and what it calls that view's parameters.
+# Its target_hash is not our id, so nothing but the list can stand in for /debug/target.
+_DEBUG_PAGES: dict[str, tuple[str, dict[str, str]]] = {
+    "": ("", {}),
+    "collector": ("collector", {"name": "collector_id"}),
+    "job": ("job", {"name": "job_id"}),
+    "jobs": ("jobs", {}),
+    "scrape_configs": ("jobs", {}),
+    "target": ("targets", {}),
+    "targets": ("targets", {}),
+}
+_WHY_SLOW = (
+    "After a start, the allocator waits for discovery and makes its first placement. Later, a "
+    "large change can keep it busy. If this lasts, see its log."
+)
+
+
+def routes(proxy: LeaderProxy) -> list[web.AbstractRouteDef]:
+    views = Views(proxy)
+    pages = {
+        "": views.overview,
+        "problems": views.problems,
+        "collector": views.collector,
+        "jobs": views.jobs,
+        "job": views.job,
+        "targets": views.targets,
+        "dropped": views.dropped,
+        "target": views.target,
+        "moves": views.moves,
+    }
+    redirects = [
+        web.get(f"/debug/{old}", functools.partial(_redirect, *new))
+        for old, new in _DEBUG_PAGES.items()
+    ]
+    site = Site(__name__, _WHY_SLOW, wording=wording, phrases=phrases)
+    return [*redirects, *site.routes(pages, "debug")]
+
+
+async def _redirect(view: str, parameters: Mapping[str, str], request: web.Request) -> web.Response:
+    query = {ours: request.query.get(theirs) for ours, theirs in parameters.items()}
+    return web.Response(status=302, headers={"Location": f"../{address(view, **query) or ''}"})

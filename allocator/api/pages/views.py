@@ -1,0 +1,175 @@
+"""Asks the API for what each page shows."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from typing import TypeVar
+
+from grpc import StatusCode
+
+from allocator.api.leader_proxy import LeaderProxy
+from allocator.api.pages import chart, problems, wording
+from allocator.api.service import Service
+from allocator.errors import CallError
+from steelyard.daemon.pages.parts import ROWS, Slice
+from steelyard.daemon.pages.site import Page, PageError, Query, off_loop
+from steelyard.v1 import allocator_pb2 as pb
+
+_GLIMPSE = 10  # rows of a list that has a page of its own
+_STATUSES = {
+    StatusCode.NOT_FOUND: HTTPStatus.NOT_FOUND,
+    StatusCode.INVALID_ARGUMENT: HTTPStatus.BAD_REQUEST,
+}
+
+_Story = pb.ExplainTargetResponse.Kept | pb.DroppedTarget
+
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
+
+
+class Views:
+    def __init__(self, proxy: LeaderProxy) -> None:
+        self._proxy = proxy
+        # Calls share a thread with placement, which must not queue behind a crowd of readers.
+        self._turn = asyncio.Lock()
+
+    async def overview(self, query: Query) -> Page:
+        fleet, jobs = await self._fleet(breakdown=True), await self._jobs()
+        collectors = Slice(await off_loop(chart.in_order, fleet.collectors), query)
+        context = {
+            "fleet": fleet,
+            "jobs": jobs,
+            "problems": await off_loop(problems.find, fleet, jobs),
+            "collectors": collectors,
+            "chart": await off_loop(chart.draw, collectors.rows, fleet.collectors),
+            "moves": await self._ask(Service.ListMoves, pb.ListMovesRequest()),
+        }
+        return Page("overview.html", context)
+
+    async def problems(self, query: Query) -> Page:
+        found = await off_loop(problems.find, await self._fleet(), await self._jobs())
+        return Page("problems.html", {"problems": Slice(found, query)})
+
+    async def collector(self, query: Query) -> Page:
+        name = _required(query, "name")
+        targets = await self._heaviest(pb.ListTargetsRequest(collector=name, page_size=_GLIMPSE))
+        fleet = await self._fleet(breakdown=True)
+        found = [collector for collector in fleet.collectors if collector.name == name]
+        if not found:
+            raise PageError(HTTPStatus.NOT_FOUND, "That collector has just been removed.")
+        moves = (await self._ask(Service.ListMoves, pb.ListMovesRequest())).moves
+        context = {
+            "fleet": fleet,
+            "collector": found[0],
+            "problems": list(problems.of_collectors(found, fleet)),
+            "chart": await off_loop(chart.draw, found, fleet.collectors),
+            "targets": targets,
+            "moves": [m for m in moves if name in (m.from_collector, m.to_collector)][:_GLIMPSE],
+        }
+        return Page("collector.html", context)
+
+    async def jobs(self, query: Query) -> Page:
+        def select(jobs: list[pb.Job]) -> list[pb.Job]:
+            found = (job for job in jobs if chosen["search"] in job.name)
+            return sorted(found, key=lambda j: (not j.problems, bool(j.kept_targets), -j.load))
+
+        chosen = _choices(query, "search")
+        jobs = Slice(await off_loop(select, await self._jobs()), query)
+        return Page("jobs.html", {"chosen": chosen, "jobs": jobs})
+
+    async def job(self, query: Query) -> Page:
+        name = _required(query, "name")
+        [job] = await self._jobs(name)
+        context = {
+            "job": job,
+            "problems": problems.of_job(job),
+            "targets": await self._heaviest(pb.ListTargetsRequest(job=name, page_size=_GLIMPSE)),
+            "dropped": await self._some_dropped(name) if job.dropped_targets else None,
+        }
+        return Page("job.html", context)
+
+    async def targets(self, query: Query) -> Page:
+        chosen = _choices(query, "search", "job", "collector", "only")
+        search, job, collector, only = chosen.values()
+        if only not in wording.CONDITIONS:
+            known = ", ".join(filter(None, wording.CONDITIONS))
+            raise PageError(HTTPStatus.BAD_REQUEST, f"The value of 'only' must be one of {known}.")
+        request = pb.ListTargetsRequest(
+            search=search,
+            job=job,
+            collector=collector,
+            condition=wording.CONDITIONS[only].value,
+            page_size=ROWS,
+            page_token=query.get("after", ""),
+        )
+        context = {"chosen": chosen, "targets": await self._heaviest(request), "dropped": None}
+        if search and not (collector or only or request.page_token):
+            try:
+                context["dropped"] = await self._some_dropped(job, search)
+            except PageError as error:  # the kept ones are still worth showing
+                context["not_searched"] = str(error)
+        return Page("targets.html", context)
+
+    async def dropped(self, query: Query) -> Page:
+        chosen = _choices(query, "search", "job")
+        request = pb.ListDroppedTargetsRequest(
+            search=chosen["search"],
+            job=chosen["job"],
+            page_size=ROWS,
+            page_token=query.get("after", ""),
+        )
+        dropped = await self._ask(Service.ListDroppedTargets, request)
+        return Page("dropped.html", {"chosen": chosen, "dropped": dropped})
+
+    async def target(self, query: Query) -> Page:
+        request = pb.ExplainTargetRequest(job=_required(query, "job"), target=query.get("name", ""))
+        reply = await self._ask(Service.ExplainTarget, request)
+        stories: Slice[_Story] = Slice([*reply.kept, *reply.dropped], query, size=1)
+        [story] = stories.rows
+        context = {"stories": stories, "story": story}
+        if isinstance(story, pb.DroppedTarget):
+            return Page("dropped_target.html", context)
+        moves = (await self._ask(Service.ListMoves, pb.ListMovesRequest())).moves
+        its_own = [move for move in moves if move.target_id == story.target.assignment.target_id]
+        return Page("target.html", {**context, "moves": its_own[:_GLIMPSE]})
+
+    async def moves(self, query: Query) -> Page:
+        reply = await self._ask(Service.ListMoves, pb.ListMovesRequest())
+        return Page("moves.html", {"moves": Slice(reply.moves, query), "total": reply.total_moves})
+
+    async def _fleet(self, *, breakdown: bool = False) -> pb.ListCollectorsResponse:
+        request = pb.ListCollectorsRequest(include_breakdown=breakdown)
+        return await self._ask(Service.ListCollectors, request)
+
+    async def _jobs(self, name: str = "") -> list[pb.Job]:
+        return list((await self._ask(Service.ListJobs, pb.ListJobsRequest(job=name))).jobs)
+
+    async def _heaviest(self, request: pb.ListTargetsRequest) -> pb.ListTargetsResponse:
+        request.heaviest_first = True
+        return await self._ask(Service.ListTargets, request)
+
+    async def _some_dropped(self, job: str, search: str = "") -> pb.ListDroppedTargetsResponse:
+        request = pb.ListDroppedTargetsRequest(job=job, search=search, page_size=_GLIMPSE)
+        return await self._ask(Service.ListDroppedTargets, request)
+
+    async def _ask(
+        self, method: Callable[[Service, Request], Awaitable[Reply]], request: Request
+    ) -> Reply:
+        try:
+            async with self._turn:
+                return await self._proxy.unary(method, request)
+        except CallError as error:
+            status = _STATUSES.get(error.code, HTTPStatus.SERVICE_UNAVAILABLE)
+            raise PageError(status, str(error)) from None
+
+
+def _required(query: Query, name: str) -> str:
+    if not query.get(name):
+        raise PageError(HTTPStatus.BAD_REQUEST, f"This address needs the parameter '{name}'.")
+    return query[name]
+
+
+def _choices(query: Query, *names: str) -> dict[str, str]:
+    """A form's fields. What is searched for is often pasted, with a space at one end."""
+    chosen = {name: query.get(name, "") for name in names}
+    return chosen | {"search": chosen["search"].strip()}

@@ -1,0 +1,63 @@
+"""Finds targets by a whole name, or by a piece of text."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import msgspec
+
+from allocator.targets.relabel import Labels
+from allocator.targets.target import Dropped, Target, discovered_labels
+from allocator.targets.target_set import LabelFilter
+
+_POD_NAME = "__meta_kubernetes_pod_name"
+
+Found = TypeVar("Found", Target, Dropped)
+
+
+def named(name: str, candidates: Iterable[Found]) -> Iterator[Found]:
+    """Those whose id, instance, discovered address or pod is `name`."""
+    quoted = msgspec.json.encode(name)  # a search of the bytes spares decoding nearly all of them
+    target_id = _as_id(name)
+    for found in candidates:
+        is_known_as = isinstance(found, Target) and (
+            found.id == target_id
+            or (quoted in found.labels_json and found.labels["instance"] == name)
+        )
+        if is_known_as or (quoted in found.entry and _is_named(name, discovered_labels(found))):
+            yield found
+
+
+def finder(text: str) -> Callable[[Target | Dropped], bool]:
+    """Tells whether a search for `text` finds a target, as the API describes it."""
+    encoded, target_id = msgspec.json.encode(text)[1:-1], _as_id(text)
+
+    def finds(found: Target | Dropped) -> bool:
+        if isinstance(found, Target) and (
+            found.id == target_id
+            or (encoded in found.labels_json and text in "\0".join(found.labels.values()))
+        ):
+            return True
+        if not (found.entry and encoded in found.entry):
+            return False
+        labels = discovered_labels(found)
+        names = labels if isinstance(found, Dropped) else ("__address__", _POD_NAME)
+        return any(text in labels.get(name, "") for name in names)
+
+    return finds
+
+
+def name_filter(name: str) -> LabelFilter:
+    return LabelFilter(lambda labels: _is_named(name, labels))
+
+
+def text_filter(text: str) -> LabelFilter:
+    return LabelFilter(lambda labels: text in "\0".join(labels.values()))
+
+
+def _is_named(name: str, discovered: Labels) -> bool:
+    return name in (discovered["__address__"], discovered.get(_POD_NAME))
+
+
+def _as_id(text: str) -> int | None:
+    return int(text, 16) if re.fullmatch("[0-9a-f]{16}", text) else None

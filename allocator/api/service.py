@@ -1,0 +1,247 @@
+"""Answers the calls of `steelyard.v1.AllocatorService`, each by the method of its name."""
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import TypeVar
+
+import structlog
+from grpc import StatusCode
+
+from allocator.api import job_messages, messages
+from allocator.api.watching import Watch
+from allocator.config.settings import WeightOverride
+from allocator.engine import Engine
+from allocator.errors import CallError
+from allocator.inputs.jobs import JobDiscovery
+from allocator.placement.allocation import Allocation, Refused
+from allocator.placement.model import Collector
+from allocator.state.writer import Task
+from steelyard.daemon import schema
+from steelyard.daemon.documents import ConfigError, Document
+from steelyard.v1 import allocator_pb2 as pb
+
+MAX_STREAMS = 256
+_PROGRESS_SECONDS = 1.0
+_QUOTED = 200  # gRPC drops a status whose text runs to kilobytes
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+
+class Service:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._streams = 0
+        self._started = time.time()
+
+    async def ListCollectors(self, request: pb.ListCollectorsRequest) -> pb.ListCollectorsResponse:
+        def fleet(allocation: Allocation, now: float) -> pb.ListCollectorsResponse:
+            return messages.collectors(request, allocation, self._started, now)
+
+        reply = await self._read(fleet)
+        reply.problems.extend(self._engine.problems())
+        return reply
+
+    async def ListJobs(self, request: pb.ListJobsRequest) -> pb.ListJobsResponse:
+        running = await self._running_jobs()
+
+        def jobs(allocation: Allocation, _now: float) -> pb.ListJobsResponse:
+            _check_job(allocation, request.job)
+            return job_messages.jobs(request, running, allocation)
+
+        reply = await self._read(jobs)
+        for job in reply.jobs:  # here, since it is the event loop that changes them
+            job.problems.extend(running[job.name].problems if job.name in running else ())
+        return reply
+
+    async def ListTargets(self, request: pb.ListTargetsRequest) -> pb.ListTargetsResponse:
+        def page(allocation: Allocation, _now: float) -> pb.ListTargetsResponse:
+            _check_job(allocation, request.job)
+            if request.collector:
+                _collector(allocation, request.collector)
+            return messages.targets(request, allocation)
+
+        return await self._read(page)
+
+    async def ListDroppedTargets(
+        self, request: pb.ListDroppedTargetsRequest
+    ) -> pb.ListDroppedTargetsResponse:
+        running = await self._running_jobs()
+        if not self._engine.leads:
+            message = "only the leader knows the dropped targets, and none is answering"
+            raise CallError(StatusCode.UNAVAILABLE, message)
+
+        def page(allocation: Allocation, _now: float) -> pb.ListDroppedTargetsResponse:
+            _check_job(allocation, request.job)
+            return job_messages.dropped_targets(request, running)
+
+        return await self._read(page)
+
+    async def ListMoves(self, _: pb.ListMovesRequest) -> pb.ListMovesResponse:
+        return await self._read(lambda allocation, _now: messages.moves(allocation))
+
+    async def ExplainTarget(self, request: pb.ExplainTargetRequest) -> pb.ExplainTargetResponse:
+        jobs = (await self._running_jobs()).values()
+
+        def explain(allocation: Allocation, now: float) -> pb.ExplainTargetResponse:
+            _check_job(allocation, request.job)
+            reply = messages.explanation(request, jobs, allocation, now)
+            if not (reply.kept or reply.dropped):
+                name = request.target[:_QUOTED]
+                raise _not_found(f"no target has the id, instance, address or pod name {name!r}")
+            return reply
+
+        return await self._read(explain)
+
+    async def WatchAssignments(
+        self, _: pb.WatchAssignmentsRequest
+    ) -> AsyncGenerator[pb.WatchAssignmentsResponse, None]:
+        async with (
+            self._stream(),
+            contextlib.aclosing(Watch(self._engine.writer).messages()) as stream,
+        ):
+            async for message in stream:
+                yield message
+
+    async def DrainCollector(
+        self, request: pb.DrainCollectorRequest
+    ) -> AsyncGenerator[pb.DrainCollectorResponse, None]:
+        def progress(allocation: Allocation, now: float) -> pb.DrainCollectorResponse:
+            collector = _collector(allocation, request.name)
+            return messages.drain_progress(collector, allocation, self._started, now)
+
+        async with self._stream():
+            await self._change(functools.partial(_set_draining, request.name, True))
+            while True:
+                report = await self._read(progress)
+                if not report.collector.draining:
+                    raise CallError(StatusCode.ABORTED, f"{request.name} was undrained")
+                yield report
+                if report.collector.safe_to_stop:
+                    return
+                await asyncio.sleep(_PROGRESS_SECONDS)
+
+    async def UndrainCollector(
+        self, request: pb.UndrainCollectorRequest
+    ) -> pb.UndrainCollectorResponse:
+        def report(allocation: Allocation, now: float) -> pb.Collector:
+            collector = _collector(allocation, request.name)
+            return messages.collector(collector, allocation, self._started, now)
+
+        await self._change(functools.partial(_set_draining, request.name, False))
+        return pb.UndrainCollectorResponse(collector=await self._read(report))
+
+    async def SetWeightOverride(
+        self, request: pb.SetWeightOverrideRequest
+    ) -> pb.SetWeightOverrideResponse:
+        def apply(allocation: Allocation, _now: float) -> pb.SetWeightOverrideResponse:
+            rule = _parse_override(request)
+            allocation.set_override(rule.patterns, None if request.clear else rule)
+            matched = [
+                s for s in allocation.table.assignments.values() if rule.matches(s.target.labels)
+            ]
+            return pb.SetWeightOverrideResponse(
+                matched_targets=len(matched), measured_targets=sum(s.measured > 0 for s in matched)
+            )
+
+        reply = await self._change(apply)
+        log.info("override changed", match=dict(request.override.match), cleared=request.clear)
+        return reply
+
+    async def ListWeightOverrides(
+        self, _: pb.ListWeightOverridesRequest
+    ) -> pb.ListWeightOverridesResponse:
+        def overrides(allocation: Allocation, _now: float) -> pb.ListWeightOverridesResponse:
+            return pb.ListWeightOverridesResponse(
+                set_by_rpc=map(messages.override, allocation.table.overrides),
+                from_config=map(messages.override, allocation.config.steelyard.weight_overrides),
+            )
+
+        return await self._read(overrides)
+
+    async def _running_jobs(self) -> dict[str, JobDiscovery]:
+        """A copy, for the writer's thread."""
+        async with self._answering():
+            return dict(self._engine.jobs)
+
+    async def _read(self, task: Task[T]) -> T:
+        async with self._answering():
+            return await self._engine.writer.read(task)
+
+    async def _change(self, task: Task[T]) -> T:
+        writer = self._engine.writer
+        async with self._answering():
+            self._check_is_placing()
+            result = await writer.change(task)
+        await writer.flush()
+        self._check_is_placing()  # or the change may not have been committed
+        if writer.store_error:
+            message = f"accepted, but not in force until it can be stored: {writer.store_error}"
+            raise CallError(StatusCode.FAILED_PRECONDITION, message)
+        return result
+
+    def _check_is_placing(self) -> None:
+        if reason := self._engine.why_not_placing():
+            raise CallError(StatusCode.UNAVAILABLE, reason)
+
+    @contextlib.asynccontextmanager
+    async def _answering(self) -> AsyncIterator[None]:
+        await self._engine.started.wait()
+        try:
+            yield
+        except Refused as error:
+            raise CallError(StatusCode.FAILED_PRECONDITION, str(error)) from None
+        except ValueError as error:
+            raise CallError(StatusCode.INVALID_ARGUMENT, str(error)[: 5 * _QUOTED]) from None
+
+    @contextlib.asynccontextmanager
+    async def _stream(self) -> AsyncIterator[None]:
+        await self._engine.started.wait()
+        if self._streams >= MAX_STREAMS:
+            message = f"the limit of {MAX_STREAMS} open streams has been reached"
+            raise CallError(StatusCode.RESOURCE_EXHAUSTED, message)
+        self._streams += 1
+        try:
+            yield
+        finally:
+            self._streams -= 1
+
+
+def _not_found(message: str) -> CallError:
+    return CallError(StatusCode.NOT_FOUND, message)
+
+
+def _set_draining(name: str, draining: bool, allocation: Allocation, _now: float) -> None:
+    allocation.set_draining(_collector(allocation, name), draining)
+
+
+def _collector(allocation: Allocation, name: str) -> Collector:
+    collectors = allocation.table.collectors
+    if name not in collectors:
+        name = name[:_QUOTED]
+        raise _not_found(f"no collector is named {name!r}{schema.suggest(name, collectors)}")
+    return collectors[name]
+
+
+def _check_job(allocation: Allocation, name: str) -> None:
+    jobs = allocation.jobs or {}
+    if name and name not in jobs:
+        name = name[:_QUOTED]
+        raise _not_found(f"no job is named {name!r}{schema.suggest(name, jobs)}")
+
+
+def _parse_override(request: pb.SetWeightOverrideRequest) -> WeightOverride:
+    given = request.override
+    fields = {
+        "match": dict(given.match),
+        "weight": given.weight or None,
+        "dedicated": given.dedicated or request.clear,  # to clear, `match` alone is enough
+    }
+    try:
+        return schema.validate(WeightOverride, Document("override", fields))
+    except ConfigError as error:
+        raise ValueError(str(error.problems[0])) from None

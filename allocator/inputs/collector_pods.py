@@ -1,0 +1,110 @@
+"""Finds the collectors among a namespace's pods, by `collector_selector`."""
+
+import asyncio
+import math
+import time
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+import structlog
+
+from allocator.config.settings import ConfigFile, ListedCollector
+from allocator.state.writer import Writer
+from steelyard.daemon import waiting
+from steelyard.kubernetes.api import Query
+from steelyard.kubernetes.clusters import Cluster
+from steelyard.kubernetes.objects import PODS, Pod
+
+log = structlog.get_logger()
+
+
+class Fleet(NamedTuple):
+    members: Sequence[ListedCollector] = ()
+    unready: frozenset[str] = frozenset()  # for longer than the grace period
+    excused_until: float = 0.0  # until then, no more of them are counted as unready
+    next_change: float = math.inf  # if no pod changes first
+
+
+def fleet_of(pods: Iterable[Pod], grace: float, now: float, last: Fleet) -> Fleet:
+    """A pod has its grace from the start, so it gets targets before it is ready. It has to: the
+    collector may not report ready until it has heard from the allocator."""
+    placed = [pod for pod in pods if pod.spec.node_name and not pod.metadata.deletion_timestamp]
+    placed.sort(key=lambda pod: pod.metadata.name)
+    since = {pod.metadata.name: _unready_since(pod) if grace else math.inf for pod in placed}
+
+    # If none is ready, the fault is probably not theirs. Acting on it would stop every scrape,
+    # and then hand the whole load to the first one back.
+    all_unready = math.inf not in since.values()
+    excused_until = math.inf if all_unready else min(last.excused_until, now + grace)
+    deadlines = {
+        name: max(moment + grace, 0 if name in last.unready else excused_until)
+        for name, moment in since.items()
+    }
+    return Fleet(
+        [ListedCollector(name=pod.metadata.name, node=pod.spec.node_name) for pod in placed],
+        frozenset(name for name, deadline in deadlines.items() if deadline <= now),
+        excused_until,
+        min((deadline for deadline in deadlines.values() if deadline > now), default=math.inf),
+    )
+
+
+def _unready_since(pod: Pod) -> float:
+    status = pod.status
+    times: list[datetime | None] = []
+    if status.phase != "Running":  # on a dead node, it has been scheduled but never started
+        times += (
+            [status.start_time]
+            if status.start_time
+            else [c.last_transition_time for c in status.conditions]
+        )
+    if pod.ready and pod.ready.status != "True":
+        times.append(pod.ready.last_transition_time)
+    return min((moment.timestamp() for moment in times if moment), default=math.inf)
+
+
+class CollectorPods:
+    def __init__(self, config: ConfigFile, cluster: Cluster) -> None:
+        selector = config.collector_selector
+        self.attempted = asyncio.Event()
+        self.problems: list[str] = []
+        self._query = Query(PODS, config.collector_namespace, selector.query if selector else "")
+        self._grace = config.collector_not_ready_grace_period
+        self._cluster = cluster
+        self._fleet: Fleet | None = None
+
+    async def run(self, writer: Writer) -> None:
+        news, next_change = asyncio.Event(), math.inf
+        with self._cluster.subscribe(self._query, Pod, news) as pods:
+            while True:
+                await waiting.set_or_after(min(next_change - time.time(), 3600), news)
+                news.clear()
+                pods.take()
+                next_change = math.inf
+                # While the API is away, a pod that looks unready may long since have recovered.
+                # Without leave to watch, though, they are still listed again and again.
+                error = pods.error
+                is_current = not error or (error.verb, error.status) == ("watch", 403)
+                if pods.is_listed and (is_current or not self._fleet):
+                    last = self._fleet or Fleet()
+                    fleet = fleet_of(pods.objects.values(), self._grace, time.time(), last)
+                    await self._publish(fleet, writer)
+                    next_change = fleet.next_change
+                self._report(error)
+                self.attempted.set()
+
+    async def _publish(self, fleet: Fleet, writer: Writer) -> None:
+        last, self._fleet = self._fleet, fleet
+        if last and (last.members, last.unready) == (fleet.members, fleet.unready):
+            return
+        log.info("collector pods changed", pods=len(fleet.members), unready=sorted(fleet.unready))
+        await writer.change(lambda a, now: a.set_collectors(fleet.members, now, fleet.unready))
+
+    def _report(self, error: Exception | None) -> None:
+        problem = str(error) if error else ""
+        if not error and self._fleet and not self._fleet.members:
+            problem = f"collector_selector picks no scheduled pod in {self._query.namespace}"
+        problems = [f"collectors: {problem}"] if problem else []
+        if problem and problems != self.problems:
+            log.error("cannot find the collectors", error=problem)
+        self.problems = problems

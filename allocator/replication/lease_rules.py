@@ -1,0 +1,114 @@
+"""When a replica may take the Lease, and when what it holds is fit to serve.
+
+Every time here is a reading of this replica's own monotonic clock. The times written in the Lease
+are never compared with it, so the election does not need clocks that agree.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Timing:
+    lease: float  # how long the others wait for a renewal
+
+    @property
+    def renew_deadline(self) -> float:
+        """How long a renewal lets the leader place. It stops well before another can start."""
+        return 0.6 * self.lease
+
+    @property
+    def lag(self) -> float:
+        """How far a follower may be behind the leader. It also bounds a request to the API."""
+        return 0.3 * self.lease
+
+    @property
+    def retry(self) -> float:
+        return 0.1 * self.lease
+
+    @property
+    def longest_attempt(self) -> float:
+        """From the start of one failed attempt on the Lease to the end of the next."""
+        return 2 * self.lag + 2 * self.retry
+
+    @property
+    def heartbeat(self) -> float:
+        return 0.05 * self.lease
+
+
+@dataclass(frozen=True)
+class ObservedLease:
+    """What this replica has seen of the Lease."""
+
+    holder: str = ""
+    leader: str = ""  # the last holder, which a release does not erase
+    renewal: str | None = None  # it only matters whether this differs from the last
+    duration: float = 0.0
+    changed_at: float = -math.inf
+    read_at: float = -math.inf
+    watched_since: float = -math.inf  # with no long break
+
+    def then(
+        self, holder: str, renewal: str | None, duration: float, asked_at: float, now: float
+    ) -> Self:
+        is_same = (holder, renewal) == (self.holder, self.renewal)
+        return replace(
+            self,
+            holder=holder,
+            leader=holder or self.leader,
+            renewal=renewal,
+            duration=duration,
+            changed_at=self.changed_at if is_same else now,
+            read_at=asked_at,
+            watched_since=now if now - self.read_at > duration / 2 else self.watched_since,
+        )
+
+    def is_free(self, now: float, takeover_delay: float) -> bool:
+        if self.renewal is None and not self.holder:
+            return True  # nobody has ever held it, so nobody knows more
+        runs_out_at = self.changed_at + (self.duration if self.holder else 0)
+        # A handicap that passed while the API was away would have given nobody a start.
+        return now >= max(runs_out_at, self.watched_since) + takeover_delay
+
+
+@dataclass(frozen=True)
+class SyncPoint:
+    """A follower's proof: at `as_of`, `leader` had served nothing that this replica lacks."""
+
+    leader: str = ""
+    as_of: float = -math.inf
+
+
+def takeover_delay(timing: Timing, *, is_current: bool, has_state: bool, can_store: bool) -> float:
+    """How long to leave a free Lease to a replica that knows more, and so would move less."""
+    if not can_store:
+        return timing.lease
+    if is_current:
+        return 0.0
+    return timing.lease / 4 if has_state else timing.lease / 2
+
+
+def follower_is_current(
+    sync_point: SyncPoint, seen: ObservedLease, timing: Timing, now: float
+) -> bool:
+    if not sync_point.leader or sync_point.leader != seen.leader:
+        return False
+    # A leader that fell silent and stopped renewing at once has decided nothing since.
+    has_stopped = (
+        now - seen.read_at <= timing.lag and seen.changed_at - sync_point.as_of <= timing.lag
+    )
+    return has_stopped or now - sync_point.as_of <= timing.lag
+
+
+def lapsed_leader_is_current(
+    seen: ObservedLease, failed_at: float, timing: Timing, now: float, *, is_followed: bool
+) -> bool:
+    """Whether a leader that cannot renew has evidence that nobody has replaced it.
+
+    `failed_at` is when its last failed attempt began. If that is long ago, it has been frozen,
+    and what its followers seem to say is as old.
+    """
+    if now - seen.read_at <= timing.lag:
+        return True
+    return is_followed and now - failed_at <= timing.longest_attempt

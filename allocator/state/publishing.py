@@ -1,0 +1,100 @@
+"""The step from decided to served: settle, store, and only then hand over new lists."""
+
+import functools
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from allocator.config.jobs import Job
+from allocator.config.settings import ConfigFile
+from allocator.placement.allocation import Allocation
+from allocator.placement.summary import Summary, summarize
+from allocator.state.store import Store
+
+ENTRIES_PER_PIECE = 200
+
+
+class TargetList:
+    """One collector's targets for one job. A kept reply would hold every entry twice."""
+
+    def __init__(self, entries: Iterable[bytes]) -> None:
+        self.entries = tuple(entries)
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(self.pieces())
+
+    @functools.cached_property
+    def size(self) -> int:
+        return sum(map(len, self.entries)) + max(len(self.entries) - 1, 0) + len(b"[]")
+
+    def pieces(self) -> Iterator[bytes]:
+        """The body, in parts small enough to stay in the CPU's cache until they are sent."""
+        for start in range(0, len(self.entries) or 1, ENTRIES_PER_PIECE):
+            end = start + ENTRIES_PER_PIECE
+            parts = list(self.entries[start:end]) or [b""]
+            parts[0] = (b"," if start else b"[") + parts[0]
+            if end >= len(self.entries):
+                parts[-1] += b"]"
+            yield b",".join(parts)
+
+
+_EMPTY = TargetList(())
+
+
+@dataclass(frozen=True)
+class Revision:
+    """What a commit changed. It shares nothing mutable with the allocation."""
+
+    number: int
+    config: ConfigFile
+    jobs: Mapping[str, Job] | None  # None until the whole list is known
+    fleet_is_known: bool
+    known_jobs: frozenset[str]  # those whose lists may be served
+    lists: Mapping[tuple[str, str], TargetList]  # by job and collector
+    target_ids: Collection[int]
+    summary: Summary
+
+
+def commit(allocation: Allocation, store: Store | None, now: float) -> Revision:
+    """Raises StateError if the changes cannot be stored. They then wait for the next commit."""
+    allocation.reconcile(now)
+    table = allocation.table
+    changes = table.changes
+    if changes:
+        if store:
+            store.save(table)
+        table.close_revision()
+
+    def target_list(job: str, name: str) -> TargetList:
+        assignments = table.collectors[name].listed(job) if name in table.collectors else ()
+        return TargetList([assignment.target.entry for assignment in assignments])
+
+    return Revision(
+        number=table.revision - 1,
+        config=allocation.config,
+        jobs=allocation.jobs,
+        fleet_is_known=allocation.fleet_is_known,
+        known_jobs=frozenset(allocation.known_jobs if allocation.fleet_is_known else ()),
+        lists={key: target_list(*key) for key in changes.lists},
+        target_ids=tuple(changes.served),
+        summary=summarize(allocation),
+    )
+
+
+class Published:
+    """What collectors are served: the sum of all revisions so far."""
+
+    def __init__(self, first: Revision) -> None:
+        self._lists: dict[tuple[str, str], TargetList] = {}
+        self.apply(first)
+
+    def apply(self, revision: Revision) -> None:
+        self.latest = revision
+        for key, target_list in revision.lists.items():
+            if target_list.entries:
+                self._lists[key] = target_list
+            else:
+                self._lists.pop(key, None)
+
+    def target_list(self, job: str, collector: str) -> TargetList:
+        return self._lists.get((job, collector), _EMPTY)

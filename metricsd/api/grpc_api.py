@@ -1,0 +1,131 @@
+"""steelyard.v1.MetricsService."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import grpc
+import grpc.aio
+from google.protobuf.message import DecodeError, Message
+
+from metricsd import limits
+from metricsd.api import status
+from metricsd.engine import Engine, UnknownPipelineError
+from metricsd.pipelines.feed import Feed, NotReadyError
+from steelyard.decisions import Decisions, Ranking
+from steelyard.v1 import metricsd_pb2 as pb
+
+SERVICE = pb.DESCRIPTOR.services_by_name["MetricsService"].full_name
+
+_Context = grpc.aio.ServicerContext[Any, Any]
+_MessageT = TypeVar("_MessageT", bound=Message)
+
+_VALUE_STATES = {
+    "fresh": pb.VALUE_STATE_FRESH,
+    "missing": pb.VALUE_STATE_MISSING,
+    "stale": pb.VALUE_STATE_STALE,
+}
+
+
+class MetricsService:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def add_to(self, server: grpc.aio.Server) -> None:
+        """Stands in for the generated helper.
+
+        That would encode each message for each reader, and not blame the caller for a bad request.
+        """
+        handlers: dict[str, Any] = {
+            "Rank": grpc.unary_unary_rpc_method_handler(self._rank),
+            "WatchDecisions": grpc.unary_stream_rpc_method_handler(self._watch_decisions),
+            "GetStatus": grpc.unary_unary_rpc_method_handler(
+                self._get_status,
+                pb.GetStatusRequest.FromString,
+                pb.GetStatusResponse.SerializeToString,
+            ),
+        }
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+
+    async def _rank(self, body: bytes, context: _Context) -> bytes:
+        request = await _decode(pb.RankRequest, body, context)
+        feed = await self._feed(request.pipeline, context)
+        try:
+            is_plain = not (request.weights or request.explain or request.reserve_id)
+            if is_plain and (reply := feed.plain_reply(request.hosts[:])):
+                return reply
+            return rank(feed, request).SerializeToString()
+        except ValueError as error:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except NotReadyError as error:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+
+    async def _watch_decisions(self, body: bytes, context: _Context) -> None:
+        request = await _decode(pb.WatchDecisionsRequest, body, context)
+        feed = await self._feed(request.pipeline, context)
+        if sum(each.watchers for each in self._engine.feeds.values()) >= limits.STREAMS:
+            message = f"the limit of {limits.STREAMS:,} open streams is reached"
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
+        async with contextlib.aclosing(feed.watch()) as updates:
+            async for update in updates:
+                await context.write(update)
+        await context.abort(grpc.StatusCode.NOT_FOUND, f"a reload removed pipeline {feed.name!r}")
+
+    async def _get_status(self, _: pb.GetStatusRequest, context: _Context) -> pb.GetStatusResponse:
+        return status.describe(self._engine)
+
+    async def _feed(self, pipeline: str, context: _Context) -> Feed:
+        try:
+            return self._engine.feed(pipeline)
+        except UnknownPipelineError as error:
+            code = grpc.StatusCode.NOT_FOUND if pipeline else grpc.StatusCode.INVALID_ARGUMENT
+            await context.abort(code, str(error))
+
+
+async def _decode(kind: type[_MessageT], body: bytes, context: _Context) -> _MessageT:
+    try:
+        return kind.FromString(body)
+    except DecodeError as error:
+        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+
+
+def rank(feed: Feed, request: pb.RankRequest) -> pb.RankResponse:
+    """It never awaits, so no other call can come between a ranking and its reservation."""
+    if len(request.reserve_id) > limits.RESERVE_ID_LENGTH:
+        raise ValueError(f"reserve_id is over the limit of {limits.RESERVE_ID_LENGTH} characters")
+    decisions = feed.decisions
+    ranking = feed.rank(request.hosts[:], request.weights[:], request.reserve_id)
+    response = pb.RankResponse(
+        hosts=ranking.hosts,
+        scores=ranking.scores,
+        skipped_filters=ranking.skipped_filters,
+        stale_steps=decisions.stale_steps,
+        unknown_hosts=ranking.unknown_hosts,
+        version=decisions.version,
+    )
+    for host, step, reason in ranking.rejected:
+        response.rejected.add(host=host, step=step, reason=reason)
+    if request.explain:
+        placements = feed.placements(besides=request.reserve_id)
+        response.explanations.extend(_explanations(decisions, ranking, placements))
+    if request.reserve_id and ranking.hosts and decisions.penalty_amount:
+        response.reserved_host = ranking.hosts[0]
+        feed.reserve(request.reserve_id, response.reserved_host)
+    return response
+
+
+def _explanations(
+    decisions: Decisions, ranking: Ranking, placements: Mapping[str, int]
+) -> list[pb.Explanation]:
+    return [
+        pb.Explanation(
+            host=host,
+            contributions=[
+                pb.Contribution(step=step, state=_VALUE_STATES[state], value=value, score=score)
+                for step, state, value, score in decisions.explain((host,))
+            ],
+            input=ranking.inputs.get(host, 0.0),
+            penalty=decisions.penalty_amount * placements.get(host, 0),
+        )
+        for host in ranking.hosts
+    ]

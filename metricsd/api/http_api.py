@@ -1,0 +1,124 @@
+"""Two HTTP protocols, for schedulers that cannot speak gRPC: Cortex's and kube-scheduler's."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+from aiohttp import typedefs, web
+
+from metricsd.engine import Engine, UnknownPipelineError
+from metricsd.pipelines.feed import NotReadyError
+from steelyard.decisions import Scale
+
+_BEST_PRIORITY = 10
+
+BodyT = TypeVar("BodyT")
+
+
+class _Host(msgspec.Struct):
+    host: str
+
+
+class _CortexRequest(msgspec.Struct):
+    hosts: list[_Host] | None
+    weights: dict[str, float] | None = None
+    pipeline: str | None = None
+    rebuild: bool | None = None
+
+
+class _Metadata(msgspec.Struct):
+    name: str
+
+
+class _Node(msgspec.Struct):
+    metadata: _Metadata
+
+
+class _NodeList(msgspec.Struct):
+    items: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class _ExtenderArgs(msgspec.Struct, rename="pascal"):
+    nodes: _NodeList | None = None
+    node_names: list[str] | None = None
+
+    def names(self) -> list[str]:
+        if (self.nodes is None) == (self.node_names is None):
+            raise ValueError("the body must hold either Nodes or NodeNames")
+        nodes = self.nodes and msgspec.json.decode(self.nodes.items, type=list[_Node] | None)
+        return self.node_names or [node.metadata.name for node in nodes or ()]
+
+
+def routes(engine: Engine) -> list[web.RouteDef]:
+    def handler(
+        body_type: type[BodyT], answer: Callable[[Engine, web.Request, BodyT], object]
+    ) -> typedefs.Handler:
+        async def handle(request: web.Request) -> web.Response:
+            try:
+                body = msgspec.json.decode(await request.read(), type=body_type)
+                reply = msgspec.json.encode(answer(engine, request, body))
+            except (ValueError, RecursionError, web.RequestPayloadError) as error:
+                raise web.HTTPBadRequest(text=f"{error}\n") from None
+            except UnknownPipelineError as error:
+                raise web.HTTPNotFound(text=f"{error}\n") from None
+            except NotReadyError as error:
+                raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
+            return web.Response(body=reply, content_type="application/json")
+
+        return handle
+
+    return [
+        web.post("/scheduler/{domain}/external", handler(_CortexRequest, _schedule)),
+        web.post("/extender/{pipeline}/filter", handler(_ExtenderArgs, _filter)),
+        web.post("/extender/{pipeline}/prioritize", handler(_ExtenderArgs, _prioritize)),
+    ]
+
+
+def _schedule(engine: Engine, request: web.Request, body: _CortexRequest) -> object:
+    name = request.query.get("pipeline") or body.pipeline
+    feed = engine.feed(name or _default_pipeline(engine, request.match_info["domain"]))
+    hosts = [candidate.host for candidate in body.hosts or []]
+    weights = body.weights or {}
+    if weights and (odd := weights.keys() ^ set(hosts)):
+        raise ValueError(f"{min(odd)[:100]!r} must be in both hosts and weights, or in neither")
+    # A rebuild stays on its host, so excluding that host could only make it fail.
+    if body.rebuild:
+        return {"hosts": list(dict.fromkeys(hosts))}
+    # Callers discard a reply that has any other key.
+    return {"hosts": feed.rank(hosts, [weights[host] for host in hosts] if weights else ()).hosts}
+
+
+def _default_pipeline(engine: Engine, domain: str) -> str:
+    pipelines = engine.config.pipelines
+    if (conventional := f"{domain}-external-scheduler") in pipelines:
+        return conventional
+    in_domain = [name for name, p in pipelines.items() if p.spec.scheduling_domain == domain]
+    if len(in_domain) != 1:
+        problem = f"domain {domain!r} has {len(in_domain)} pipelines, so name one with ?pipeline="
+        raise UnknownPipelineError(problem, pipelines)
+    return in_domain[0]
+
+
+def _filter(engine: Engine, request: web.Request, body: _ExtenderArgs) -> object:
+    names = body.names()
+    ranking = engine.feed(request.match_info["pipeline"]).rank(names)
+    failed = {host: f"{step}: {reason}" for host, step, reason in ranking.rejected}
+    # Unresolvable, because evicting pods would not change what a query says.
+    reply: dict[str, object] = {"FailedNodes": failed, "FailedAndUnresolvableNodes": failed}
+    # The scheduler reads only the form that it sent.
+    if body.nodes is None:
+        return reply | {"NodeNames": [name for name in names if name not in failed]}
+    objects = msgspec.json.decode(body.nodes.items, type=list[msgspec.Raw] | None)
+    nodes = zip(names, objects or (), strict=True)
+    return reply | {"Nodes": {"items": [node for name, node in nodes if name not in failed]}}
+
+
+def _prioritize(engine: Engine, request: web.Request, body: _ExtenderArgs) -> object:
+    names = body.names()
+    ranking = engine.feed(request.match_info["pipeline"]).rank(names)
+    scale = Scale(min(ranking.scores, default=0.0), max(ranking.scores, default=0.0))
+    priorities = {
+        host: round(_BEST_PRIORITY * scale.apply(score))
+        for host, score in zip(ranking.hosts, ranking.scores, strict=True)
+    }
+    return [{"Host": name, "Score": priorities.get(name, 0)} for name in names]

@@ -1,0 +1,20 @@
+"""metricsd's read-only pages."""
+
+from aiohttp import web
+
+from metricsd.api.pages import wording
+from metricsd.api.pages.views import Views
+from metricsd.engine import Engine
+from steelyard.daemon.pages.site import Site
+
+
+def routes(engine: Engine) -> list[web.RouteDef]:
+    views = Views(engine)
+    pages = {
+        "": views.overview,
+        "problems": views.problems,
+        "pipeline": views.pipeline,
+        "rank": views.rank,
+        "datasource": views.datasource,
+    }
+    return Site(__name__, "metricsd is busy, or short of CPU.", wording=wording).routes(pages)

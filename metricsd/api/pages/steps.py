@@ -1,0 +1,40 @@
+"""Joins what is known of a step: its status, its rule as it now stands, and its mapping."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from metricsd.config import loading as config
+from metricsd.config.resources import SubjectMapping
+from metricsd.engine import Engine
+from steelyard.decisions import Filter, Weigher
+from steelyard.v1 import metricsd_pb2 as pb
+
+
+@dataclass(frozen=True)
+class Step:
+    pipeline: pb.PipelineStatus
+    status: pb.StepStatus
+    rule: Filter | Weigher
+    mapping: SubjectMapping | None
+    """None if a reload has removed the step, while the old decisions still stand."""
+    series: int
+
+    @property
+    def lists_offenders(self) -> bool:
+        """Then a subject that it has no value for is healthy, and not a gap in its data."""
+        return isinstance(self.rule, Filter) and self.rule.exclude == "present"
+
+
+def steps_of(pipeline: pb.PipelineStatus, engine: Engine) -> Iterator[Step]:
+    if not pipeline.version:
+        return
+    decisions, spec = engine.feed(pipeline.name).decisions, engine.config.pipelines[pipeline.name]
+    written: list[config.FilterStep | config.WeigherStep] = [*spec.filters, *spec.weighers]
+    mappings = {(isinstance(s, config.FilterStep), s.id): s.params.mapping for s in written}
+    rules: list[Filter | Weigher] = [*decisions.filters, *decisions.weighers]
+    for status, rule in zip([*pipeline.filters, *pipeline.weighers], rules, strict=True):
+        poller = engine.pollers.get(status.datasource)
+        series = len(poller.result.series) if poller and poller.result else 0
+        yield Step(
+            pipeline, status, rule, mappings.get((isinstance(rule, Filter), rule.id)), series
+        )

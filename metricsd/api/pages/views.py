@@ -1,0 +1,121 @@
+"""Gathers what each page shows. Decisions and results never change, so a thread may read them."""
+
+from collections.abc import Iterable, Sequence
+from http import HTTPStatus
+from typing import TypeVar
+
+from metricsd.api import status
+from metricsd.api.pages import hosts, problems
+from metricsd.api.pages.steps import Step, steps_of
+from metricsd.engine import Engine
+from metricsd.pipelines.feed import NotReadyError
+from steelyard.daemon import schema
+from steelyard.daemon.pages.parts import Slice
+from steelyard.daemon.pages.site import Page, PageError, Query, off_loop
+from steelyard.decisions import Decisions
+from steelyard.v1 import metricsd_pb2 as pb
+
+_MOST_TYPED = 200  # about as many names as fit in a request line
+_SAMPLE_SERIES = 10
+
+Named = TypeVar("Named", pb.PipelineStatus, pb.DatasourceStatus)
+
+
+class Views:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    async def overview(self, query: Query) -> Page:
+        report = status.describe(self._engine)
+        context = {
+            "problems": problems.find(report, self._steps(report.pipelines)),
+            "pipelines": Slice(report.pipelines, query, parameter="pipelines"),
+            "datasources": Slice(report.datasources, query, parameter="datasources"),
+            "knowledges": Slice(report.knowledges, query, parameter="knowledges"),
+        }
+        return Page("overview.html", context)
+
+    async def problems(self, query: Query) -> Page:
+        report = status.describe(self._engine)
+        found = problems.find(report, self._steps(report.pipelines))
+        return Page("problems.html", {"problems": Slice(found, query)})
+
+    async def pipeline(self, query: Query) -> Page:
+        report = status.describe(self._engine)
+        pipeline = _named("pipeline", report.pipelines, query.get("name", ""))
+        decisions, steps = self._decisions(pipeline.name), self._steps([pipeline])
+        used = self._engine.config.pipelines[pipeline.name].datasources
+        found = [
+            *problems.of_datasources([each for each in report.datasources if each.name in used]),
+            *problems.of_pipeline(pipeline, steps),
+        ]
+        search, only = query.get("search", "").strip(), query.get("only", "")
+        keys = Slice(await off_loop(hosts.select, decisions, search, only == "excluded"), query)
+        context = {
+            "pipeline": pipeline,
+            "decisions": decisions,
+            "problems": problems.worst_first(found),
+            "steps": steps,
+            "chosen": {"name": pipeline.name, "search": search, "only": only},
+            "keys": keys,
+            "rows": [hosts.row(decisions, key) for key in keys.rows],
+        }
+        return Page("pipeline.html", context)
+
+    async def rank(self, query: Query) -> Page:
+        """Goes round the feed, so that it reserves nothing and is not counted as a call."""
+        report = status.describe(self._engine)
+        name = _named("pipeline", report.pipelines, query.get("pipeline", "")).name
+        decisions, placements = self._decisions(name), dict(self._engine.feed(name).placements())
+        typed = hosts.parse(query.get("hosts", ""), decisions)
+        if len(typed) > _MOST_TYPED:
+            message = f"The form ranks at most {_MOST_TYPED} hosts. For more, use steelyard rank."
+            raise PageError(HTTPStatus.BAD_REQUEST, message)
+        try:
+            ranking = await off_loop(decisions.rank, typed, (), placements)
+        except ValueError as error:
+            raise PageError(HTTPStatus.BAD_REQUEST, str(error)) from None
+        context = {
+            "decisions": decisions,
+            "typed": "\n".join(typed),
+            "problems": list(problems.of_ranking(ranking, decisions)),
+            "rows": hosts.ranked_rows(decisions, ranking, placements),
+        }
+        return Page("rank.html", context)
+
+    async def datasource(self, query: Query) -> Page:
+        report = status.describe(self._engine)
+        source = _named("datasource", report.datasources, query.get("name", ""))
+        steps = [s for s in self._steps(report.pipelines) if s.status.datasource == source.name]
+        knowledges = [each for each in report.knowledges if each.datasource == source.name]
+        found = [
+            *problems.of_datasources([source]),
+            *problems.of_knowledges(knowledges),
+            *(problem for step in steps for problem in problems.of_step(step)),
+        ]
+        result = self._engine.pollers[source.name].result
+        context = {
+            "source": source,
+            "problems": problems.worst_first(found),
+            "steps": Slice(steps, query),
+            "knowledges": knowledges,
+            "series": result.series[:_SAMPLE_SERIES] if result else (),
+        }
+        return Page("datasource.html", context)
+
+    def _steps(self, pipelines: Iterable[pb.PipelineStatus]) -> list[Step]:
+        return [step for pipeline in pipelines for step in steps_of(pipeline, self._engine)]
+
+    def _decisions(self, pipeline: str) -> Decisions:
+        try:
+            return self._engine.feed(pipeline).decisions
+        except NotReadyError as error:
+            raise PageError(HTTPStatus.SERVICE_UNAVAILABLE, str(error)) from None
+
+
+def _named(kind: str, resources: Sequence[Named], name: str) -> Named:
+    by_name = {each.name: each for each in resources}
+    if name not in by_name:
+        message = f"no {kind} is named {name[:100]!r}{schema.suggest(name[:100], by_name)}"
+        raise PageError(HTTPStatus.NOT_FOUND, message)
+    return by_name[name]

@@ -1,0 +1,94 @@
+"""metricsd's own metrics. They are read from its state at each scrape, so none can linger."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from metricsd.api import status
+from metricsd.engine import Engine
+from steelyard.v1 import metricsd_pb2 as pb
+
+# For each family: its name, the attribute that holds its value, and its help.
+_DATASOURCE = [
+    ("datasource_series", "series", "Series in the last result."),
+]
+_POLLER = [
+    ("datasource_query_duration_seconds", "query_seconds", "Time that the last query took."),
+    ("datasource_query_successes_total", "successes", "Queries that gave a result."),
+    ("datasource_query_failures_total", "failures", "Queries that gave none."),
+]
+_KNOWLEDGE = [
+    ("knowledge_entries", "entries", "Names in the table."),
+    ("knowledge_ambiguous_names", "ambiguous", "Names left out for mapping to several others."),
+]
+_PIPELINE = [
+    ("pipeline_subjects", "subjects", "Subjects that some step has a fresh value for."),
+    ("pipeline_excluded_subjects", "excluded", "Those subjects that a filter excludes."),
+    ("pipeline_reservations", "reservations", "Reservations in force."),
+    ("pipeline_watchers", "watchers", "Open decision streams."),
+]
+_USAGE = [
+    ("pipeline_rankings_total", "rankings", "Calls answered, over gRPC and HTTP."),
+    ("pipeline_all_rejected_total", "all_rejected", "Calls in which no candidate passed."),
+    ("pipeline_skipped_filters_total", "skipped_filters", "Soft filters skipped in calls."),
+    ("pipeline_unknown_candidates_total", "unknown_candidates", "Candidates that no step knew."),
+]
+_STEP = [
+    ("step_stale", "stale", "1 while the step has no recent data."),
+    ("step_subjects", "subjects", "Subjects that the step has a fresh value for."),
+    ("step_unmapped_series", "unmapped", "Series that map to no subject."),
+    ("step_non_finite_series", "non_finite", "Series whose value is NaN or infinite."),
+    ("step_out_of_range_subjects", "out_of_range", "Subjects whose value was clamped."),
+]
+
+
+class SelfMetrics(Collector):
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def collect(self) -> Iterator[Metric]:
+        report = status.describe(self._engine)
+        pollers = {(name,): poller for name, poller in self._engine.pollers.items()}
+        usage = {(name,): feed.usage for name, feed in self._engine.feeds.items()}
+        steps = {
+            (pipeline.name, kind, step.id): step
+            for pipeline in report.pipelines
+            for kind, group in (("filter", pipeline.filters), ("weigher", pipeline.weighers))
+            for step in group
+        }
+        yield from _freshness(report)
+        yield from _families(
+            _DATASOURCE, ["datasource"], {(d.name,): d for d in report.datasources}
+        )
+        yield from _families(_POLLER, ["datasource"], pollers)
+        yield from _families(_KNOWLEDGE, ["knowledge"], {(k.name,): k for k in report.knowledges})
+        yield from _families(_PIPELINE, ["pipeline"], {(p.name,): p for p in report.pipelines})
+        yield from _families(_USAGE, ["pipeline"], usage)
+        yield from _families(_STEP, ["pipeline", "kind", "step"], steps)
+
+
+def _freshness(report: pb.GetStatusResponse) -> Iterator[Metric]:
+    age = _family("datasource_age_seconds", "Time since the last result.", ["datasource"])
+    stale = _family("datasource_stale", "1 while there is no recent result.", ["datasource"])
+    for source in report.datasources:
+        stale.add_metric([source.name], source.state == pb.DATASOURCE_STATE_STALE)
+        if source.HasField("age"):
+            age.add_metric([source.name], source.age.ToTimedelta().total_seconds())
+    yield from (age, stale)
+
+
+def _families(
+    table: list[tuple[str, str, str]], labels: list[str], rows: Mapping[Any, object]
+) -> Iterator[Metric]:
+    for name, attribute, help in table:
+        family = _family(name, help, labels)
+        for label_values, row in rows.items():
+            family.add_metric(label_values, getattr(row, attribute))
+        yield family
+
+
+def _family(name: str, help: str, labels: list[str]) -> CounterMetricFamily | GaugeMetricFamily:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    return kind(f"steelyard_{name}", help, labels=labels)

@@ -1,0 +1,124 @@
+"""The engine's state as a GetStatus reply, which --once prints too."""
+
+import time
+from collections.abc import Sequence
+from datetime import timedelta
+
+from google.protobuf.duration_pb2 import Duration
+
+from metricsd import limits
+from metricsd.config import loading as config
+from metricsd.datasources.poller import Poller
+from metricsd.engine import Engine
+from metricsd.evaluation.mapping import Table
+from metricsd.evaluation.scoring import StepReport
+from metricsd.pipelines.encoding import EXCLUDE_RULES
+from metricsd.pipelines.feed import Feed
+from steelyard import __version__
+from steelyard.decisions import Filter, Weigher
+from steelyard.v1 import metricsd_pb2 as pb
+
+
+def describe(engine: Engine) -> pb.GetStatusResponse:
+    now = time.monotonic()
+    return pb.GetStatusResponse(
+        server_version=__version__,
+        ready=engine.ready.is_set(),
+        reload_errors=engine.reload_errors,
+        datasources=[_datasource(poller, now) for poller in engine.pollers.values()],
+        knowledges=[
+            _knowledge(knowledge, engine.tables[name])
+            for name, knowledge in engine.config.knowledges.items()
+        ],
+        pipelines=[
+            _pipeline(pipeline, engine.feeds[name], now)
+            for name, pipeline in engine.config.pipelines.items()
+        ],
+    )
+
+
+def _datasource(poller: Poller, now: float) -> pb.DatasourceStatus:
+    datasource, result = poller.datasource, poller.result
+    if poller.fresh_result(now):
+        state = pb.DATASOURCE_STATE_FRESH
+    else:
+        state = pb.DATASOURCE_STATE_STALE if poller.tried else pb.DATASOURCE_STATE_PENDING
+    return pb.DatasourceStatus(
+        name=datasource.name,
+        alias=datasource.spec.alias or "",
+        query=datasource.spec.query,
+        url=datasource.url,
+        state=state,
+        age=_duration(now - poller.received_at) if result else None,
+        interval=_duration(datasource.spec.interval),
+        max_age=_duration(datasource.max_age),
+        error=poller.error,
+        warnings=result.warnings if result else (),
+        series=len(result.series) if result else 0,
+    )
+
+
+def _knowledge(knowledge: config.Knowledge, table: Table | None) -> pb.KnowledgeStatus:
+    known = table or Table({})
+    return pb.KnowledgeStatus(
+        name=knowledge.name,
+        datasource=knowledge.datasource or "",
+        stale=table is None,
+        entries=len(known.entries),
+        ambiguous=len(known.ambiguous),
+        ambiguous_examples=known.ambiguous[: limits.EXAMPLES],
+    )
+
+
+def _pipeline(pipeline: config.Pipeline, feed: Feed, now: float) -> pb.PipelineStatus:
+    status = pb.PipelineStatus(
+        name=pipeline.name,
+        scheduling_domain=pipeline.spec.scheduling_domain,
+        key_labels=pipeline.key_labels,
+        unknown_candidates=feed.usage.unknown_candidates,
+        unknown_examples=feed.usage.unknown_examples(now),
+        watchers=feed.watchers,
+    )
+    if evaluation := feed.evaluation:
+        status.version = feed.decisions.version
+        status.subjects = len(feed.decisions.scores)
+        status.excluded = evaluation.excluded
+        status.reservations = sum(feed.placements().values())
+        status.filters.extend(map(_step, evaluation.filters))
+        status.weighers.extend(map(_step, evaluation.weighers))
+        for step, rule in zip(status.filters, feed.decisions.filters, strict=True):
+            step.exclude = EXCLUDE_RULES[rule.exclude]
+            if mismatch := _name_mismatch(rule, feed.decisions.weighers):
+                step.name_mismatch.CopyFrom(mismatch)
+    return status
+
+
+def _name_mismatch(rule: Filter, weighers: Sequence[Weigher]) -> pb.NameMismatch | None:
+    weighed = [step.values.keys() for step in weighers if step.values]
+    # A stale weigher might know them, and an outage must not pass for a naming mismatch.
+    if not (rule.values and weighed) or any(step.stale for step in weighers):
+        return None
+    if not all(keys.isdisjoint(rule.values.keys()) for keys in weighed):
+        return None
+    return pb.NameMismatch(
+        filter_example=",".join(min(rule.values)), weigher_example=",".join(min(weighed[0]))
+    )
+
+
+def _step(report: StepReport) -> pb.StepStatus:
+    return pb.StepStatus(
+        id=report.id,
+        datasource=report.datasource,
+        stale=report.stale,
+        subjects=len(report.mapped.values),
+        unmapped=report.mapped.unmapped,
+        unmapped_examples=report.mapped.unmapped_examples,
+        non_finite=report.mapped.non_finite,
+        out_of_range=report.out_of_range,
+    )
+
+
+def _duration(seconds: float) -> Duration:
+    duration = Duration()
+    duration.FromTimedelta(timedelta(seconds=seconds))
+    return duration

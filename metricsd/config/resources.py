@@ -1,0 +1,278 @@
+"""The three kinds of resource, as they are written. docs/metricsd.md describes each key."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+import pydantic
+from pydantic import AfterValidator, Field, PlainValidator, SecretStr, model_validator
+from pydantic.alias_generators import to_camel
+
+from metricsd import limits
+from metricsd.config import promql, template
+from steelyard.daemon import schema
+from steelyard.daemon.schema import InvalidKey, Name, PositiveDuration
+from steelyard.decisions import Scale
+
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_HEADER_VALUE = re.compile(r"[!-~][ -~]*")
+_SCALE_FORMS = "expected minmax, raw, or two rising numbers such as [0, 1]"
+
+
+def check_url(url: str) -> str:
+    """Returns a server's base URL with no final slash. Errors do not quote it: it may be secret."""
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or parts.query or parts.fragment:
+        raise ValueError("expected a base URL such as http://prometheus:9090")
+    if "@" in url:
+        raise ValueError("a URL must not hold a user or password; use the datasource's basicAuth")
+    return url.rstrip("/")
+
+
+def _scale(value: object) -> object:
+    if value in ("minmax", "raw"):
+        return value
+    try:
+        low, high = (float(schema.text(bound)) for bound in value)  # type: ignore[attr-defined]
+    except (TypeError, ValueError):
+        raise ValueError(_SCALE_FORMS) from None
+    if not (
+        isinstance(value, list) and -limits.VALUE_MAGNITUDE < low < high < limits.VALUE_MAGNITUDE
+    ):
+        raise ValueError(_SCALE_FORMS)
+    return Scale(low, high)
+
+
+_Weight = Annotated[float, Field(ge=-limits.WEIGHT_MAGNITUDE, le=limits.WEIGHT_MAGNITUDE)]
+_Transform = Annotated[
+    template.Template,
+    PlainValidator(lambda value: template.parse(schema.text(value)), json_schema_input_type=str),
+]
+_Scaling = Annotated[
+    Literal["minmax", "raw"] | Scale,
+    PlainValidator(_scale, json_schema_input_type=Literal["minmax", "raw"] | tuple[float, float]),
+]
+ExcludeRule = Literal["nonzero", "present", "zero"]
+Fallback = Literal["neutral", "worst", "best"]
+
+
+class _Model(schema.Model):
+    model_config = pydantic.ConfigDict(alias_generator=to_camel)
+
+
+class Metadata(_Model):
+    name: Name
+    """Unique within its kind."""
+    namespace: str = ""
+    """Accepted because Kubernetes tools add it. It has no effect."""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """Has no effect."""
+    annotations: dict[str, str] = Field(default_factory=dict)
+    """Has no effect."""
+
+
+class Resource(_Model):
+    api_version: Literal["steelyard.dev/v1", "cortex.cloud/v1alpha1"]
+    """Both mean the same."""
+    kind: str
+    metadata: Metadata
+
+
+class _Spec(_Model):
+    scheduling_domain: str = ""
+    """Any word, such as nova, pods or targets. A pipeline's picks its HTTP route."""
+    description: str = ""
+    """For people."""
+
+
+class BasicAuth(_Model):
+    username: Name
+    password_file: Path
+    """From this resource's folder. Like the other files, it is read for each query."""
+
+
+class PrometheusQuery(_Model):
+    query: Name
+    """PromQL that gives an instant vector. Averaging over time belongs here."""
+    check_query: bool = True
+    """false lets through a dialect such as MetricsQL. Filters must then set exclude."""
+    alias: Name | None = None
+    """A second name that steps may use."""
+    type: Literal["generic"] = "generic"
+    url: Annotated[str, AfterValidator(check_url)] | None = None
+    """The server's base URL. By default, --prometheus-url."""
+    interval: Annotated[PositiveDuration, Field(ge=0.1)] = 30.0
+    """Time between queries; at least 100ms."""
+    timeout: Annotated[PositiveDuration, Field(le=3600)] = 10.0
+    """For the whole query; at most 1h."""
+    max_age: PositiveDuration | None = None
+    """How long the last result is used while queries fail. By default, three intervals."""
+    basic_auth: BasicAuth | None = None
+    """Instead of bearerTokenFile."""
+    bearer_token_file: Path | None = None
+    """Instead of basicAuth."""
+    ca_file: Path | None = None
+    """Verifies the server, in place of the public CAs."""
+    cert_file: Path | None = None
+    """A client certificate."""
+    key_file: Path | None = None
+    """The private key of certFile."""
+    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    """For example X-Scope-OrgID. Values are treated as secrets."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.max_age is not None and self.max_age <= self.interval:
+            raise InvalidKey("maxAge", "must be longer than interval, or every result goes stale")
+        if self.basic_auth and self.bearer_token_file:
+            raise InvalidKey("bearerTokenFile", "cannot be combined with basicAuth")
+        if bool(self.cert_file) != bool(self.key_file):
+            raise InvalidKey("certFile", "certFile and keyFile go together")
+        for name, value in self.headers.items():
+            if not (
+                _HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value.get_secret_value())
+            ):
+                raise InvalidKey(("headers", name), "not a valid HTTP header name and value")
+        if self.check_query:
+            try:
+                promql.check(self.query)
+            except ValueError as error:
+                raise InvalidKey("query", str(error)) from None
+        return self
+
+
+class DatasourceSpec(_Spec):
+    type: Literal["prometheus"] = "prometheus"
+    prometheus: PrometheusQuery
+    """The query, and where to send it. Steps that share a datasource share its query."""
+
+
+class Datasource(Resource):
+    kind: Literal["Datasource"]
+    spec: DatasourceSpec
+
+
+class KnowledgeSpec(_Spec):
+    mapping: dict[str, Name] | None = None
+    """From names in Prometheus to the scheduler's names."""
+    datasource: Name | None = None
+    """Instead of mapping: a query, such as node_uname_info, whose series make the table."""
+    from_label: Name | None = Field(None, alias="from")
+    """The label that holds the name in Prometheus, such as instance."""
+    to_label: Name | None = Field(None, alias="to")
+    """The label that holds the scheduler's name, such as nodename."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.mapping is None) == (self.datasource is None):
+            raise ValueError("set either mapping, or datasource with from and to")
+        for key, label in (("from", self.from_label), ("to", self.to_label)):
+            if (label is None) != (self.datasource is None):
+                raise InvalidKey(key, "datasource, from and to go together")
+        return self
+
+
+class Knowledge(Resource):
+    kind: Literal["Knowledge"]
+    spec: KnowledgeSpec
+
+
+class SubjectMapping(_Model):
+    label: Name | None = None
+    """Gives the raw name. By default, instance."""
+    labels: Annotated[list[Name], Field(min_length=1)] | None = None
+    """A compound key, instead of the other options. Such a pipeline can only be watched."""
+    transform: _Transform | None = None
+    """Rewrites the name, by a Go template such as {{ .instance | stripPort }}."""
+    knowledge_ref: Name | None = None
+    """A Knowledge in which to look up the raw name, then the rewritten one."""
+
+    @property
+    def key_labels(self) -> tuple[str, ...]:
+        return tuple(self.labels or [self.label or "instance"])
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.label and self.labels:
+            raise InvalidKey("labels", "cannot be combined with label")
+        if len(self.key_labels) > 1 and (self.transform or self.knowledge_ref):
+            raise InvalidKey("labels", "a compound key cannot have a transform or a knowledgeRef")
+        return self
+
+
+class _Params(_Model):
+    datasource: Name
+    """A Datasource's name or alias."""
+    mapping: SubjectMapping = SubjectMapping()
+    """Says which subject each series is about."""
+
+
+class FilterParams(_Params):
+    exclude: ExcludeRule | None = None
+    """Which values exclude. By default present if the query is like x > 5, else nonzero."""
+    on_missing: Literal["keep", "exclude"] = "keep"
+    """For a subject that the query gives no finite value."""
+    on_stale: Literal["keep", "exclude"] = "keep"
+    """While there is no result younger than maxAge."""
+    soft: bool = False
+    """Skip the filter, and say so, if it would leave no candidate."""
+
+
+class WeigherParams(_Params):
+    scale: _Scaling = "minmax"
+    """minmax over all subjects with data, [low, high] clamped to 0..1, or raw."""
+    reduce: Literal["mean", "min", "max", "sum"] = "mean"
+    """For a subject with several series."""
+    on_missing: Fallback = "neutral"
+    """For a subject with no finite value. neutral is the median."""
+    on_stale: Fallback = "neutral"
+    """While there is no result younger than maxAge."""
+
+
+class _Step(_Model):
+    name: Literal["generic"] = "generic"
+    id: Name | None = None
+    """Its name in replies and metrics. By default, its datasource's."""
+    description: str = ""
+    """For people."""
+
+
+class FilterStep(_Step):
+    params: FilterParams
+    """What it reads, and what it excludes."""
+
+
+class WeigherStep(_Step):
+    weight: _Weight = 1.0
+    """The scaled value's factor in the score. Negative prefers low values."""
+    params: WeigherParams
+    """What it reads, and how it scales."""
+
+
+class PlacementPenalty(_Model):
+    amount: Annotated[_Weight, Field(gt=0)]
+    """Taken off a host's score for each reservation."""
+    window: PositiveDuration
+    """How long a reservation counts: the time that a placement takes to show in the query."""
+
+
+class PipelineSpec(_Spec):
+    type: Literal["filter-weigher"] = "filter-weigher"
+    filters: list[FilterStep] = Field(default_factory=list)
+    """Exclude subjects. Hard ones run first, then soft ones in order."""
+    weighers: list[WeigherStep] = Field(default_factory=list)
+    """Score the subjects that are left."""
+    input_weight: _Weight = 1.0
+    """The factor for the caller's own weights, which are min-max scaled."""
+    placement_penalty: PlacementPenalty | None = None
+    """Spreads a burst of placements."""
+
+
+class Pipeline(Resource):
+    kind: Literal["Pipeline"]
+    spec: PipelineSpec

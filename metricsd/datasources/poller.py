@@ -1,0 +1,67 @@
+"""Keeps one datasource's result up to date."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import structlog
+
+from metricsd.config.loading import Datasource
+from metricsd.datasources.prometheus import QueryError, QueryPool, Result
+
+_FIRST_RETRY_SECONDS = 1.0
+
+log = structlog.get_logger()
+
+
+class Poller:
+    def __init__(self, datasource: Datasource) -> None:
+        self.datasource = datasource
+        self.result: Result | None = None
+        """The last one, however old."""
+        self.received_at = 0.0
+        self.error = ""
+        self.successes = 0
+        self.failures = 0
+        self.query_seconds = 0.0
+
+    @property
+    def tried(self) -> bool:
+        return self.successes + self.failures > 0
+
+    @property
+    def expires_at(self) -> float:
+        return self.received_at + self.datasource.max_age
+
+    def fresh_result(self, now: float) -> Result | None:
+        return self.result if now < self.expires_at else None
+
+    async def run(self, pool: QueryPool, on_outcome: Callable[[], None]) -> None:
+        """Queries at each interval. After a failure it tries sooner, and backs off."""
+        interval = self.datasource.spec.interval
+        retry = _FIRST_RETRY_SECONDS
+        while True:
+            await self._query(pool)
+            on_outcome()
+            if self.error:
+                await asyncio.sleep(min(retry, interval))
+                retry = min(2 * retry, interval)
+            else:
+                await asyncio.sleep(interval - self.query_seconds)
+                retry = _FIRST_RETRY_SECONDS
+
+    async def _query(self, pool: QueryPool) -> None:
+        started = time.monotonic()
+        try:
+            result = await pool.query(self.datasource)
+        except QueryError as error:
+            if str(error) != self.error:
+                log.warning("query failed", datasource=self.datasource.name, error=str(error))
+            self.error = str(error)
+            self.failures += 1
+        else:
+            if self.error:
+                log.info("query works again", datasource=self.datasource.name)
+            self.result, self.received_at, self.error = result, time.monotonic(), ""
+            self.successes += 1
+        self.query_seconds = time.monotonic() - started

@@ -1,0 +1,165 @@
+"""From series to subjects: which host, collector or target each value is about."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import repeat
+
+import msgspec
+
+from metricsd import limits
+from metricsd.config.resources import SubjectMapping
+from steelyard.decisions import Key
+
+
+# Untracked by the garbage collector, which would otherwise walk 100,000 of these again and again.
+class Series(msgspec.Struct, frozen=True, gc=False):
+    """One element of an instant vector, as Prometheus's API sends it."""
+
+    metric: msgspec.Raw = msgspec.Raw(b"{}")
+    """The labels as JSON. Most series were there last time too, and need not be decoded again."""
+    sample: tuple[float, float] = msgspec.field(name="value", default=(0.0, float("nan")))
+    """The time and the value. A native histogram has no value, and so counts as missing."""
+
+
+_LABELS = msgspec.json.Decoder(dict[str, str])
+
+
+def decode_labels(metric: msgspec.Raw) -> dict[str, str]:
+    """What is no set of labels counts as an empty one, which leaves its series unmapped."""
+    try:
+        return _LABELS.decode(metric)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return {}
+
+
+@dataclass(frozen=True)
+class Table:
+    """What a Knowledge holds."""
+
+    entries: Mapping[str, str]
+    ambiguous: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class _Memory:
+    """Each series' key, by its labels as JSON. A cache for one mapping and one table."""
+
+    mapping: SubjectMapping
+    table: Table | None
+    keys: dict[bytes, Key]
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """One step's value per subject, and what did not become one."""
+
+    values: Mapping[Key, float]
+    unmapped: int = 0
+    unmapped_examples: Sequence[str] = ()
+    non_finite: int = 0
+    memory: _Memory | None = field(default=None, repr=False, compare=False)
+
+
+def learn_table(series: Iterable[Series], from_label: str, to_label: str) -> Table:
+    """A name that the series map to several others gets no entry, since any choice is a guess."""
+    found: defaultdict[str, set[str]] = defaultdict(set)
+    for each in series:
+        labels = decode_labels(each.metric)
+        if (source := labels.get(from_label)) and (target := labels.get(to_label)):
+            found[source].add(target)
+    return Table(
+        entries={source: min(targets) for source, targets in found.items() if len(targets) == 1},
+        ambiguous=sorted(source for source, targets in found.items() if len(targets) > 1),
+    )
+
+
+def map_series(
+    series: Sequence[Series],
+    mapping: SubjectMapping,
+    table: Table | None,
+    reduce: Callable[[list[float]], float],
+    before: Mapped | None = None,
+) -> Mapped:
+    """`reduce` settles the value of a subject that has several series. `before` only saves time."""
+    key_of, nobody = _key_function(mapping, table), ("",) * len(mapping.key_labels)
+    known = _recall(before, mapping, table, most=2 * len(series))
+
+    def learn(metric: msgspec.Raw) -> Key:
+        known[bytes(metric)] = key = key_of(decode_labels(metric))
+        return key
+
+    keys = [known.get(bytes(each.metric)) or learn(each.metric) for each in series]
+    memory = _Memory(mapping, table, known)
+
+    # Usually each series has a subject of its own and a finite value, and that is all.
+    values = dict(zip(keys, [each.sample[1] for each in series], strict=True))
+    is_finite = sum(map(abs, values.values())) < limits.VALUE_MAGNITUDE
+    if is_finite and len(values) == len(series) and nobody not in values:
+        return Mapped(values, memory=memory)
+
+    values.clear()
+    repeated: dict[Key, list[float]] = {}
+    unmapped = []
+    non_finite = 0
+    for each, key in zip(series, keys, strict=True):
+        value = each.sample[1]
+        if key == nobody:
+            unmapped.append(_describe(decode_labels(each.metric), mapping))
+        elif not abs(value) < limits.VALUE_MAGNITUDE:
+            non_finite += 1
+        elif key in values:
+            repeated.setdefault(key, [values[key]]).append(value)
+        else:
+            values[key] = value
+    values.update((key, reduce(several)) for key, several in repeated.items())
+    examples = heapq.nsmallest(limits.EXAMPLES, set(unmapped))
+    return Mapped(values, len(unmapped), examples, non_finite, memory)
+
+
+def _recall(
+    before: Mapped | None, mapping: SubjectMapping, table: Table | None, most: int
+) -> dict[bytes, Key]:
+    """The keys that still hold. They are all forgotten once too many are of series that left."""
+    old = before and before.memory
+    if old and old.mapping is mapping and old.table == table and len(old.keys) <= most:
+        return old.keys
+    return {}
+
+
+def _key_function(mapping: SubjectMapping, table: Table | None) -> Callable[[dict[str, str]], Key]:
+    """The key of an unmapped series is all blank."""
+    key_labels, transform = mapping.key_labels, mapping.transform
+    blanks = repeat("")
+    if transform is None and table is None:
+        return lambda labels: tuple(map(labels.get, key_labels, blanks))
+
+    # A host usually has many series, and a regex costs far more than a look-up.
+    rendered: dict[tuple[str, ...], str] = {}
+
+    def rewrite(labels: dict[str, str], raw: str) -> str:
+        if transform is None:
+            return raw
+        inputs = tuple(map(labels.get, transform.labels, blanks))
+        if inputs not in rendered:
+            rendered[inputs] = transform.render(labels)
+        return rendered[inputs]
+
+    def name_of(labels: dict[str, str]) -> str:
+        raw = labels.get(key_labels[0], "")
+        if table is None:
+            return rewrite(labels, raw)
+        return table.entries.get(raw) or table.entries.get(rewrite(labels, raw), "")
+
+    return lambda labels: (name_of(labels),)
+
+
+def _describe(labels: dict[str, str], mapping: SubjectMapping) -> str:
+    """The raw name, and if the mapping reads a label that is absent, those that it could use."""
+    raw = labels.get(mapping.key_labels[0], "")
+    read = mapping.transform.labels if mapping.transform else ()
+    absent = [label for label in (*read, mapping.key_labels[0]) if not labels.get(label)]
+    if not absent:
+        return raw
+    return f"{raw} (no label {absent[0]}; has {', '.join(sorted(labels)) or 'none'})".lstrip()

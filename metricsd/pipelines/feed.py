@@ -1,0 +1,171 @@
+"""One pipeline's latest decisions, and the two ways to use them: a call or a stream."""
+
+import asyncio
+import functools
+import time
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from metricsd import limits
+from metricsd.evaluation.scoring import Evaluation
+from metricsd.pipelines import encoding
+from metricsd.pipelines.reservations import Reservations
+from metricsd.pipelines.standings import Standings
+from steelyard.daemon import waiting
+from steelyard.decisions import Decisions, Ranking
+
+HEARTBEAT_SECONDS = 2.0
+# Standings rank every subject on the event loop, however few hosts a call names.
+MAX_STANDINGS = 20_000
+_UNKNOWN_SECONDS = 15 * 60
+
+
+class NotReadyError(Exception):
+    """The pipeline's queries have not all been tried yet."""
+
+
+@dataclass
+class Usage:
+    """Counts of what calls have asked and been told."""
+
+    rankings: int = 0
+    all_rejected: int = 0
+    skipped_filters: int = 0
+    unknown_candidates: int = 0
+    _latest_unknown: list[str] = field(default_factory=list)
+    _unknown_at: float = 0.0
+
+    def unknown_examples(self, now: float) -> list[str]:
+        """Only recent ones, so that one mistyped name is not a warning for good."""
+        return self._latest_unknown if now - self._unknown_at < _UNKNOWN_SECONDS else []
+
+    def count(self, ranking: Ranking, *, stale: bool) -> None:
+        self.rankings += 1
+        self.all_rejected += bool(ranking.rejected and not ranking.hosts)
+        self.skipped_filters += len(ranking.skipped_filters)
+        # A stale step might know them, and an outage must not pass for a naming mismatch.
+        if (unknown := ranking.unknown_hosts) and not stale:
+            self.unknown_candidates += len(unknown)
+            self._latest_unknown, self._unknown_at = unknown[: limits.EXAMPLES], time.monotonic()
+
+
+class _Revision:
+    """One version of the decisions. Each message is encoded once, however many readers want it."""
+
+    def __init__(self, decisions: Decisions, delta: bytes | None) -> None:
+        self.decisions = decisions
+        self._delta = delta
+        self._snapshot: asyncio.Task[bytes] | None = None
+
+    @functools.cached_property
+    def standings(self) -> Standings:
+        return Standings(self.decisions)
+
+    async def message_after(self, held: int) -> bytes:
+        """What brings a reader from the version that it holds to this one."""
+        if held == self.decisions.version:
+            return encoding.heartbeat(held)
+        if self._delta and held == self.decisions.version - 1:
+            return self._delta
+        if self._snapshot is None:
+            work = asyncio.to_thread(encoding.snapshot, self.decisions)
+            self._snapshot = asyncio.create_task(work, name="encode snapshot")
+        return await asyncio.shield(self._snapshot)
+
+
+class Feed:
+    """It outlives reloads, and so do its streams and reservations."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.evaluation: Evaluation | None = None
+        self.usage = Usage()
+        self.watchers = 0
+        self._revision: _Revision | None = None
+        self._reservations = Reservations()
+        self._changed = asyncio.Event()
+        self._closed = False
+
+    @property
+    def decisions(self) -> Decisions:
+        if self._revision is None:
+            raise NotReadyError(f"pipeline {self.name!r} is waiting for its first queries")
+        return self._revision.decisions
+
+    async def publish(self, evaluation: Evaluation) -> None:
+        revision = await asyncio.to_thread(self._next_revision, evaluation.decisions)
+        self.evaluation = evaluation
+        if revision:
+            self._revision = revision
+            self._wake_watchers()
+
+    def close(self) -> None:
+        """Ends every stream."""
+        self._closed = True
+        self._wake_watchers()
+
+    def placements(self, besides: str = "") -> Mapping[str, int]:
+        """Reservations in force, per host, not counting the id `besides`."""
+        cutoff = time.monotonic() - self.decisions.penalty_window
+        return self._reservations.made_after(cutoff, besides)
+
+    def rank(
+        self, hosts: Sequence[str], weights: Sequence[float] = (), reserve_id: str = ""
+    ) -> Ranking:
+        """Raises ValueError for a malformed request.
+
+        It ignores the reservation that `reserve_id` holds, which would steer a retry elsewhere.
+        """
+        if len(hosts) > limits.HOSTS_PER_CALL:
+            raise ValueError(
+                f"{len(hosts):,} hosts are over the limit of {limits.HOSTS_PER_CALL:,}"
+            )
+        if max(map(len, hosts), default=0) > limits.NAME_LENGTH:
+            raise ValueError(
+                f"a host's name is over the limit of {limits.NAME_LENGTH:,} characters"
+            )
+        ranking = self.decisions.rank(hosts, weights, self.placements(besides=reserve_id))
+        self.usage.count(ranking, stale=bool(self.decisions.stale_steps))
+        return ranking
+
+    def plain_reply(self, hosts: Sequence[str]) -> bytes | None:
+        """A short cut to the encoded reply for a call with nothing but hosts, if there is one."""
+        if self._revision is None or len(hosts) > limits.HOSTS_PER_CALL or self.placements():
+            return None
+        if len(self.decisions.scores) > MAX_STANDINGS:
+            return None
+        reply = self._revision.standings.reply(hosts)
+        self.usage.rankings += reply is not None
+        return reply
+
+    def reserve(self, reserve_id: str, host: str) -> None:
+        self._reservations.reserve(reserve_id, host, time.monotonic())
+
+    async def watch(self) -> AsyncGenerator[bytes]:
+        """Encoded stream messages. Nothing is queued: a slow reader gets whatever is latest."""
+        held = 0
+        self.watchers += 1
+        try:
+            while not self._closed:
+                changed = self._changed
+                if self._revision:
+                    # Only the message is kept while a reader stalls, and not the decisions.
+                    pending = self._revision.message_after(held)
+                    held = self._revision.decisions.version
+                    yield await pending
+                await waiting.set_or_after(HEARTBEAT_SECONDS, changed)
+        finally:
+            self.watchers -= 1
+
+    def _next_revision(self, decisions: Decisions) -> _Revision | None:
+        if self._revision is None:
+            return _Revision(replace(decisions, version=1), None)
+        old = self._revision.decisions
+        if decisions == old:
+            return None
+        new = replace(decisions, version=old.version + 1)
+        return _Revision(new, encoding.delta(old, new) if self.watchers else None)
+
+    def _wake_watchers(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()

@@ -1,0 +1,193 @@
+"""Single requests to an API server, and what to tell the operator when one fails."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+
+from steelyard import __version__
+from steelyard.daemon import http_errors
+from steelyard.daemon.redaction import without_echoes
+from steelyard.kubernetes.access import Access
+
+_ACCESS_SECONDS = 60.0  # how long credentials are used before they are read again
+_CONNECT_SECONDS = 10.0
+_PUBLIC_HEADERS = "Host", "Accept", "Content-Type", "User-Agent"
+_WRITES = {"create": "POST", "update": "PUT"}
+
+
+@dataclass(frozen=True)
+class Resource:
+    group: str  # empty for the core group
+    version: str
+    plural: str
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+@dataclass(frozen=True)
+class Query:
+    resource: Resource
+    namespace: str = ""  # empty for all of them, and for a resource that has none
+    labels: str = ""
+    fields: str = ""
+
+    def __str__(self) -> str:
+        scope = f"in namespace {self.namespace}" if self.namespace else "across the cluster"
+        return f"{self.resource} {scope}"
+
+
+class ApiError(Exception):
+    """A request that failed. Its text is whole: it names the verb, resource and namespace."""
+
+    def __init__(self, verb: str, subject: str, cause: str, status: int | None = None) -> None:
+        if status == HTTPStatus.FORBIDDEN:
+            super().__init__(f"missing permission to {verb} {subject}: {cause}")
+        else:
+            super().__init__(f"cannot {verb} {subject}: {cause}")
+        self.verb = verb
+        self.status = status  # None if the server did not answer
+
+    @property
+    def is_absent(self) -> bool:
+        """The server has no such object or, for a list, no such resource."""
+        return self.status == HTTPStatus.NOT_FOUND
+
+
+class Status(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+
+
+class _Served(msgspec.Struct):
+    name: str
+
+
+class _GroupVersion(msgspec.Struct):
+    resources: list[_Served] | None = None
+
+
+def new_session() -> aiohttp.ClientSession:
+    """It holds nothing of any one server's, so all of them can share it."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),  # each watch holds a connection
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"Accept": "application/json", "User-Agent": f"Steelyard/{__version__}"},
+    )
+
+
+class Api:
+    def __init__(
+        self, session: aiohttp.ClientSession, load_access: Callable[[], Awaitable[Access]]
+    ) -> None:
+        self._session, self._load_access = session, load_access
+        self._access: Access | None = None
+        self._loaded_at = 0.0
+        self._loading = asyncio.Lock()
+
+    @contextlib.asynccontextmanager
+    async def request(
+        self,
+        verb: str,
+        query: Query,
+        *,
+        name: str = "",
+        params: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+        seconds: float = 60.0,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Raises ApiError, also for a reply that breaks off or is malformed inside the block."""
+        subject = f"{name!r} among {query}" if name else str(query)
+        given = {"labelSelector": query.labels, "fieldSelector": query.fields, **(params or {})}
+        given = {key: value for key, value in given.items() if value}
+        try:
+            asked = _path(query, name), given, seconds, _WRITES.get(verb, "GET"), body
+            response = await self._send(*asked)
+            if response.status == HTTPStatus.UNAUTHORIZED:
+                response.release()
+                self._access = None  # the token may have been replaced since it was read
+                response = await self._send(*asked)
+            async with response:
+                if response.status == HTTPStatus.FORBIDDEN and await self._lacks(query.resource):
+                    raise ApiError(verb, subject, "no such resource", HTTPStatus.NOT_FOUND)
+                if response.status not in (HTTPStatus.OK, HTTPStatus.CREATED):
+                    raise ApiError(verb, subject, await _refusal(response), response.status)
+                yield response
+        except RecursionError:  # with a status, so that a watch does not resume at that event
+            status = HTTPStatus.UNPROCESSABLE_ENTITY
+            raise ApiError(verb, subject, "an object is nested too deeply", status) from None
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise ApiError(verb, subject, _describe(error)) from None
+
+    async def _lacks(self, resource: Resource) -> bool:
+        """Permissions are checked first, so a 403 may hide that a CRD is not installed."""
+        if not resource.group:
+            return False
+        path = f"/apis/{resource.group}/{resource.version}"
+        async with await self._send(path, {}, _CONNECT_SECONDS) as response:
+            if response.status != HTTPStatus.OK:
+                return response.status == HTTPStatus.NOT_FOUND
+            served = msgspec.json.decode(await response.read(), type=_GroupVersion).resources
+        return all(each.name != resource.plural for each in served or ())
+
+    async def _send(
+        self,
+        path: str,
+        params: Mapping[str, str],
+        seconds: float,
+        method: str = "GET",
+        body: bytes | None = None,
+    ) -> aiohttp.ClientResponse:
+        async with self._loading:
+            if not self._access or time.monotonic() - self._loaded_at > _ACCESS_SECONDS:
+                self._access, self._loaded_at = await self._load_access(), time.monotonic()
+            access = self._access
+        return await self._session.request(
+            method,
+            access.url + path,
+            data=body and aiohttp.BytesPayload(body, content_type="application/json"),
+            params=params,
+            headers=access.headers,
+            ssl=access.tls,
+            server_hostname=access.server_name if access.url.startswith("https") else None,
+            proxy=access.proxy,
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(seconds, sock_connect=_CONNECT_SECONDS),
+        )
+
+
+def _path(query: Query, name: str) -> str:
+    resource = query.resource
+    parts = ["apis", resource.group] if resource.group else ["api"]
+    parts.append(resource.version)
+    if query.namespace:
+        parts += ["namespaces", query.namespace]
+    parts += [resource.plural, name] if name else [resource.plural]
+    if {".", ".."} & set(parts):
+        raise ValueError("a name cannot be . or ..")
+    return "".join(f"/{quote(part, safe='')}" for part in parts)
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> str:
+    try:
+        message = msgspec.json.decode(await response.read(), type=Status).message
+    except msgspec.DecodeError:
+        message = ""
+    sent = response.request_info.headers
+    private = (value for name, value in sent.items() if name not in _PUBLIC_HEADERS)
+    return without_echoes(f"{message or response.reason} (HTTP {response.status})", private)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "the API server did not answer in time"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return f"no connection to {error.host}:{error.port}: {error.os_error}"
+    return http_errors.describe(error)

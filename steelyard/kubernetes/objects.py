@@ -1,0 +1,229 @@
+"""The resources that the allocator reads, cut down to the fields that it uses."""
+
+from datetime import datetime
+
+import msgspec
+
+from steelyard.kubernetes.api import Resource
+
+PODS = Resource("", "v1", "pods")
+SERVICES = Resource("", "v1", "services")
+ENDPOINTS = Resource("", "v1", "endpoints")
+NODES = Resource("", "v1", "nodes")
+NAMESPACES = Resource("", "v1", "namespaces")
+SECRETS = Resource("", "v1", "secrets")
+CONFIG_MAPS = Resource("", "v1", "configmaps")
+ENDPOINT_SLICES = Resource("discovery.k8s.io", "v1", "endpointslices")
+INGRESSES = Resource("networking.k8s.io", "v1", "ingresses")
+
+Key = str  # namespace/name, or the name alone for an object that has no namespace
+
+
+def key_of(namespace: str, name: str) -> Key:
+    return f"{namespace}/{name}" if namespace else name
+
+
+class Fields(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    """Part of an object. There are many and they form no cycles, so the collector skips them."""
+
+
+class OwnerReference(Fields, frozen=True):
+    kind: str = ""
+    name: str = ""
+    controller: bool = False
+
+
+class ObjectMeta(Fields, frozen=True):
+    """Has no resourceVersion, so that an object is equal to itself after an unrelated write."""
+
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+    deletion_timestamp: datetime | None = None
+
+    @property
+    def key(self) -> Key:
+        return key_of(self.namespace, self.name)
+
+
+class Object(Fields, frozen=True):
+    """Any object, where its metadata is enough."""
+
+    metadata: ObjectMeta
+
+
+class ContainerPort(Fields, frozen=True):
+    container_port: int
+    name: str = ""
+    protocol: str = ""
+
+
+class Container(Fields, frozen=True):
+    name: str
+    image: str = ""
+    ports: tuple[ContainerPort, ...] = ()
+
+
+class PodSpec(Fields, frozen=True):
+    node_name: str = ""
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+
+
+class Condition(Fields, frozen=True):
+    type: str
+    status: str = ""
+    last_transition_time: datetime | None = None
+
+
+class ContainerStatus(Fields, frozen=True):
+    name: str
+    container_id: str = msgspec.field(default="", name="containerID")
+
+
+class PodStatus(Fields, frozen=True):
+    phase: str = ""
+    start_time: datetime | None = None
+    pod_ip: str = msgspec.field(default="", name="podIP")
+    host_ip: str = msgspec.field(default="", name="hostIP")
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def ready(self) -> Condition | None:
+        return next((each for each in self.status.conditions if each.type == "Ready"), None)
+
+
+class ServicePort(Fields, frozen=True):
+    port: int
+    name: str = ""
+    protocol: str = ""
+
+
+class ServiceSpec(Fields, frozen=True):
+    type: str = ""
+    ports: tuple[ServicePort, ...] = ()
+    external_name: str = ""
+    cluster_ip: str = msgspec.field(default="", name="clusterIP")
+    load_balancer_ip: str = msgspec.field(default="", name="loadBalancerIP")
+
+
+class Service(Object, frozen=True):
+    spec: ServiceSpec = ServiceSpec()
+
+
+class Reference(Fields, frozen=True):
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+
+
+class EndpointPort(Fields, frozen=True):
+    port: int | None = None
+    name: str = ""
+    protocol: str = ""
+    app_protocol: str = ""
+
+
+class EndpointAddress(Fields, frozen=True):
+    ip: str
+    hostname: str = ""
+    node_name: str = ""
+    target_ref: Reference = Reference()
+
+
+class EndpointSubset(Fields, frozen=True):
+    addresses: tuple[EndpointAddress, ...] = ()
+    not_ready_addresses: tuple[EndpointAddress, ...] = ()
+    ports: tuple[EndpointPort, ...] = ()
+
+
+class Endpoints(Object, frozen=True):
+    subsets: tuple[EndpointSubset, ...] = ()
+
+
+class EndpointConditions(Fields, frozen=True):
+    ready: bool | None = None
+    serving: bool | None = None
+    terminating: bool | None = None
+
+
+class SliceEndpoint(Fields, frozen=True):
+    addresses: tuple[str, ...] = ()
+    conditions: EndpointConditions = EndpointConditions()
+    hostname: str = ""
+    node_name: str = ""
+    zone: str = ""
+    target_ref: Reference = Reference()
+    deprecated_topology: dict[str, str] = {}
+
+
+class EndpointSlice(Object, frozen=True):
+    address_type: str = ""
+    # The server writes null for these when a service has no pods.
+    endpoints: tuple[SliceEndpoint, ...] | None = None
+    ports: tuple[EndpointPort, ...] | None = None
+
+
+class NodeSpec(Fields, frozen=True):
+    provider_id: str = msgspec.field(default="", name="providerID")
+
+
+class NodeAddress(Fields, frozen=True):
+    type: str
+    address: str
+
+
+class DaemonEndpoint(Fields, frozen=True):
+    port: int = msgspec.field(default=0, name="Port")
+
+
+class DaemonEndpoints(Fields, frozen=True):
+    kubelet_endpoint: DaemonEndpoint = DaemonEndpoint()
+
+
+class NodeStatus(Fields, frozen=True):
+    addresses: tuple[NodeAddress, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+    daemon_endpoints: DaemonEndpoints = DaemonEndpoints()
+
+
+class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class IngressPath(Fields, frozen=True):
+    path: str = ""
+
+
+class IngressPaths(Fields, frozen=True):
+    paths: tuple[IngressPath, ...] = ()
+
+
+class IngressRule(Fields, frozen=True):
+    host: str = ""
+    http: IngressPaths = IngressPaths((IngressPath(),))
+
+
+class IngressTls(Fields, frozen=True):
+    hosts: tuple[str, ...] = ()
+
+
+class IngressSpec(Fields, frozen=True):
+    ingress_class_name: str = ""
+    rules: tuple[IngressRule, ...] = ()
+    tls: tuple[IngressTls, ...] = ()
+
+
+class Ingress(Object, frozen=True):
+    spec: IngressSpec = IngressSpec()

@@ -1,0 +1,55 @@
+import pytest
+
+from allocator.api.pages import problems
+from steelyard.v1 import allocator_pb2 as pb
+
+POLLED = {"last_poll_time": {"seconds": 1}}
+MISMATCHED = {"pipeline": "load", "key_labels": ["pod"], "loads": 9, "example_key": ["web-0"]}
+
+
+def found(collector=POLLED, **fields):
+    collectors = [{"name": "c0", "targets": 4, **collector}]
+    fields = {"collectors": collectors, "targets": 4, "jobs": 1, **fields}
+    each = problems.find(pb.ListCollectorsResponse(**fields), [])
+    return [f"{problem.severity}: {problem.title} {problem.detail}" for problem in each]
+
+
+@pytest.mark.parametrize(
+    ("fields", "says"),
+    [
+        ({"collectors": []}, "error: There are no collectors"),
+        ({"collector": {}}, "warning: c0 has never polled. 4 targets may go unscraped"),
+        ({"collector": {"targets": 0}, "targets": 0}, "warning: c0 has never polled. Check"),
+        ({"collector": {"silent": True}}, "error: c0 has never polled"),
+        ({"collector": POLLED | {"silent": True}}, "error: c0 has stopped polling"),
+        ({"collector": POLLED | {"silent": True, "lost": True}}, "error: c0 has been lost"),
+        ({"unassigned_targets": 2, "advised_collectors": 3}, "The load needs 3 collectors"),
+        ({"oversize_targets": 1}, "warning: 1 target is larger than max_load"),
+        ({"suspect_targets": 2}, "error: 2 targets are suspected"),
+        ({"load_feed": {"pipeline": "load"}}, "The pipeline load gives no loads"),
+        ({"load_feed": MISMATCHED}, '9 loads, such as {pod="web-0"}, but none matches'),
+        ({"load_feed": MISMATCHED, "measured_targets": 3}, "1 target has no measurement"),
+    ],
+)
+def test_each_trouble_is_one_problem(fields, says):
+    [problem] = found(**fields)
+    assert says in problem
+
+
+def test_what_is_as_intended_is_no_problem():
+    assert found() == []
+    assert found({"silent": True, "draining": True, "safe_to_stop": True}) == []
+    assert found({}, targets=0, jobs=0) == []  # it has no list to poll
+
+
+def test_many_failing_jobs_do_not_bury_the_rest():
+    listed = found(problems=[f"job {n}: down" for n in range(100)], unassigned_targets=1)
+    assert len(listed) == 101
+    assert "unassigned" in listed[3]
+
+
+@pytest.mark.parametrize("stored", [0, 4])
+def test_a_job_that_waits_for_discovery_is_named_even_with_stored_targets(stored):
+    fleet = pb.ListCollectorsResponse(collectors=[POLLED])
+    job = pb.Job(name="app", discovered_targets=0, kept_targets=stored)
+    assert [p.title for p in problems.find(fleet, [job])] == ["Still waiting for discovery: app."]

@@ -1,0 +1,61 @@
+import asyncio
+import contextlib
+import threading
+
+import pytest
+
+from allocator.api.watching import Watch
+from allocator.placement.model import Poll
+from allocator.state.store import Store
+from allocator.state.writer import Writer
+from allocator.targets.target import Target
+from lab.simulation import Simulation
+
+
+@pytest.fixture
+def store(tmp_path):
+    with contextlib.closing(Store(tmp_path)) as store:
+        yield store
+
+
+@pytest.fixture
+def writer(store):
+    with contextlib.closing(Writer(Simulation(1).config, store)) as writer:
+        yield writer
+
+
+async def discover(writer, count):
+    targets = [Target(n, "app", b"{}") for n in range(count)]
+    await writer.change(lambda allocation, now: allocation.set_job("app", targets, now))
+    await writer.flush()
+
+
+async def test_neither_collectors_nor_watchers_see_what_could_not_be_stored(writer, store):
+    await discover(writer, 1)
+    store._db.execute("PRAGMA max_page_count = 1")
+    async with contextlib.aclosing(Watch(writer).messages()) as stream:
+        first = await anext(stream)
+        await discover(writer, 900)
+        assert "disk is full" in writer.store_error
+        assert len(writer.published.target_list("app", "c0").entries) == 1
+        heartbeat = await anext(stream)
+        assert (heartbeat.version, len(heartbeat.assignments)) == (first.version, 0)
+
+        store._db.execute("PRAGMA max_page_count = 1000000")
+        await writer.flush()
+        assert writer.store_error is None
+        assert len(writer.published.target_list("app", "c0").entries) == 900
+        assert len((await anext(stream)).assignments) == 899
+
+
+async def test_a_cancelled_reader_loses_no_poll(writer):
+    release = threading.Event()
+    busy = asyncio.ensure_future(writer.change(lambda *_: release.wait()))
+    writer.note_poll(Poll("c0", "app", 0, at=5, period=30))
+    reader = asyncio.ensure_future(writer.flush())
+    await asyncio.sleep(0)  # lets both queue up
+    reader.cancel()
+    await asyncio.wait([reader])
+    release.set()
+    await busy
+    assert await writer.read(lambda allocation, _: allocation.table.collectors["c0"].last_poll) == 5
