@@ -1,5 +1,8 @@
 """Child processes that log to a file and never outlive their `with` block."""
 
+import errno
+import fcntl
+import functools
 import os
 import random
 import shutil
@@ -7,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -26,17 +30,33 @@ def find_program(name: str) -> str | None:
 
 
 def free_port() -> int:
-    """A port below the ephemeral range, so that no outgoing connection takes it meanwhile."""
+    """A port that this function gives to nobody else, in any process, until this one exits.
+
+    So a server can bind it late, or stop and bind it again. It is below the ephemeral range, so no
+    outgoing connection takes it meanwhile.
+    """
     while True:
         port = random.SystemRandom().randrange(20_000, 32_000)
-        with socket.socket() as probe:
-            try:
+        if port in _ports_handed_out:
+            continue
+        try:
+            # Lock first: a probe of another process's port could make its server fail to bind.
+            fcntl.lockf(_port_locks(), fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+            with socket.socket() as probe:
                 probe.bind(("127.0.0.1", port))
-            except OSError:
+        except OSError as error:
+            if error.errno in (errno.EACCES, errno.EAGAIN, errno.EADDRINUSE):
                 continue
-        if port not in _ports_handed_out:
-            _ports_handed_out.add(port)
-            return port
+            raise
+        _ports_handed_out.add(port)
+        return port
+
+
+@functools.cache
+def _port_locks() -> int:
+    """An empty file, in which a lock on byte N reserves port N. Locks end with their process."""
+    path = Path(tempfile.gettempdir(), f"steelyard-ports-{os.getuid()}.lock")
+    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
 
 
 def wait_until(

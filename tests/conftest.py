@@ -1,5 +1,4 @@
-import contextlib
-import itertools
+import functools
 import re
 
 import hypothesis
@@ -10,17 +9,15 @@ from lab.processes import find_program
 from lab.servers import Prometheus, run
 from tests.support.tools import missing, require
 
-pytest_plugins = ["tests.support.containers", "tests.support.kubernetes"]
+pytest_plugins = [
+    "tests.support.containers",
+    "tests.support.daemons",
+    "tests.support.kubernetes",
+    "tests.support.markers",
+]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
-
-
-@pytest.fixture
-def start():
-    """start(server) starts a Process, Daemon or Exporter, and stops it after the test."""
-    with contextlib.ExitStack() as stack:
-        yield stack.enter_context
 
 
 @pytest.fixture(scope="session")
@@ -40,7 +37,7 @@ def promtool_3(promtool, is_version_3):
 
 
 @pytest.fixture
-def start_prometheus(request, start, tmp_path):
+def start_prometheus(request, servers):
     """start_prometheus(config, *flags) starts a real Prometheus: the program, else its image."""
     if find_program("prometheus"):
         server = Prometheus
@@ -48,5 +45,4 @@ def start_prometheus(request, start, tmp_path):
         server = request.getfixturevalue("container_prometheus")
     else:
         missing("prometheus not found: run scripts/get-prometheus, or start Docker")
-    folders = (tmp_path / f"prometheus-{n}" for n in itertools.count())
-    return lambda config, *flags: start(server(next(folders), config, *flags))
+    return functools.partial(servers.start_prometheus, server=server)

@@ -15,7 +15,7 @@ from lab.processes import Process, free_port, wait_until
 from lab.servers import Daemon, run
 from steelyard.client import Endpoint, Follower, follow
 from tests.metricsd.builders import datasource, pipeline, step, write
-from tests.metricsd.running import Metricsd
+from tests.support.daemons import Metricsd
 
 
 def replica(folder, name):

@@ -20,7 +20,7 @@ from metricsd.main import app as metricsd_app
 from steelyard import __version__
 from steelyard.cli.main import app
 from tests.metricsd.builders import constant, datasource, pipeline, step, write
-from tests.metricsd.running import Metricsd
+from tests.support.daemons import Metricsd
 from tests.support.tools import require
 
 PROGRAMS = {

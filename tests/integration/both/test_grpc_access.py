@@ -17,8 +17,8 @@ from lab.processes import free_port, wait_until
 from lab.servers import Daemon, run
 from steelyard.client import Endpoint, Follower, follow
 from tests.metricsd.builders import pipeline, write
-from tests.metricsd.running import Metricsd
 from tests.support.credentials import Credentials
+from tests.support.daemons import Metricsd
 from tests.support.rpcs import first_reply, path_of, reflected_methods
 
 HEALTH = "/grpc.health.v1.Health/"

@@ -24,7 +24,7 @@ from steelyard.connection import Endpoint
 from steelyard.v1 import allocator_pb2 as pb
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
 from tests.metricsd.builders import datasource, pipeline, resource, step, write
-from tests.metricsd.running import Metricsd
+from tests.support.daemons import Metricsd
 from tests.support.tools import require
 
 MARKUP = "</title></textarea>'\"><img src=x> & {{7*7}}"

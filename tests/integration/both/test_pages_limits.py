@@ -18,7 +18,7 @@ from lab.exporters import Exporter
 from lab.processes import wait_until
 from lab.servers import Daemon, Prometheus
 from tests.metricsd.builders import datasource, pipeline, step, write
-from tests.metricsd.running import Metricsd
+from tests.support.daemons import Metricsd
 from tests.support.tools import require
 
 MOST_BYTES = 512 * 1024

@@ -16,7 +16,7 @@ from lab.processes import free_port, wait_until
 from lab.servers import Daemon, run
 from steelyard.connection import Endpoint
 from tests.metricsd.builders import datasource, pipeline, step, write
-from tests.metricsd.running import Metricsd
+from tests.support.daemons import Metricsd
 from tests.support.leaks import FAILURES, crawl, echoing_upstream, leaks, secret
 from tests.support.rpcs import first_reply, path_of, reflected_methods
 

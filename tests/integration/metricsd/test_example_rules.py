@@ -7,7 +7,7 @@ import pytest
 
 from lab.processes import CHECKOUT, Process, free_port, wait_until
 from tests.metricsd.history import node_rates, prometheus_with
-from tests.metricsd.running import Metricsd
+from tests.support.daemons import Metricsd
 from tests.support.tools import require
 
 RATES = {

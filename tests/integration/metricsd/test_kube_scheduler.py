@@ -8,7 +8,7 @@ import yaml
 from lab import kubernetes
 from lab.processes import wait_until
 from tests.metricsd.builders import constant, datasource, pipeline, step, write
-from tests.metricsd.running import Metricsd
+from tests.support.daemons import Metricsd
 from tests.support.pages import snippet
 from tests.support.tools import require
 

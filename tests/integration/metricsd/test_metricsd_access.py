@@ -11,8 +11,8 @@ from metricsd.config import loading as config
 from metricsd.datasources.prometheus import QueryError, QueryPool
 from steelyard.client import Endpoint, Follower
 from tests.metricsd.builders import constant, datasource, load, pipeline, write
-from tests.metricsd.running import Metricsd
 from tests.support.credentials import key_pairs
+from tests.support.daemons import Metricsd
 from tests.support.tools import require
 
 PASSWORD = "correct horse"

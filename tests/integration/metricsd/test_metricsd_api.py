@@ -13,7 +13,7 @@ from steelyard.daemon.serving import MAX_REQUEST_BYTES
 from steelyard.v1 import metricsd_pb2 as pb
 from steelyard.v1.metricsd_pb2_grpc import MetricsServiceStub
 from tests.metricsd.builders import constant, datasource, pipeline, resource, step, write
-from tests.metricsd.running import Metricsd
+from tests.support.daemons import Metricsd
 from tests.support.tools import require
 
 TEN = {f"h{n}": 0.8 + n / 1000 for n in range(10)}

@@ -8,7 +8,7 @@ from lab.processes import CHECKOUT, free_port
 from lab.servers import run
 from steelyard.v1 import metricsd_pb2 as pb
 from tests.metricsd.history import prometheus_with
-from tests.metricsd.running import Metricsd
+from tests.support.daemons import Metricsd
 
 EXAMPLE = CHECKOUT / "examples/nova-pipeline.yaml"
 PIPELINE = "nova-external-scheduler"

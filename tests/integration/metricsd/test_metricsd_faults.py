@@ -16,7 +16,7 @@ from lab.servers import run
 from steelyard import client
 from steelyard.v1 import metricsd_pb2 as pb
 from tests.metricsd.builders import constant, datasource, pipeline, step, write
-from tests.metricsd.running import Metricsd
+from tests.support.daemons import Metricsd
 
 IDLE = datasource("idle", constant(a=1, b=2))
 DOWN = datasource("down", f"({constant(a=1, b=0)}) == 0")

@@ -12,8 +12,8 @@ from metricsd import limits
 from steelyard.daemon.serving import MAX_REQUEST_BYTES
 from steelyard.v1 import metricsd_pb2 as pb
 from tests.metricsd.builders import datasource, pipeline, step, write
-from tests.metricsd.running import Metricsd
 from tests.support.caps import cap, require_caps
+from tests.support.daemons import Metricsd
 
 
 def vector(series, size=0):

@@ -12,8 +12,8 @@ from lab.processes import CHECKOUT, free_port, wait_until
 from lab.servers import run
 from steelyard.connection import read_token
 from tests.metricsd.history import node_rates, prometheus_with
-from tests.metricsd.running import Metricsd
 from tests.support.credentials import SERVER_NAME, Credentials
+from tests.support.daemons import Metricsd
 from tests.support.pages import snippet
 from tests.support.tools import missing
 

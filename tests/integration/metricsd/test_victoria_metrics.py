@@ -8,7 +8,7 @@ from lab import loopback
 from lab.processes import free_port, wait_until
 from lab.servers import HttpServer
 from tests.metricsd.builders import constant, datasource, pipeline, step, write
-from tests.metricsd.running import Metricsd
+from tests.support.daemons import Metricsd
 from tests.support.tools import require
 
 LATENCY_OFFSET = 30
