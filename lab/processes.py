@@ -10,7 +10,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -55,7 +54,8 @@ def free_port() -> int:
 @functools.cache
 def _port_locks() -> int:
     """An empty file, in which a lock on byte N reserves port N. Locks end with their process."""
-    path = Path(tempfile.gettempdir(), f"steelyard-ports-{os.getuid()}.lock")
+    # Not under TMPDIR: processes that differ in it still share the ports.
+    path = f"/tmp/steelyard-ports-{os.getuid()}.lock"
     return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
 
 
