@@ -7,7 +7,7 @@ from rich.console import Group
 from metricsd.api import grpc_api, status
 from metricsd.config.loading import Config
 from metricsd.engine import Engine
-from metricsd.pipelines.feed import Feed
+from metricsd.pipelines.state import PipelineState
 from steelyard import terminal
 from steelyard.cli import metricsd_views as views
 from steelyard.decisions import Decisions
@@ -23,14 +23,14 @@ async def report(config: Config) -> bool:
         running.cancel()
 
     console = terminal.console()
-    state = status.describe(engine)
-    console.print(views.status(state))
-    for feed in engine.feeds.values():
-        ranks = bool(feed.decisions.weighers)
+    daemon_status = status.describe(engine)
+    console.print(views.status(daemon_status))
+    for state in engine.pipeline_states.values():
+        ranks = bool(state.decisions.weighers)
         heading = "Ranking by" if ranks else "Filtering by"
-        console.print(f"\n{heading} {terminal.printable(feed.name)}", style="bold")
-        console.print(_ranking(feed) if ranks else _verdicts(feed.decisions))
-    return not any(datasource.error for datasource in state.datasources)
+        console.print(f"\n{heading} {terminal.printable(state.name)}", style="bold")
+        console.print(_ranking(state) if ranks else _verdicts(state.decisions))
+    return not any(datasource.error for datasource in daemon_status.datasources)
 
 
 def _verdicts(decisions: Decisions) -> Group:
@@ -40,9 +40,9 @@ def _verdicts(decisions: Decisions) -> Group:
     return Group(views.subjects(decisions, decisions.scores), "", note)
 
 
-def _ranking(feed: Feed) -> object:
-    decisions = feed.decisions
+def _ranking(state: PipelineState) -> object:
+    decisions = state.decisions
     if len(decisions.key_labels) > 1 or len(decisions.scores) > views.MOST_ROWS:
         return views.subjects(decisions, decisions.scores)
     hosts = sorted(name for (name,) in decisions.scores)
-    return views.ranking(grpc_api.rank(feed, pb.RankRequest(hosts=hosts, explain=True)))
+    return views.ranking(grpc_api.rank(state, pb.RankRequest(hosts=hosts, explain=True)))

@@ -11,7 +11,7 @@ from metricsd.datasources.poller import Poller
 from metricsd.datasources.prometheus import QueryPool, Result
 from metricsd.evaluation import scoring
 from metricsd.evaluation.mapping import Table
-from metricsd.pipelines.feed import Feed
+from metricsd.pipelines.state import PipelineState
 from steelyard.daemon import waiting
 
 log = structlog.get_logger()
@@ -28,7 +28,7 @@ class Engine:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.pollers: dict[str, Poller] = {}
-        self.feeds: dict[str, Feed] = {}
+        self.pipeline_states: dict[str, PipelineState] = {}
         self.tables: dict[str, Table | None] = {}
         self.ready = asyncio.Event()
         """Set once every query has been tried and its outcome published. A reload leaves it set."""
@@ -41,10 +41,12 @@ class Engine:
         self._inputs: dict[tuple[str, str], list[Result | None]] = {}
         self._adopt(config)
 
-    def feed(self, pipeline: str) -> Feed:
-        if pipeline not in self.feeds:
-            raise UnknownPipelineError(f"no pipeline is named {pipeline[:100]!r}", self.feeds)
-        return self.feeds[pipeline]
+    def pipeline_state(self, pipeline: str) -> PipelineState:
+        if pipeline not in self.pipeline_states:
+            raise UnknownPipelineError(
+                f"no pipeline is named {pipeline[:100]!r}", self.pipeline_states
+            )
+        return self.pipeline_states[pipeline]
 
     async def reconfigure(self, config: Config) -> None:
         """Returns once `config` is in force.
@@ -78,9 +80,11 @@ class Engine:
             name: old if (old := self.pollers.get(name)) and old.datasource == new else Poller(new)
             for name, new in config.datasources.items()
         }
-        for name in self.feeds.keys() - config.pipelines.keys():
-            self.feeds[name].close()
-        self.feeds = {name: self.feeds.get(name) or Feed(name) for name in config.pipelines}
+        for name in self.pipeline_states.keys() - config.pipelines.keys():
+            self.pipeline_states[name].close()
+        self.pipeline_states = {
+            name: self.pipeline_states.get(name) or PipelineState(name) for name in config.pipelines
+        }
         self.tables = {name: self.tables.get(name) for name in config.knowledges}
 
     def _supervise_pollers(self, group: asyncio.TaskGroup) -> None:
@@ -106,12 +110,12 @@ class Engine:
             if pipeline.datasources & untried:
                 continue
             if self._inputs_changed(("Pipeline", name), pipeline.datasources, fresh):
-                feed = self.feeds[name]
+                state = self.pipeline_states[name]
                 new = await asyncio.to_thread(
-                    scoring.evaluate, pipeline, results, self.tables, feed.evaluation
+                    scoring.evaluate, pipeline, results, self.tables, state.evaluation
                 )
-                _log_staleness(feed.evaluation, new)
-                await feed.publish(new)
+                _log_staleness(state.evaluation, new)
+                await state.publish(new)
         if not untried:
             self.ready.set()
         return next_expiry

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError, Message
 from metricsd import limits
 from metricsd.api import status
 from metricsd.engine import Engine, UnknownPipelineError
-from metricsd.pipelines.feed import Feed, NotReadyError
+from metricsd.pipelines.state import NotReadyError, PipelineState
 from steelyard.decisions import Decisions, Ranking
 from steelyard.v1 import metricsd_pb2 as pb
 
@@ -49,12 +49,9 @@ class MetricsService:
 
     async def _rank(self, body: bytes, context: _Context) -> bytes:
         request = await _decode(pb.RankRequest, body, context)
-        feed = await self._feed(request.pipeline, context)
+        state = await self._pipeline_state(request.pipeline, context)
         try:
-            is_plain = not (request.weights or request.explain or request.reserve_id)
-            if is_plain and (reply := feed.plain_reply(request.hosts[:])):
-                return reply
-            return rank(feed, request).SerializeToString()
+            return rank(state, request).SerializeToString()
         except ValueError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except NotReadyError as error:
@@ -62,21 +59,21 @@ class MetricsService:
 
     async def _watch_decisions(self, body: bytes, context: _Context) -> None:
         request = await _decode(pb.WatchDecisionsRequest, body, context)
-        feed = await self._feed(request.pipeline, context)
-        if sum(each.watchers for each in self._engine.feeds.values()) >= limits.STREAMS:
+        state = await self._pipeline_state(request.pipeline, context)
+        if sum(each.watchers for each in self._engine.pipeline_states.values()) >= limits.STREAMS:
             message = f"the limit of {limits.STREAMS:,} open streams is reached"
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
-        async with contextlib.aclosing(feed.watch()) as updates:
+        async with contextlib.aclosing(state.watch()) as updates:
             async for update in updates:
                 await context.write(update)
-        await context.abort(grpc.StatusCode.NOT_FOUND, f"a reload removed pipeline {feed.name!r}")
+        await context.abort(grpc.StatusCode.NOT_FOUND, f"a reload removed pipeline {state.name!r}")
 
     async def _get_status(self, _: pb.GetStatusRequest, context: _Context) -> pb.GetStatusResponse:
         return status.describe(self._engine)
 
-    async def _feed(self, pipeline: str, context: _Context) -> Feed:
+    async def _pipeline_state(self, pipeline: str, context: _Context) -> PipelineState:
         try:
-            return self._engine.feed(pipeline)
+            return self._engine.pipeline_state(pipeline)
         except UnknownPipelineError as error:
             code = grpc.StatusCode.NOT_FOUND if pipeline else grpc.StatusCode.INVALID_ARGUMENT
             await context.abort(code, str(error))
@@ -89,12 +86,12 @@ async def _decode(kind: type[_MessageT], body: bytes, context: _Context) -> _Mes
         await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
 
 
-def rank(feed: Feed, request: pb.RankRequest) -> pb.RankResponse:
+def rank(state: PipelineState, request: pb.RankRequest) -> pb.RankResponse:
     """It never awaits, so no other call can come between a ranking and its reservation."""
     if len(request.reserve_id) > limits.RESERVE_ID_LENGTH:
         raise ValueError(f"reserve_id is over the limit of {limits.RESERVE_ID_LENGTH} characters")
-    decisions = feed.decisions
-    ranking = feed.rank(request.hosts[:], request.weights[:], request.reserve_id)
+    decisions = state.decisions
+    ranking = state.rank(request.hosts[:], request.weights[:], request.reserve_id)
     response = pb.RankResponse(
         hosts=ranking.hosts,
         scores=ranking.scores,
@@ -106,11 +103,11 @@ def rank(feed: Feed, request: pb.RankRequest) -> pb.RankResponse:
     for host, step, reason in ranking.rejected:
         response.rejected.add(host=host, step=step, reason=reason)
     if request.explain:
-        placements = feed.placements(besides=request.reserve_id)
+        placements = state.placements(besides=request.reserve_id)
         response.explanations.extend(_explanations(decisions, ranking, placements))
     if request.reserve_id and ranking.hosts and decisions.penalty_amount:
         response.reserved_host = ranking.hosts[0]
-        feed.reserve(request.reserve_id, response.reserved_host)
+        state.reserve(request.reserve_id, response.reserved_host)
     return response
 
 

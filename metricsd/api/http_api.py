@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import typedefs, web
 
 from metricsd.engine import Engine, UnknownPipelineError
-from metricsd.pipelines.feed import NotReadyError
+from metricsd.pipelines.state import NotReadyError
 from steelyard.decisions import Scale
 
 _BEST_PRIORITY = 10
@@ -76,7 +76,7 @@ def routes(engine: Engine) -> list[web.RouteDef]:
 
 def _schedule(engine: Engine, request: web.Request, body: _CortexRequest) -> object:
     name = request.query.get("pipeline") or body.pipeline
-    feed = engine.feed(name or _default_pipeline(engine, request.match_info["domain"]))
+    state = engine.pipeline_state(name or _default_pipeline(engine, request.match_info["domain"]))
     hosts = [candidate.host for candidate in body.hosts or []]
     weights = body.weights or {}
     if weights and (odd := weights.keys() ^ set(hosts)):
@@ -85,7 +85,7 @@ def _schedule(engine: Engine, request: web.Request, body: _CortexRequest) -> obj
     if body.rebuild:
         return {"hosts": list(dict.fromkeys(hosts))}
     # Callers discard a reply that has any other key.
-    return {"hosts": feed.rank(hosts, [weights[host] for host in hosts] if weights else ()).hosts}
+    return {"hosts": state.rank(hosts, [weights[host] for host in hosts] if weights else ()).hosts}
 
 
 def _default_pipeline(engine: Engine, domain: str) -> str:
@@ -101,7 +101,7 @@ def _default_pipeline(engine: Engine, domain: str) -> str:
 
 def _filter(engine: Engine, request: web.Request, body: _ExtenderArgs) -> object:
     names = body.names()
-    ranking = engine.feed(request.match_info["pipeline"]).rank(names)
+    ranking = engine.pipeline_state(request.match_info["pipeline"]).rank(names)
     failed = {host: f"{step}: {reason}" for host, step, reason in ranking.rejected}
     # Unresolvable, because evicting pods would not change what a query says.
     reply: dict[str, object] = {"FailedNodes": failed, "FailedAndUnresolvableNodes": failed}
@@ -115,7 +115,7 @@ def _filter(engine: Engine, request: web.Request, body: _ExtenderArgs) -> object
 
 def _prioritize(engine: Engine, request: web.Request, body: _ExtenderArgs) -> object:
     names = body.names()
-    ranking = engine.feed(request.match_info["pipeline"]).rank(names)
+    ranking = engine.pipeline_state(request.match_info["pipeline"]).rank(names)
     scale = Scale(min(ranking.scores, default=0.0), max(ranking.scores, default=0.0))
     priorities = {
         host: round(_BEST_PRIORITY * scale.apply(score))

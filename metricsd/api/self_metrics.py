@@ -51,7 +51,7 @@ class SelfMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         report = status.describe(self._engine)
         pollers = {(name,): poller for name, poller in self._engine.pollers.items()}
-        usage = {(name,): feed.usage for name, feed in self._engine.feeds.items()}
+        usage = {(name,): state.usage for name, state in self._engine.pipeline_states.items()}
         steps = {
             (pipeline.name, kind, step.id): step
             for pipeline in report.pipelines

@@ -13,7 +13,7 @@ from metricsd.engine import Engine
 from metricsd.evaluation.mapping import Table
 from metricsd.evaluation.scoring import StepReport
 from metricsd.pipelines.encoding import EXCLUDE_RULES
-from metricsd.pipelines.feed import Feed
+from metricsd.pipelines.state import PipelineState
 from steelyard import __version__
 from steelyard.decisions import Filter, Weigher
 from steelyard.v1 import metricsd_pb2 as pb
@@ -31,7 +31,7 @@ def describe(engine: Engine) -> pb.GetStatusResponse:
             for name, knowledge in engine.config.knowledges.items()
         ],
         pipelines=[
-            _pipeline(pipeline, engine.feeds[name], now)
+            _pipeline(pipeline, engine.pipeline_states[name], now)
             for name, pipeline in engine.config.pipelines.items()
         ],
     )
@@ -70,25 +70,25 @@ def _knowledge(knowledge: config.Knowledge, table: Table | None) -> pb.Knowledge
     )
 
 
-def _pipeline(pipeline: config.Pipeline, feed: Feed, now: float) -> pb.PipelineStatus:
+def _pipeline(pipeline: config.Pipeline, state: PipelineState, now: float) -> pb.PipelineStatus:
     status = pb.PipelineStatus(
         name=pipeline.name,
         scheduling_domain=pipeline.spec.scheduling_domain,
         key_labels=pipeline.key_labels,
-        unknown_candidates=feed.usage.unknown_candidates,
-        unknown_examples=feed.usage.unknown_examples(now),
-        watchers=feed.watchers,
+        unknown_candidates=state.usage.unknown_candidates,
+        unknown_examples=state.usage.unknown_examples(now),
+        watchers=state.watchers,
     )
-    if evaluation := feed.evaluation:
-        status.version = feed.decisions.version
-        status.subjects = len(feed.decisions.scores)
+    if evaluation := state.evaluation:
+        status.version = state.decisions.version
+        status.subjects = len(state.decisions.scores)
         status.excluded = evaluation.excluded
-        status.reservations = sum(feed.placements().values())
+        status.reservations = sum(state.placements().values())
         status.filters.extend(map(_step, evaluation.filters))
         status.weighers.extend(map(_step, evaluation.weighers))
-        for step, rule in zip(status.filters, feed.decisions.filters, strict=True):
+        for step, rule in zip(status.filters, state.decisions.filters, strict=True):
             step.exclude = EXCLUDE_RULES[rule.exclude]
-            if mismatch := _name_mismatch(rule, feed.decisions.weighers):
+            if mismatch := _name_mismatch(rule, state.decisions.weighers):
                 step.name_mismatch.CopyFrom(mismatch)
     return status
 

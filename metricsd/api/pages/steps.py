@@ -28,7 +28,10 @@ class Step:
 def steps_of(pipeline: pb.PipelineStatus, engine: Engine) -> Iterator[Step]:
     if not pipeline.version:
         return
-    decisions, spec = engine.feed(pipeline.name).decisions, engine.config.pipelines[pipeline.name]
+    decisions, spec = (
+        engine.pipeline_state(pipeline.name).decisions,
+        engine.config.pipelines[pipeline.name],
+    )
     written: list[config.FilterStep | config.WeigherStep] = [*spec.filters, *spec.weighers]
     mappings = {(isinstance(s, config.FilterStep), s.id): s.params.mapping for s in written}
     rules: list[Filter | Weigher] = [*decisions.filters, *decisions.weighers]

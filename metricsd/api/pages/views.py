@@ -8,7 +8,7 @@ from metricsd.api import status
 from metricsd.api.pages import hosts, problems
 from metricsd.api.pages.steps import Step, steps_of
 from metricsd.engine import Engine
-from metricsd.pipelines.feed import NotReadyError
+from metricsd.pipelines.state import NotReadyError
 from steelyard.daemon import schema
 from steelyard.daemon.pages.parts import Slice
 from steelyard.daemon.pages.site import Page, PageError, Query, off_loop
@@ -63,10 +63,13 @@ class Views:
         return Page("pipeline.html", context)
 
     async def rank(self, query: Query) -> Page:
-        """Goes round the feed, so that it reserves nothing and is not counted as a call."""
+        """Goes round the state, so that it reserves nothing and is not counted as a call."""
         report = status.describe(self._engine)
         name = _named("pipeline", report.pipelines, query.get("pipeline", "")).name
-        decisions, placements = self._decisions(name), dict(self._engine.feed(name).placements())
+        decisions, placements = (
+            self._decisions(name),
+            dict(self._engine.pipeline_state(name).placements()),
+        )
         typed = hosts.parse(query.get("hosts", ""), decisions)
         if len(typed) > _MOST_TYPED:
             message = f"The form ranks at most {_MOST_TYPED} hosts. For more, use steelyard rank."
@@ -108,7 +111,7 @@ class Views:
 
     def _decisions(self, pipeline: str) -> Decisions:
         try:
-            return self._engine.feed(pipeline).decisions
+            return self._engine.pipeline_state(pipeline).decisions
         except NotReadyError as error:
             raise PageError(HTTPStatus.SERVICE_UNAVAILABLE, str(error)) from None
 

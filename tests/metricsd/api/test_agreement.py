@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import math
 
 import aiohttp.test_utils
@@ -15,7 +14,6 @@ from hypothesis import strategies as st
 from metricsd.api import grpc_api, http_api
 from metricsd.engine import Engine
 from metricsd.pipelines import encoding
-from metricsd.pipelines.feed import MAX_STANDINGS, Feed
 from steelyard import _stream, client
 from steelyard.v1 import metricsd_pb2 as pb
 from steelyard.v1.metricsd_pb2_grpc import MetricsServiceStub
@@ -89,21 +87,21 @@ async def serving(engine):
 @given(SPECS, histories(), st.dictionaries(NAMES, st.floats(-10, 10)))
 async def test_every_face_gives_the_same_answer(spec, history, weights):
     engine = Engine(load(pipeline()))
-    feed, names, held = engine.feed("p"), list(weights), None
+    state, names, held = engine.pipeline_state("p"), list(weights), None
     async with serving(engine) as (stub, http, stream):
 
         async def post(path, **body):
             return await (await http.post(path, json=body)).json()
 
         for results in history:
-            await feed.publish(evaluate(results, **spec))
+            await state.publish(evaluate(results, **spec))
             request = pb.RankRequest(
                 pipeline="p", hosts=names, weights=weights.values(), explain=True
             )
             reply = await stub.Rank(request)
             while held is None or held.version < reply.version:
                 held = await anext(stream)
-            assert held == feed.decisions
+            assert held == state.decisions
 
             local = held.rank(names, list(weights.values()))
             assert (local.hosts, local.scores) == (reply.hosts, reply.scores)
@@ -135,54 +133,25 @@ def test_streamed_verdicts_and_bounds_serve_a_reader_that_knows_no_rules(spec, h
         assert rules.min_score <= score <= rules.max_score
 
 
-def test_picking_from_the_standings_gives_what_ranking_afresh_does():
-    fleet, picked = "abcde", []
-    flags = st.dictionaries(st.sampled_from(fleet), st.integers(0, 1))
-    scores = st.fixed_dictionaries(dict.fromkeys(fleet, st.integers(0, 30)))
-    calls = [names for n in range(4) for names in itertools.product([*fleet, "stranger"], repeat=n)]
-
-    @given(steps(FILTERS), flags, flags, scores)
-    def check(filters, x, y, scores):
-        results = {"x": hosts(**x), "y": hosts(**y), "scores": hosts(**scores)}
-        feed = Feed("p")
-        asyncio.run(feed.publish(evaluate(results, filters=filters, weighers=[step("scores")])))
-        for names in calls:
-            if reply := feed.plain_reply(names):
-                picked.append(pb.RankResponse.FromString(reply))
-                assert picked[-1] == grpc_api.rank(feed, pb.RankRequest(hosts=names))
-
-    check()
-    # Ties, strangers and soft filters rule the short cut out, and the test must not miss it.
-    assert sum(len(r.hosts) > 1 and bool(r.rejected) for r in picked) > 100
-
-
 def raw_scores(**values):
     return evaluate({"d": hosts(**values)}, weighers=[step("d", scale="raw")])
 
 
-@pytest.mark.parametrize("extra", [0, 1])
-async def test_a_small_call_does_not_rank_all_of_a_huge_pipeline(extra):
-    feed = Feed("p")
-    await feed.publish(raw_scores(**{f"h{n}": n for n in range(MAX_STANDINGS + extra)}))
-    assert (feed.plain_reply(["h1", "h2"]) is None) == bool(extra)
-    assert feed.rank(["h1", "h2"]).hosts == ["h2", "h1"]
-
-
 async def test_readers_share_messages_and_a_slow_one_skips_to_the_latest():
-    feed = Engine(load(pipeline())).feed("p")
-    await feed.publish(raw_scores(a=1, b=1, c=1, d=1, gone=1))
-    quick, other, slow = feed.watch(), feed.watch(), feed.watch()
+    state = Engine(load(pipeline())).pipeline_state("p")
+    await state.publish(raw_scores(a=1, b=1, c=1, d=1, gone=1))
+    quick, other, slow = state.watch(), state.watch(), state.watch()
     first, *others = await asyncio.gather(anext(quick), anext(other), anext(slow))
     assert all(message is first for message in others)
 
-    await feed.publish(raw_scores(a=2, b=1, c=1, d=1))
+    await state.publish(raw_scores(a=2, b=1, c=1, d=1))
     change = await anext(quick)
     assert await anext(other) is change
     delta = pb.WatchDecisionsResponse.FromString(change).delta
     assert (delta.changed.keys, delta.removed_keys) == (["a"], ["gone"])
 
-    await feed.publish(raw_scores(a=3, b=1, c=1, d=1))
-    await feed.publish(raw_scores(a=3, b=1, c=1, d=1))
+    await state.publish(raw_scores(a=3, b=1, c=1, d=1))
+    await state.publish(raw_scores(a=3, b=1, c=1, d=1))
     latest = pb.WatchDecisionsResponse.FromString(await anext(slow))
     assert (latest.version, latest.WhichOneof("update")) == (3, "snapshot")
     assert pb.WatchDecisionsResponse.FromString(await anext(slow)).HasField("heartbeat")
@@ -191,4 +160,4 @@ async def test_readers_share_messages_and_a_slow_one_skips_to_the_latest():
         _stream.advance(_stream.advance(None, latest), pb.WatchDecisionsResponse.FromString(change))
     for reader in (quick, other, slow):
         await reader.aclose()
-    assert feed.watchers == 0
+    assert state.watchers == 0

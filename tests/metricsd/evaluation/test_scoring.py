@@ -3,13 +3,8 @@ import math
 
 import pytest
 
-from metricsd import limits
 from metricsd.evaluation import scoring
 from metricsd.evaluation.mapping import Table
-from metricsd.pipelines import encoding
-from metricsd.pipelines.reservations import Reservations
-from steelyard import _stream
-from steelyard.v1 import metricsd_pb2 as pb
 from tests.metricsd.builders import (
     datasource,
     decide,
@@ -175,15 +170,6 @@ def test_callers_weights_are_scaled_and_added():
     assert (ranking.hosts, ranking.scores) == (list("cba"), [4, 2, 1])
 
 
-def test_reservations_expire_and_the_oldest_gives_way_at_the_limit(monkeypatch):
-    monkeypatch.setattr(limits, "RESERVATIONS_PER_PIPELINE", 3)
-    reservations = Reservations()
-    for now, host in enumerate("abbc"):
-        reservations.reserve(f"vm-{now}", host, now)
-    assert reservations.made_after(-1) == {"b": 2, "c": 1}
-    assert reservations.made_after(2) == {"c": 1}
-
-
 @pytest.mark.parametrize(
     ("method", "arguments", "error", "message"),
     [
@@ -226,18 +212,3 @@ def test_the_last_evaluation_never_changes_the_next():
     ]:
         before = scoring.evaluate(rules, {"d": found}, {"k": names}, before)
         assert before.decisions.weighers[0].values == expected
-
-
-def test_a_large_pipelines_deltas_add_change_and_remove():
-    def decisions(values):
-        return decide({"d": hosts(**values)}, weighers=[step("d", scale="raw")])
-
-    values = {f"h{n}": n for n in range(1000)}
-    old, new = decisions(values), decisions(values | {"h1": "NaN", "h2": 0, "new": 5})
-    message = pb.WatchDecisionsResponse.FromString(encoding.delta(old, new))
-    assert (sorted(message.delta.changed.keys), message.delta.removed_keys) == (
-        ["h2", "new"],
-        ["h1"],
-    )
-    assert _stream.advance(old, message) == new
-    assert encoding.delta(old, decisions({host: n + 1 for host, n in values.items()})) is None

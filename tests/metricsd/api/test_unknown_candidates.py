@@ -2,7 +2,7 @@ import time
 from types import SimpleNamespace
 
 from metricsd.api.pages import problems
-from metricsd.pipelines.feed import Usage
+from metricsd.pipelines.state import Usage
 from steelyard import terminal
 from steelyard.cli import metricsd_views
 from steelyard.v1 import metricsd_pb2 as pb

@@ -1,7 +1,6 @@
 """One pipeline's latest decisions, and the two ways to use them: a call or a stream."""
 
 import asyncio
-import functools
 import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,13 +9,10 @@ from metricsd import limits
 from metricsd.evaluation.scoring import Evaluation
 from metricsd.pipelines import encoding
 from metricsd.pipelines.reservations import Reservations
-from metricsd.pipelines.standings import Standings
 from steelyard.daemon import waiting
 from steelyard.decisions import Decisions, Ranking
 
 HEARTBEAT_SECONDS = 2.0
-# Standings rank every subject on the event loop, however few hosts a call names.
-MAX_STANDINGS = 20_000
 _UNKNOWN_SECONDS = 15 * 60
 
 
@@ -57,10 +53,6 @@ class _Revision:
         self._delta = delta
         self._snapshot: asyncio.Task[bytes] | None = None
 
-    @functools.cached_property
-    def standings(self) -> Standings:
-        return Standings(self.decisions)
-
     async def message_after(self, held: int) -> bytes:
         """What brings a reader from the version that it holds to this one."""
         if held == self.decisions.version:
@@ -73,7 +65,7 @@ class _Revision:
         return await asyncio.shield(self._snapshot)
 
 
-class Feed:
+class PipelineState:
     """It outlives reloads, and so do its streams and reservations."""
 
     def __init__(self, name: str) -> None:
@@ -127,16 +119,6 @@ class Feed:
         ranking = self.decisions.rank(hosts, weights, self.placements(besides=reserve_id))
         self.usage.count(ranking, stale=bool(self.decisions.stale_steps))
         return ranking
-
-    def plain_reply(self, hosts: Sequence[str]) -> bytes | None:
-        """A short cut to the encoded reply for a call with nothing but hosts, if there is one."""
-        if self._revision is None or len(hosts) > limits.HOSTS_PER_CALL or self.placements():
-            return None
-        if len(self.decisions.scores) > MAX_STANDINGS:
-            return None
-        reply = self._revision.standings.reply(hosts)
-        self.usage.rankings += reply is not None
-        return reply
 
     def reserve(self, reserve_id: str, host: str) -> None:
         self._reservations.reserve(reserve_id, host, time.monotonic())
