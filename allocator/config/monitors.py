@@ -104,13 +104,13 @@ class Tls(Spec):
         return self
 
 
-class Authorization(Spec):
+class MonitorAuthorization(Spec):
     type: str = "Bearer"
     credentials: SecretKey | None = None
     credentials_file: str | None = None
 
 
-class AttachMetadata(Spec):
+class MonitorAttachMetadata(Spec):
     node: bool = False
 
 
@@ -120,8 +120,8 @@ class ScrapeClass(Spec):
     relabelings: list[Relabeling] = []
     metric_relabelings: list[Relabeling] = []
     tls_config: Tls | None = None
-    authorization: Authorization | None = None
-    attach_metadata: AttachMetadata = AttachMetadata()
+    authorization: MonitorAuthorization | None = None
+    attach_metadata: MonitorAttachMetadata = MonitorAttachMetadata()
     fallback_scrape_protocol: ScrapeProtocol | None = None
 
 

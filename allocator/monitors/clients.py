@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from allocator.config.monitors import Authorization, KeyOf, ScrapeClass, Spec, Tls
+from allocator.config.monitors import KeyOf, MonitorAuthorization, ScrapeClass, Spec, Tls
 from allocator.monitors import specs
 
 Keys = dict[str, Any]  # part of a job, not yet validated; None stands for unset
@@ -45,7 +45,7 @@ def _tls(spec: Tls, read: Read) -> Keys:
     return keys | {"ca": read(spec.ca.source), "cert": read(spec.cert.source), "key": read(key)}
 
 
-def _authorization(spec: Authorization, read: Read) -> Keys:
+def _authorization(spec: MonitorAuthorization, read: Read) -> Keys:
     return {
         "type": spec.type.strip() or None,
         "credentials": read(spec.credentials),
@@ -74,8 +74,8 @@ def _tls_with_defaults(own: Tls | None, default: Tls | None) -> Tls | None:
 
 
 def _authorization_with_defaults(
-    spec: specs.Client, default: Authorization | None
-) -> Authorization | None:
+    spec: specs.Client, default: MonitorAuthorization | None
+) -> MonitorAuthorization | None:
     """A job can authenticate in only one way, and the monitor's comes first."""
     own = spec.authorization
     if spec.basic_auth or spec.oauth2 or spec.bearer_token_secret or spec.bearer_token_file:

@@ -12,8 +12,8 @@ import pydantic
 
 from allocator.config.jobs import Limit, ScrapeProtocol
 from allocator.config.monitors import (
-    AttachMetadata,
-    Authorization,
+    MonitorAttachMetadata,
+    MonitorAuthorization,
     Protocols,
     Relabeling,
     SecretKey,
@@ -101,7 +101,7 @@ class OAuth2(Proxy):
 class Client(Proxy):
     tls_config: Tls | None = None
     basic_auth: BasicAuth | None = None
-    authorization: Authorization | None = None
+    authorization: MonitorAuthorization | None = None
     oauth2: OAuth2 | None = None
     bearer_token_secret: SecretKey | None = None
     bearer_token_file: str | None = None
@@ -188,7 +188,7 @@ class Endpoint(Scrape):
 
 class WorkloadMonitor(Monitor, Selection):
     selector_mechanism: Literal["RelabelConfig", "RoleSelector"] = "RelabelConfig"
-    attach_metadata: AttachMetadata | None = None
+    attach_metadata: MonitorAttachMetadata | None = None
     job_label: str | None = None
     pod_target_labels: list[Name] = []
 
@@ -282,7 +282,7 @@ class KubernetesDiscovery(Client):
     api_server: str | None = None
     namespaces: Namespaces = Namespaces()
     selectors: list[RoleSelector] = []
-    attach_metadata: AttachMetadata = AttachMetadata()
+    attach_metadata: MonitorAttachMetadata = MonitorAttachMetadata()
 
 
 class ScrapeConfig(Monitor, Scrape):

@@ -1,6 +1,7 @@
 """The JSON Schemas say what the loaders do, as far as one key at a time can."""
 
 import json
+import re
 
 import jsonschema
 import pydantic
@@ -54,6 +55,15 @@ def test_the_files_are_valid_and_up_to_date():
     assert found == schemas.files(), "run `make schemas`"
     for validator in VALIDATORS.values():
         validator.check_schema(validator.schema)
+
+
+@pytest.mark.parametrize("name", ROOTS)
+def test_only_the_sections_of_a_file_are_defined_under_plain_names(name):
+    schema = VALIDATORS[name].schema
+    defined = set(schema["definitions"])
+    assert defined == set(re.findall(r'"#/definitions/([^"]+)"', json.dumps(schema)))
+    # If two models share a name, pydantic prefixes each with its module: rename one of them.
+    assert [each for each in defined if not re.fullmatch("[A-Z][A-Za-z0-9]*", each)] == []
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
@@ -166,8 +176,7 @@ def test_every_key_agrees_with_the_loader_on_every_spelling(name):
     validator, disagreements = VALIDATORS[name], []
     definitions = validator.schema["definitions"]
     for model in {model for root in ROOTS[name] for model in models_below(root)}:
-        long_name = f"{model.__module__}.{model.__name__}".replace(".", "__")
-        keys = (definitions.get(long_name) or definitions[model.__name__])["properties"]
+        keys = definitions[model.__name__]["properties"]
         for key, schema in keys.items():
             for text, loaded, edited in values:
                 errors = errors_at(model, key, loaded)
