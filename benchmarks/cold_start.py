@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from benchmarks import large_fleet, scraping
-from benchmarks.large_fleet import FEWER_TARGETS, PATIENCE_SECONDS, TARGETS
+from benchmarks.large_fleet import FEWER_TARGETS, TARGETS, TIMEOUT_SECONDS
 from lab import usage
 from lab.processes import Process, wait_until
 from lab.servers import Prometheus
@@ -49,14 +49,14 @@ def start_prometheus(job: dict[str, Any], targets: int) -> Cost:
     with large_fleet.scratch_folder() as folder:
         launched_at = time.monotonic()
         with Prometheus(folder, {"scrape_configs": [job]}) as server:
-            wait_until(lambda: _has_synced(server, targets), "a sync", PATIENCE_SECONDS, pause=0.5)
+            wait_until(lambda: _has_synced(server, targets), "a sync", TIMEOUT_SECONDS, pause=0.5)
             return Cost.of(server, launched_at)
 
 
 def _has_synced(server: Prometheus, targets: int) -> bool:
     if server.metric("prometheus_sd_discovered_targets", name="scrape") != targets:
         return False
-    # While it is still reading the file, it may sync an empty list. That takes microseconds.
+    # Ignore the sync of an empty list, which Prometheus may do first and which takes microseconds.
     return (server.metric("prometheus_target_sync_length_seconds_sum") or 0) > targets * 1e-6
 
 

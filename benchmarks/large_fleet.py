@@ -16,7 +16,7 @@ JOB = "pods"
 TARGETS, FEWER_TARGETS = 100_000, 10_000
 COLLECTORS = 200
 SEED = 1
-PATIENCE_SECONDS = 600
+TIMEOUT_SECONDS = 600
 
 
 @contextlib.contextmanager
@@ -57,7 +57,7 @@ def configure(
 
 def allocator(config: Path) -> Daemon:
     state = f"--state-dir={config.parent / 'state'}"
-    # An installed package has its bytecode, whatever this shell says about writing it.
+    # Allow cached bytecode, as an installed package has, so that start-up does not compile.
     return Daemon("allocator", config, state, env={"PYTHONDONTWRITEBYTECODE": ""})
 
 
@@ -68,7 +68,7 @@ def poll_path(collector: str, job: str = JOB) -> str:
 def fetch_lists(daemon: Daemon, collectors: int = COLLECTORS) -> Iterator[bytes]:
     """Waits until the job is served, then polls once for each collector."""
     paths = [poll_path(name) for name in names(collectors)]
-    wait_until(lambda: daemon.answers(paths[0]), "the first list", PATIENCE_SECONDS, pause=0.25)
+    wait_until(lambda: daemon.answers(paths[0]), "the first list", TIMEOUT_SECONDS, pause=0.25)
     for path in paths:
         reply = daemon.get(path)
         reply.raise_for_status()

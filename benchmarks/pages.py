@@ -59,7 +59,7 @@ def main() -> bool:
 def _compare(
     daemon: Daemon, name: str, read_all: Callable[[Daemon], int], pages: list[str]
 ) -> bool:
-    """The probe's wait shows whether the event loop goes on serving meanwhile."""
+    """The wait for /livez shows whether the event loop keeps serving during the read."""
 
     def page(address: str) -> Callable[[Daemon], int]:
         return lambda daemon: len(_body(daemon, address))
@@ -95,7 +95,7 @@ def _run(daemon: Daemon, reader: Callable[[Daemon], int]) -> tuple[float, ...]:
 
 def _body(daemon: Daemon, address: str) -> bytes:
     while "Refresh" in (reply := daemon.get(address)).headers:
-        pass  # it is slow, and the next try collects it
+        pass  # the page is still being built; the next request gets it
     reply.raise_for_status()
     return reply.content
 

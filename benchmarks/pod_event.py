@@ -35,7 +35,7 @@ class _Cluster:
         """The stream of assignments tells which collector's list to fetch, and when."""
         began, cpu_before = time.perf_counter(), usage.cpu_seconds(self.daemon)
         self.api.announce(change, pod)
-        while not ((news := self._hear()).assignments or news.removed_target_ids):
+        while not ((message := self._hear()).assignments or message.removed_target_ids):
             pass
         served = self.daemon.get(large_fleet.poll_path(self._owners[pod.address])).content
         seconds = time.perf_counter() - began
@@ -44,9 +44,9 @@ class _Cluster:
             raise RuntimeError(f"{pod.pod} was {change}, and its collector's list disagrees")
 
     def _hear(self) -> pb.WatchAssignmentsResponse:
-        news = next(self._stream)
-        self._owners |= {each.instance: each.collector for each in news.assignments}
-        return news
+        message = next(self._stream)
+        self._owners |= {each.instance: each.collector for each in message.assignments}
+        return message
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import large_fleet
-from benchmarks.large_fleet import COLLECTORS, PATIENCE_SECONDS, SEED, TARGETS
+from benchmarks.large_fleet import COLLECTORS, SEED, TARGETS, TIMEOUT_SECONDS
 from lab import fleet
 from lab.pod_server import PodServer
 from lab.processes import Process, wait_until
@@ -22,7 +22,7 @@ PAUSE_SECONDS = 0.02
 REST_SECONDS = 5
 MORE_COLLECTORS = 250
 
-# A round after every second, and one that may move all that it needs to.
+# Rebalance every second, with no limit on the load that one round moves.
 _REBALANCE = {"enabled": True, "interval": "1s", "max_moved": 1}
 
 
@@ -41,7 +41,7 @@ class _Trial:
         time.sleep(REST_SECONDS)
 
     def reload(self) -> None:
-        """One new rule gives every target another id. One drops a pod, to show when it is done."""
+        """Adds a rule that changes every target's id, and one that drops a pod to mark the end."""
         pod = fleet.fleet(TARGETS, SEED)[0].pod
         self._job["relabel_configs"] += [
             {"target_label": "cluster", "replacement": "west"},
@@ -70,11 +70,11 @@ class _Trial:
             pass
 
     def _await(self, condition: Callable[[], object], what: str) -> None:
-        wait_until(condition, what, PATIENCE_SECONDS, pause=0.5)
+        wait_until(condition, what, TIMEOUT_SECONDS, pause=0.5)
 
 
 def _probe(address: str) -> None:
-    """As the kubelet does, on a new connection each time. Prints when, and how long it took."""
+    """Gets /livez on a new connection each time, as the kubelet does. Prints time and latency."""
     print(flush=True)
     is_listening = False
     while True:

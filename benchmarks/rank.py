@@ -26,7 +26,7 @@ ROUNDS = 60
 CALLS_PER_ROUND = 30
 
 
-class _Contestant:
+class _Case:
     """One kind of call to one server, and what its calls have cost."""
 
     def __init__(self, name: str, server: Process, channel: grpc.Channel, **fields: Any) -> None:
@@ -64,7 +64,7 @@ def main() -> bool:
     return median(rank.waits) <= GOAL * median(echo.waits)
 
 
-def _measure() -> list[_Contestant]:
+def _measure() -> list[_Case]:
     hosts, chance = host_names(HOSTS), random.Random(0)
     weights = [chance.random() for _ in hosts]
     address = f"127.0.0.1:{free_port()}"
@@ -78,11 +78,11 @@ def _measure() -> list[_Contestant]:
     ):
         grpc.channel_ready_future(to_echo).result(60)
         reserving = {"pipeline": RESERVING_PIPELINE}
-        contestants = [
-            _Contestant("echo", echo, to_echo),
-            _Contestant("Rank", metricsd, to_metricsd),
-            _Contestant("Rank, with reservations", metricsd, to_metricsd, **reserving),
-            _Contestant("Rank, with weights", metricsd, to_metricsd, weights=weights),
+        cases = [
+            _Case("echo", echo, to_echo),
+            _Case("Rank", metricsd, to_metricsd),
+            _Case("Rank, with reservations", metricsd, to_metricsd, **reserving),
+            _Case("Rank, with weights", metricsd, to_metricsd, weights=weights),
         ]
         for n in range(RESERVATIONS):
             request = pb.RankRequest(hosts=hosts, reserve_id=f"vm-{n}", **reserving)
@@ -90,9 +90,9 @@ def _measure() -> list[_Contestant]:
         for _ in range(ROUNDS):
             # A new order each time, so that neither a cache nor the CPU can learn the answer.
             requests = [chance.sample(hosts, HOSTS) for _ in range(CALLS_PER_ROUND)]
-            for each in contestants:
+            for each in cases:
                 each.run_round(requests)
-    return contestants
+    return cases
 
 
 class _Echo(rpc.MetricsServiceServicer):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from benchmarks import large_fleet, load_source, scraping
-from benchmarks.large_fleet import JOB, PATIENCE_SECONDS, SEED, TARGETS
+from benchmarks.large_fleet import JOB, SEED, TARGETS, TIMEOUT_SECONDS
 from lab import fleet
 from lab.processes import wait_until
 from lab.servers import Daemon, Prometheus
@@ -75,7 +75,7 @@ def _measure() -> dict[str, _Cost]:
 
         def has_every_load() -> bool:
             request = pb.ListCollectorsRequest()
-            reply = stub.ListCollectors(request, timeout=PATIENCE_SECONDS, wait_for_ready=True)
+            reply = stub.ListCollectors(request, timeout=TIMEOUT_SECONDS, wait_for_ready=True)
             return sum(collector.load for collector in reply.collectors) == sizes.total
 
         def one_round(share: float) -> _Cost | None:
@@ -85,7 +85,7 @@ def _measure() -> dict[str, _Cost]:
             queries, seconds_left = _next_query(metricsd)
             time.sleep(max(0, seconds_left - _LEAD_SECONDS))
             before = cpu_seconds(metricsd), cpu_seconds(allocator)
-            wait_until(has_every_load, "the new loads", PATIENCE_SECONDS, pause=1)
+            wait_until(has_every_load, "the new loads", TIMEOUT_SECONDS, pause=1)
             spent = cpu_seconds(metricsd) - before[0], cpu_seconds(allocator) - before[1]
             # On a busy machine, a query may begin too soon, or come before the scrape.
             is_whole = seconds_left > _LEAD_SECONDS and _next_query(metricsd)[0] == queries + 1
@@ -93,12 +93,10 @@ def _measure() -> dict[str, _Cost]:
 
         def typical(share: float) -> _Cost:
             attempt = partial(one_round, share)
-            rounds = [
-                wait_until(attempt, "a lone refresh", PATIENCE_SECONDS) for _ in range(ROUNDS)
-            ]
+            rounds = [wait_until(attempt, "a lone refresh", TIMEOUT_SECONDS) for _ in range(ROUNDS)]
             return _Cost(*map(median, zip(*rounds, strict=True)))
 
-        wait_until(has_every_load, "the first loads", PATIENCE_SECONDS, pause=1)
+        wait_until(has_every_load, "the first loads", TIMEOUT_SECONDS, pause=1)
         return {name: typical(share) for name, share in SHARES.items()}
 
 

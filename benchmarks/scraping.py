@@ -8,11 +8,11 @@ from lab.exporters import Exporter
 from lab.processes import find_program, wait_until
 from lab.servers import Prometheus
 
-_PATIENCE_SECONDS = 300
+_TIMEOUT_SECONDS = 300
 
 
 def lacks_prometheus() -> bool:
-    """If so, it says that the benchmark is skipped."""
+    """Whether Prometheus is missing. If it is, prints that the benchmark is skipped."""
     if find_program("prometheus"):
         return False
     print("Skipped: Prometheus not found. Run scripts/get-prometheus.")
@@ -29,5 +29,5 @@ def prometheus_for(exporter: Exporter, folder: Path, interval: str = "5s") -> It
         "static_configs": [{"targets": [exporter.address]}],
     }
     with exporter, Prometheus(folder, {"scrape_configs": [job]}) as prometheus:
-        wait_until(lambda: prometheus.query("up == 1"), "the first scrape", _PATIENCE_SECONDS)
+        wait_until(lambda: prometheus.query("up == 1"), "the first scrape", _TIMEOUT_SECONDS)
         yield prometheus

@@ -25,12 +25,12 @@ BASELINE_UPDATES, STALLED_UPDATES = 30, 200
 DELAY_GOAL = 1.25
 GROWTH_GOAL = 0.25  # of what a queue for the stalled reader would hold
 
-# A connection each, and a small window, or a stalled reader's library would go on reading for it.
+# One connection per reader and a small window, or gRPC would keep buffering for a stalled reader.
 _OPTIONS = [("grpc.use_local_subchannel_pool", 1), ("grpc.http2.bdp_probe", 0)]
 
 
 class _Update(NamedTuple):
-    """One version, at the moment when the last of the readers that never stall had it."""
+    """One version, measured when the last of the non-stalling readers received it."""
 
     version: int
     delay: float
@@ -90,7 +90,7 @@ async def _measure(metricsd: Daemon) -> tuple[list[_Update], list[_Update], int]
         async for message in call:
             if message.HasField("snapshot"):
                 queried_at[message.version] = message.snapshot.rules.max_score
-                # A reader that was late enough to skip a version has it only now.
+                # Versions that this reader skipped count as received now.
                 for version in range(held + 1, message.version + 1):
                     arrivals[version] += 1
                     if arrivals[version] == READERS - 1 and version in queried_at:
@@ -103,7 +103,7 @@ async def _measure(metricsd: Daemon) -> tuple[list[_Update], list[_Update], int]
         return [await asyncio.wait_for(complete.get(), 60) for _ in range(count)]
 
     async def keep_up(call: Any, count: int) -> list[_Update]:
-        """`updates`, with this reader reading too."""
+        """Like `updates`, while also reading from `call`."""
         phase = asyncio.create_task(updates(count))
         while not phase.done():
             await call.read()

@@ -47,7 +47,7 @@ class Container:
         self._container.stop()
 
     def publish(self, port: int) -> str:
-        """Call before starting. The address outlasts a restart, as one of Docker's would not."""
+        """Call before starting. Unlike a port that Docker picks, this one survives a restart."""
         outside = free_port()
         self._container.ports[str(port)] = "127.0.0.1", outside
         return f"127.0.0.1:{outside}"
@@ -144,7 +144,7 @@ class Service(Server):
 
 
 class ContainerPrometheus(Prometheus):
-    """Takes the program's place. It shares the host's network, to reach targets on loopback."""
+    """Prometheus in a container. It shares the host's network, to reach targets on loopback."""
 
     def __init__(self, image: str, folder: Path, config: Mapping[str, Any], *flags: str) -> None:
         super().__init__(folder, config, *flags)

@@ -26,7 +26,7 @@ KILLS_PER_DRAIN = 4
 
 @dataclass
 class Witness:
-    """Remembers what was served, and notes each reply that goes back on it."""
+    """Records the lists that were served, and each later reply that contradicts them."""
 
     drained: set[str] = field(default_factory=set)
     owners: dict[str, str] = field(default_factory=dict)
@@ -49,7 +49,7 @@ class Witness:
                 self.moved_at.setdefault(target, time.monotonic())
             elif owner not in names or len(names - self.drained) > 1:
                 self.faults.append(f"{target} went from {owner} to {names}")
-            # Half the hold, because a move is seen only some time after it has begun.
+            # Require only half the handoff's overlap: a move is seen some time after it began.
             since_move = time.monotonic() - self.moved_at.get(target, -APPLY_SECONDS)
             if len(names) == 1 and since_move < APPLY_SECONDS / 2:
                 self.faults.append(f"{target} was let go too soon")

@@ -76,7 +76,7 @@ def election_flags(kubeconfig: Path, namespace: str, duration: str) -> list[str]
 
 
 def leader_of(replicas: Sequence[Daemon]) -> Daemon | None:
-    """The one that places, once all are ready. If each thinks that it is alone, the first."""
+    """The leader, once all replicas are ready. If they run without an election, the first."""
     if all(_ask(replica, "/readyz") for replica in replicas):
         return next((r for r in replicas if r.metric("steelyard_allocator_leader")), None)
     return None
@@ -110,7 +110,7 @@ def trial(folder: Path, flags: Sequence[str], rounds: int, seed: int = 1) -> Col
         for number in range(rounds):
             leader = seen.poll_until(lambda: leader_of(replicas), "both replicas to be ready")
             (survivor,) = set(replicas) - {leader}
-            # It goes the moment that it has served something new, which its follower must have.
+            # Fail the leader just after it has served new targets, which the follower must have.
             await_served(add_targets(5))
             leader.child.send_signal(signal.SIGSTOP if number % 2 else signal.SIGKILL)
             struck_at = time.monotonic()

@@ -151,9 +151,9 @@ def write(targets: list[Target], out: Path, annotate: bool) -> None:
         "targets": groups,
     }
     for name, document in documents.items():
-        draft = out / f"{name}.tmp"
-        draft.write_text(json.dumps(document))
-        draft.replace(out / f"{name}.json")
+        temporary = out / f"{name}.tmp"
+        temporary.write_text(json.dumps(document))
+        temporary.replace(out / f"{name}.json")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""An HTTP proxy that can be told to spoil what it passes on."""
+"""An HTTP proxy that can inject faults into its replies."""
 
 import contextlib
 from enum import StrEnum

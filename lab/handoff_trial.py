@@ -15,7 +15,7 @@ from steelyard.v1.allocator_pb2 import ListCollectorsRequest
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
 
 SCRAPE_SECONDS = 2
-# Collectors in the field do not poll in step, which is what opens a gap in a careless move.
+# Real collectors poll at different times, which is why a move without a handoff leaves a gap.
 REFRESH = {"c0": "1s", "c1": "3s", "c2": "12s"}
 
 

@@ -1,4 +1,4 @@
-"""The whole loop under churn, with one part after another killed, frozen or lied to."""
+"""The whole loop under churn, with one part after another killed, frozen or fed bad data."""
 
 import contextlib
 import itertools
@@ -36,11 +36,11 @@ class Report:
     moves: int = 0
     faults: set[str] = field(default_factory=set)
     recovery_seconds: float = 0.0
-    resident_bytes: dict[str, list[float]] = field(default_factory=dict)  # after each later blow
+    resident_bytes: dict[str, list[float]] = field(default_factory=dict)  # in the memory rounds
 
 
 class Witness:
-    """Reads every list, again and again, and notes each target that is dropped or snatched."""
+    """Polls every list, and records each target that is dropped, or moved with no handoff."""
 
     def __init__(self, allocator: Daemon, report: Report) -> None:
         self.departed: set[str] = set()  # collectors whose targets need no handoff
@@ -83,7 +83,7 @@ class Witness:
 
 class Soak:
     def __init__(self, folder: Path, running: contextlib.ExitStack, seconds: float) -> None:
-        """Each blow lasts for `seconds`."""
+        """Each injected fault lasts for `seconds`."""
         self.report = Report()
         self._folder, self._seconds, self._rng = folder, seconds, random.Random(1)
         self._start = start = running.enter_context
@@ -108,7 +108,7 @@ class Soak:
         start(self._witness.watching({SCRAPED: len(self._exporters), CHURNING: _CHURNING_TARGETS}))
 
     def run(self, rounds: int, *, kill_daemons: bool) -> None:
-        """A daemon that is killed forgets its leaks, so memory is noted only in rounds without."""
+        """Memory is recorded only in rounds that kill no daemon, since a restart hides leaks."""
         for _ in range(rounds):
             blows = self._blows(kill_daemons)
             self._rng.shuffle(blows)
@@ -118,7 +118,7 @@ class Soak:
                 self._check_daemons(note_memory=not kill_daemons)
 
     def recover(self) -> None:
-        """A target grows, and that has to get all the way round the loop."""
+        """Grows a target, and waits until the allocator has its new size."""
         began = time.monotonic()
         self._exporters[0].text = "".join(f'grown{{n="{n}"}} 1\n' for n in range(333))
         self._await_health()
@@ -223,7 +223,7 @@ def _churning_targets() -> str:
 
 
 def trial(folder: Path, *, seconds: float, rounds: int, rounds_for_memory: int = 0) -> Report:
-    """A round deals each kind of blow once, in a seeded order."""
+    """A round injects each kind of fault once, in a seeded order."""
     with contextlib.ExitStack() as running:
         soak = Soak(folder, running, seconds)
         soak.run(rounds, kill_daemons=True)

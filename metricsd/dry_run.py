@@ -34,7 +34,7 @@ async def report(config: Config) -> bool:
 
 
 def _verdicts(decisions: Decisions) -> Group:
-    """Filters alone may know only their offenders, and a ranking of those would mislead."""
+    """For a pipeline with no weighers, whose queries may return only the excluded subjects."""
     others = "is excluded" if any(step.excludes_unknown for step in decisions.filters) else "passes"
     note = f"A subject for which the queries return nothing {others}."
     return Group(views.subjects(decisions, decisions.scores), "", note)

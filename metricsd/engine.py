@@ -1,4 +1,4 @@
-"""Joins pollers to feeds. Its one loop applies configurations and evaluates pipelines."""
+"""The main loop: applies configurations, runs the pollers and evaluates the pipelines."""
 
 import asyncio
 import time
@@ -25,6 +25,13 @@ class UnknownPipelineError(Exception):
 
 
 class Engine:
+    """Evaluates a pipeline again whenever one of its query results changes or goes stale.
+
+    It belongs to the event loop. `run` is the only writer of `config`, `pollers`, `tables` and
+    `pipeline_states`, so handlers read them without locks. Evaluations run in a worker thread, one
+    at a time.
+    """
+
     def __init__(self, config: Config) -> None:
         self.config = config
         self.pollers: dict[str, Poller] = {}
@@ -96,7 +103,7 @@ class Engine:
                 self._tasks[poller] = group.create_task(work, name=f"poll {name}")
 
     async def _evaluate(self) -> float | None:
-        """Redoes what depends on a changed result. Returns when the next result goes stale."""
+        """Recomputes what depends on a changed result. Returns the time of the next expiry."""
         now = time.monotonic()
         fresh = {name: r for name, p in self.pollers.items() if (r := p.fresh_result(now))}
         untried = {name for name, poller in self.pollers.items() if not poller.tried}

@@ -27,7 +27,7 @@ app = command_line()
 
 
 class Metricsd:
-    """The engine and its faces, in the shape that `serving.serve` runs."""
+    """The engine and its APIs, as the `serving.Daemon` that `serving.serve` runs."""
 
     def __init__(self, load: Callable[[], config.Config]) -> None:
         self._load = load

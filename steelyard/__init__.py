@@ -1,3 +1,7 @@
-"""Steelyard places work by its real weight."""
+"""Steelyard's client library and command line, and the code that both services share.
+
+`client`, `decisions` and `nova` are public. They load inside Nova, so they and all that they import
+(this file too) need only grpcio, protobuf and Python 3.9. Nothing here imports a service.
+"""
 
 __version__ = "0.1.0"

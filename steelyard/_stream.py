@@ -58,7 +58,8 @@ def _merge(
         values(base.weighers[index].values if base else {}, column)
         for index, column in enumerate(table.weighers)
     ]
-    # A load pipeline's scores are its values, and it is too large to hold them twice.
+    # With one unscaled weigher of weight 1, the scores equal its values. Share the dict, since
+    # such a pipeline may have a subject for every scrape target.
     only = rules.weighers[0] if len(rules.weighers) == 1 and not rules.filters else None
     if only and only.weight == 1 and not only.HasField("scale"):
         scores = weighed[0]

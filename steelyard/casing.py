@@ -1,4 +1,4 @@
-"""Upper and lower case as Go has them: one character for one, with no regard to its neighbours."""
+"""Go's strings.ToLower and ToUpper. Unlike Python's, they map each character to exactly one."""
 
 
 def lower(text: str) -> str:

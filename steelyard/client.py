@@ -45,32 +45,32 @@ async def follow(
     The next try follows in about a second.
     """
     request = pb.WatchDecisionsRequest(pipeline=pipeline)
-    rota = _Rota(endpoint)
+    selector = _ReplicaSelector(endpoint)
     while True:
         try:
-            replica = await asyncio.to_thread(rota.ready_replica)
-            async with replica.async_channel(rota.options) as channel:
+            replica = await asyncio.to_thread(selector.ready_replica)
+            async with replica.async_channel(selector.options) as channel:
                 stub: Any = MetricsServiceStub(channel)
                 call = stub.WatchDecisions(request, metadata=replica.metadata())
                 held = None
                 while message := await _read(call):
                     # In a thread, because a large snapshot would hold up the caller's loop.
                     decisions = await asyncio.to_thread(_stream.advance, held, message)
-                    rota.note_success()
+                    selector.note_success()
                     if decisions is not held:
                         held = decisions
                         yield decisions
             problem = "metricsd closed the stream"
         except (grpc.RpcError, OSError, _stream.StreamError) as error:
             problem = _describe(error)
-        outage = rota.move_on(problem)
+        outage = selector.move_on(problem)
         if outage and on_error:
             on_error(outage)
         await asyncio.sleep(_retry_delay(outage))
 
 
 async def _read(call: Any) -> Any:
-    """Not with wait_for, which before Python 3.12 can swallow the caller's cancellation."""
+    """Reads with a timeout. Before Python 3.12, `wait_for` could swallow a cancellation."""
     reading = asyncio.ensure_future(call.read())
     try:
         done, _ = await asyncio.wait([reading], timeout=_SILENCE_SECONDS)
@@ -151,7 +151,7 @@ class _Reader:
         self.state = _CONNECTING
         self.closed = False
         self.first_data_due = time.monotonic() + _FIRST_DATA_SECONDS
-        self._rota = _Rota(endpoint)
+        self._selector = _ReplicaSelector(endpoint)
         self._request = pb.WatchDecisionsRequest(pipeline=pipeline)
 
     def start(self) -> None:
@@ -165,15 +165,17 @@ class _Reader:
             try:
                 self._read_stream()
             except Exception as error:  # Nobody would notice if this thread died.
-                if outage := self._rota.move_on(_describe(error)):
+                if outage := self._selector.move_on(_describe(error)):
                     self.state = self.state._replace(error=outage)
                 sleep(_retry_delay(outage))
 
     def _read_stream(self) -> None:
-        """Reads one stream until its deadline, without which a read could block for ever."""
-        held, replica = None, self._rota.ready_replica()
-        # Without this option gRPC starts a thread of its own, which eventlet would make green.
-        with replica.channel([*self._rota.options, ("SingleThreadedUnaryStream", 1)]) as channel:
+        """Reads one stream until its deadline, which keeps a read from blocking forever."""
+        held, replica = None, self._selector.ready_replica()
+        # Without SingleThreadedUnaryStream, gRPC starts a thread, which eventlet would make green.
+        with replica.channel(
+            [*self._selector.options, ("SingleThreadedUnaryStream", 1)]
+        ) as channel:
             stream = MetricsServiceStub(channel).WatchDecisions(
                 self._request, metadata=replica.metadata(), timeout=_SILENCE_SECONDS
             )
@@ -183,7 +185,7 @@ class _Reader:
                         return
                     held = _stream.advance(held, message)
                     self.state = _State(held, time.monotonic(), None)
-                    self._rota.note_success()
+                    self._selector.note_success()
             except grpc.RpcError as error:
                 if held is None or error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
                     raise
@@ -191,7 +193,7 @@ class _Reader:
                 raise _stream.StreamError("metricsd closed the stream")
 
 
-class _Rota:
+class _ReplicaSelector:
     """Which replica a reader uses: the same one until it fails, and then the next."""
 
     def __init__(self, endpoint: Endpoint) -> None:
@@ -202,7 +204,7 @@ class _Rota:
         self.options = KEEPALIVE if self._has_spare else ()
 
     def ready_replica(self) -> Endpoint:
-        """It asks first, because one that is frozen or not ready would leave a stream silent."""
+        """The current replica. If there are others, raises unless it passes a health check."""
         replica = self._replicas[0]
         if self._has_spare and not replica.is_ready():
             raise _stream.StreamError("not ready")
@@ -212,7 +214,7 @@ class _Rota:
         self._problems.clear()
 
     def move_on(self, problem: str) -> str | None:
-        """Once every replica has failed in turn, returns what is wrong with each."""
+        """Switches to the next replica. Once all have failed in a row, returns their errors."""
         self._problems[self._replicas[0].address] = problem
         self._replicas.rotate(-1)
         if len(self._problems) < len(self._replicas):

@@ -16,7 +16,7 @@ _OPTIONS: ChannelOptions = (
     ("grpc.max_receive_message_length", 256 * 1024 * 1024),
     # A shared subchannel would carry its back-off over to a new channel.
     ("grpc.use_local_subchannel_pool", 1),
-    # Proxy variables are meant for the internet, not for a neighbouring daemon.
+    # Ignore http_proxy and https_proxy: the daemons are on the local network.
     ("grpc.enable_http_proxy", 0),
 )
 
@@ -37,7 +37,7 @@ _SERVING = b"\x08\x01"
 
 @dataclass(frozen=True)
 class Endpoint:
-    """A daemon's gRPC address, and the files that prove who is who.
+    """A daemon's gRPC address, with the TLS and token files for connecting to it.
 
     `address` is HOST:PORT, or several joined by commas. A channel goes to one of the `replicas`.
 

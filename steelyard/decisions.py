@@ -246,7 +246,7 @@ class Decisions:
     def _remove_excluded(self, candidates: dict[str, _T]) -> tuple[list[Rejection], list[str]]:
         rejected: list[Rejection] = []
         skipped = []
-        # Hard filters go first, or a soft one might spare only hosts that a hard one then removes.
+        # Hard filters run first. Otherwise a soft one could leave only hosts that a hard one drops.
         for step in sorted(self.filters, key=lambda step: step.soft):
             rejections = step._rejections(candidates)
             if step.soft and rejections and len(rejections) == len(candidates):
@@ -262,7 +262,7 @@ class Decisions:
         return {key[0]: score for key, score in self.scores.items()}
 
     def _check_key(self, key: object) -> None:
-        """A malformed key would otherwise pass for a subject that has no data."""
+        """Rejects a malformed key, which would otherwise look like a subject with no data."""
         if not isinstance(key, tuple):
             raise TypeError(f"a key must be a tuple, such as ('host',), not {key!r}")
         if len(key) != len(self.key_labels):
@@ -284,7 +284,7 @@ class Decisions:
             return {host: known[host] for host in hosts}, []
         scores = {host: known.get(host, self.unknown_score) for host in hosts}
         if not self.weighers and all(step.exclude == "present" for step in self.filters):
-            return scores, []  # Such a pipeline only ever hears of offenders.
+            return scores, []  # Its queries return only hosts to exclude, so none is "unknown".
         return scores, [host for host in scores if host not in known]
 
     def _inputs(self, hosts: Sequence[str], weights: Sequence[float]) -> dict[str, float]:

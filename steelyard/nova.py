@@ -108,7 +108,7 @@ class SteelyardFilter(filters.BaseHostFilter):  # type: ignore[misc]
         return [host for host in hosts if name_of(host) not in excluded]
 
     def _check_names(self, decisions: Decisions, names: list[str], passed: list[str]) -> None:
-        """A filter may name only its offenders, so only a near miss can show a naming mismatch."""
+        """Warns if a host that passed differs from an excluded name only by domain or port."""
         offenders = self._offenders
         if offenders is None or offenders.decisions is not decisions:
             offenders = self._offenders = _Offenders(decisions)
@@ -145,7 +145,7 @@ class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
                 multiplier = float(utils.get_weight_multiplier(host_state, key, self._multiplier))
                 if math.isfinite(multiplier):
                     return multiplier
-                # It would void the whole ranking, and not only this host's place in it.
+                # NaN or infinity would break the order of all hosts, not only of this one.
                 self._bad_multiplier.log(
                     "Steelyard ignores %s=%s in an aggregate of host %r: it must be finite",
                     key,
@@ -177,7 +177,7 @@ class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
         ]
 
     def _check_names(self, decisions: Decisions, names: list[str]) -> None:
-        """metricsd never sees these candidates, so it cannot report a naming mismatch itself."""
+        """Warns if the pipeline knows none of the hosts. metricsd cannot: it never sees them."""
         known = next((step.values for step in decisions.weighers if step.values), None)
         if known and not any((name,) in decisions.scores for name in names):
             self._mismatch.log(
@@ -201,10 +201,10 @@ class _Offenders:
                 self._by_name[name] = self._by_short_name[name.partition(".")[0]] = step, offender
 
     def resembling(self, hosts: list[str]) -> Iterator[tuple[str, str, str]]:
-        """Each host that a filter has no value for but nearly names, that filter, and the name."""
+        """Yields (host, filter id, excluded name) where the names differ by domain or port."""
         by_name, by_short_name = self._by_name, self._by_short_name
         for host in hosts if by_name else ():
-            # Never short against short: two different domains make two different hosts.
+            # Strip the domain from one side only: a.east and a.west are different hosts.
             if found := (
                 by_name.get(host) or by_short_name.get(host) or by_name.get(host.partition(".")[0])
             ):
@@ -232,8 +232,8 @@ class _Pipeline:
         self._outage = _Warning()
         self._staleness = _Warning()
         self._fault = _Warning()
-        # Nova's imports can leave a full collection due, which every worker would inherit. It
-        # stops all threads, and on a busy machine outlasts the wait for the first decisions.
+        # Collect garbage before Nova forks. Otherwise each worker may start with a full collection,
+        # which on a busy machine takes longer than the wait for the first decisions.
         gc.collect()
 
     def decide(self, how: Callable[[Decisions, list[Any]], _T], hosts: list[Any]) -> _T | None:

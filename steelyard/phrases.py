@@ -1,4 +1,4 @@
-"""Small pieces of wording, so that the pages and the command line say a thing alike."""
+"""Text formatting that the pages and the command line share."""
 
 import time
 from collections.abc import Iterable, Sequence

@@ -35,8 +35,8 @@ class Regex:
             raise ValueError(f"invalid regex {pattern!r}: {cause}") from None
         if self._compiled.groups > MAX_GROUPS:
             raise ValueError(f"invalid regex: over the limit of {MAX_GROUPS} capturing groups")
-        # The C++ method itself, since `search` wraps it in five times its cost. It gives the span
-        # of the match and of each group, with -1 for what is absent.
+        # Call the C++ method directly: the public `search` costs five times as much. It returns the
+        # spans of the match and of each group, with -1 for those that did not match.
         self._spans: Callable[..., list[tuple[int, int]]] = self._compiled._regexp.Match
 
     def __repr__(self) -> str:
@@ -80,7 +80,7 @@ class Regex:
             start, end = spans[0]
             if start < 0:
                 break
-            if _is_inside_character(source, start):  # where RE2 finds \B, and Go does not look
+            if _is_inside_character(source, start):  # RE2 can match \B mid-character; Go cannot
                 position = _next_character(source, start)
                 continue
             pieces.append(source[copied:start].decode())

@@ -14,7 +14,7 @@ from steelyard import __version__
 
 
 class Command(typer.core.TyperCommand):
-    """Its plain help keeps the headings that typer shows only in boxes."""
+    """Groups the options under headings in plain help, which typer does only in rich help."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         rows = [
@@ -82,7 +82,7 @@ Version = Annotated[
 
 
 def printable(text: str) -> str:
-    """Users' text with its control characters spelt out, so that it cannot drive a terminal."""
+    """Users' text with its control characters spelt out, so that it is safe to print."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 

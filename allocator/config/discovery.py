@@ -25,7 +25,7 @@ class StaticConfig(Section):
 
 class FileSdConfig(Section):
     files: list[str] = pydantic.Field(min_length=1)
-    """JSON or YAML, from the config file's folder. A file's name may hold a *."""
+    """JSON or YAML files, relative to the config file. A file's name may hold a *."""
     refresh_interval: RefreshInterval = 300.0
 
     @pydantic.model_validator(mode="after")
@@ -96,7 +96,7 @@ class KubernetesSdConfig(ClusterConfig):
         if self.api_server:
             _check_url("api_server", self.api_server)
             _check_client(self, "Kubernetes discovery")
-        elif given := [key for key in _CLIENT_KEYS if _says_something(getattr(self, key))]:
+        elif given := [key for key in _CLIENT_KEYS if _is_set(getattr(self, key))]:
             raise InvalidKey(given[0], "applies only together with api_server")
         if self.namespaces.own_namespace and (self.api_server or self.kubeconfig_file):
             message = "cannot be set together with api_server or kubeconfig_file"
@@ -120,8 +120,8 @@ class KubernetesSdConfig(ClusterConfig):
         return self
 
 
-def _says_something(value: object) -> bool:
-    """Generated configs spell out sections such as `tls_config: {insecure_skip_verify: false}`."""
+def _is_set(value: object) -> bool:
+    """False also for a section of defaults, such as `tls_config: {insecure_skip_verify: false}`."""
     return any(vars(value).values()) if isinstance(value, Section) else bool(value)
 
 

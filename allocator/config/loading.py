@@ -1,4 +1,4 @@
-"""Reads the config file, lays variables and flags over it, and points out likely mistakes."""
+"""Reads the config file, applies variables and flags, and warns of likely mistakes."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _MONITOR_KINDS = "service_monitor", "pod_monitor", "probe", "scrape_config"
 class ConfigSource:
     path: Path
     settings: str | None = None  # YAML that takes the place of the `steelyard:` section
-    flags: Mapping[str, object] = field(default_factory=dict)  # by dotted key; None is not given
+    flags: Mapping[str, object] = field(default_factory=dict)  # by dotted key; None means unset
 
     @property
     def folder(self) -> Path:

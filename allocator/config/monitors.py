@@ -55,7 +55,7 @@ class Relabeling(Spec, Rule):
 
 
 class KeyOf(Spec):
-    """One value of an object in the monitor's own namespace."""
+    """A reference to one key of a Secret or ConfigMap in the monitor's own namespace."""
 
     kind: ClassVar[str]
     name: str = pydantic.Field(pattern=r"^[a-z0-9][-a-z0-9.]{0,252}$")
@@ -129,11 +129,11 @@ class PrometheusCr(Section):
     enabled: bool = False
     """Needs prometheus-operator's CRDs, and at least one selector."""
     scrape_interval: Annotated[GoDuration, pydantic.Field(ge=0.001)] = 30.0
-    """For a monitor that has none."""
+    """The default for monitors that set no interval."""
     evaluation_interval: GoDuration | None = None
     """Accepted and unused: there are no rules."""
     scrape_protocols: Protocols = []
-    """For a monitor that has none."""
+    """The default for monitors that set no protocols."""
     scrape_classes: list[ScrapeClass] = []
     """Settings that monitors share, as in prometheus-operator."""
     allow_namespaces: list[Namespace] = []

@@ -46,7 +46,7 @@ class WeightOverride(Model):
     match: dict[Name, AnchoredRegex] = pydantic.Field(min_length=1)
     """Anchored RE2 patterns, by final label. All of them must match."""
     weight: Weight | None = None
-    """Counts until a load is measured. Among measured targets, 1 is worth the median."""
+    """Used until the target's load is measured. With measured loads, 1 stands for their median."""
     dedicated: bool = False
     """Give each target that matches a collector to itself."""
 
@@ -141,7 +141,7 @@ class Settings(Model):
 
     @property
     def rebalances(self) -> bool:
-        """A move has a price, so by default only measured loads justify one."""
+        """Whether rebalancing is on. Moves are costly, so by default it needs measured loads."""
         if self.rebalance.enabled is None:
             return self.metricsd.load_pipeline is not None
         return self.rebalance.enabled
@@ -199,7 +199,7 @@ class ConfigFile(Section):
     kube_config_file_path: str = ""
     """By default ~/.kube/config, else the pod's service account."""
     collector_namespace: str = ""
-    """Where the collectors' pods are. OTELCOL_NAMESPACE beats it."""
+    """Where the collectors' pods are. OTELCOL_NAMESPACE overrides it."""
     collector_selector: LabelSelector | None = None
     """Picks the collectors among that namespace's pods. Without it, every pod is one."""
     collector_not_ready_grace_period: GoDuration = 30.0

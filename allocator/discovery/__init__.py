@@ -1,1 +1,4 @@
-"""Finds targets. Sources report labels, and leave all policy to relabeling."""
+"""Service discovery: one module for each kind of `*_sd_configs`, behind `source.Source`.
+
+Sources report discovered label sets. Relabeling and placing them belong elsewhere.
+"""

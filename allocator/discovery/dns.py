@@ -1,4 +1,4 @@
-"""`dns_sd_configs`: names that are looked up again and again."""
+"""`dns_sd_configs`: names that are looked up at each refresh interval."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
@@ -38,7 +38,7 @@ class DnsSource:
         except NXDOMAIN:
             return []  # an answer, not a failure: a headless service with no pods gives it
         except LifetimeTimeout:
-            return ValueError("no name server answered in time")  # its text differs every time
+            return ValueError("no name server answered in time")  # fixed text: dnspython's varies
         except DNSException as error:
             return ValueError(str(error))
         return [{"__meta_dns_name": name, **self._labels(record)} for record in answer.rrset or ()]

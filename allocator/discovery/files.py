@@ -49,7 +49,7 @@ class FileSource:
                 **{str(path): () for path in seen if path not in current},
                 **{str(path): _read(path) for path in current if current[path] != seen.get(path)},
             }
-            seen = dict.fromkeys(current)  # unless a change comes first, read them all again
+            seen = dict.fromkeys(current)  # no stamps: a timeout below rereads every file
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._refresh_interval):
                     await watch.changed()
@@ -69,7 +69,7 @@ def _blocks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         written = os.fstat(file.fileno()).st_mtime_ns
         while block := file.read(_BLOCK_BYTES):
-            # Half of one version and half of the next could pass for a whole list.
+            # A mix of the old and the new content could still be valid JSON.
             if os.fstat(file.fileno()).st_mtime_ns != written:
                 raise ValueError(
                     "overwritten while it was being read; rename a new file into place"

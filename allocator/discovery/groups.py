@@ -48,7 +48,7 @@ def from_json(blocks: Iterable[bytes], meta: Labels) -> Iterator[Labels]:
 
 
 def _groups(text: bytes, offset: int) -> Iterable[_Group]:
-    """All at once if they are in the usual form. `offset` is the text's place in the whole."""
+    """Decodes a list strictly, or else leniently, group by group. `offset` is for error texts."""
     with contextlib.suppress(ValueError):
         return _decode_groups(text)
     if not text or text.isspace():

@@ -1,8 +1,8 @@
 """`kubernetes_sd_configs`: follows the objects of a role, and those that they refer to.
 
 Each ServiceMonitor is a job that sees every endpoint and drops nearly all of them. So jobs that
-ask for the same objects share one view, which makes each target's labels once, holds the only
-copy, and tells the jobs of just those addresses whose labels have changed.
+ask for the same objects share one `_View`. It builds each target's labels once, holds the only
+copy, and notifies the jobs of only those addresses whose labels have changed.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ from steelyard.kubernetes.api import Query, Resource
 from steelyard.kubernetes.clusters import Cluster, Clusters, Subscription
 from steelyard.kubernetes.objects import Key
 
-_BATCH_SECONDS = 0.1  # a rollout's events are taken together, since every job must hear of each
+_BATCH_SECONDS = 0.1  # batches a rollout's events, since every job processes each update
 _RETRY_SECONDS = 5.0
 _MAX_TARGETS_PER_OBJECT = 100_000  # addresses times ports: a small object can ask for millions
 
@@ -81,42 +81,48 @@ def _plan(config: KubernetesSdConfig, namespace: str) -> _Plan:
 
 
 class _View:
+    """The label sets discovered under one plan, shared by all jobs with that plan.
+
+    Only `run` writes it: on the event loop, and in one worker thread at a time for `_remake`.
+    Listeners are called on the event loop.
+    """
+
     def __init__(self, cluster: Cluster, plan: _Plan) -> None:
         self.size = 0
-        self.is_whole = False  # every resource has been listed once
+        self.is_synced = False  # every resource has been listed once
         self.problem = ""
         self.listeners: set[Callable[[_Parts], None]] = set()
         self._cluster, self._plan = cluster, plan
         self._inputs: dict[str, Subscription[Any]] = {}
         self._parts: dict[Key, _Parts] = {}
         self._links: dict[Key, set[_Link]] = {}  # what each object's targets were made from
-        self._dependents: dict[_Link, set[Key]] = {}  # the same, the other way round
+        self._dependents: dict[_Link, set[Key]] = {}  # the reverse index of `_links`
         self._over_limit: dict[Key, int] = {}  # objects that keep their last targets, and the limit
 
     async def run(self) -> None:
-        news = asyncio.Event()
+        wakeup = asyncio.Event()
         with contextlib.ExitStack() as stack:
             for kind, query in self._plan.queries:
-                subscribing = self._cluster.subscribe(query, _KINDS[kind][1], news)
+                subscribing = self._cluster.subscribe(query, _KINDS[kind][1], wakeup)
                 self._inputs[kind] = stack.enter_context(subscribing)
             while True:
-                await news.wait()
-                news.clear()
+                await wakeup.wait()
+                wakeup.clear()
                 await self._refresh()
                 await asyncio.sleep(_BATCH_SECONDS)
 
     def snapshot(self) -> _Parts:
-        held = list(self._parts.values())  # in one step, since a thread may be changing it
+        held = list(self._parts.values())  # an atomic copy: `_remake` may be running
         return {part: found for parts in held for part, found in parts.items()}
 
     async def _refresh(self) -> None:
         changes: _Parts = {}
-        before = self.is_whole, self.problem
+        before = self.is_synced, self.problem
         if all(each.is_listed for each in self._inputs.values()):
             changes = await asyncio.to_thread(self._remake, self._take_stale())
-            self.is_whole = True
+            self.is_synced = True
         self.problem = "; ".join(self._problems())
-        if changes or before != (self.is_whole, self.problem):
+        if changes or before != (self.is_synced, self.problem):
             for listener in self.listeners:
                 listener(changes)
 
@@ -131,7 +137,8 @@ class _View:
             yield f"{self._plan.role} {key} exceeds the limit of {limit:,} targets for one {scope}"
 
     def _take_stale(self) -> Iterable[Key]:
-        # Not a set: a list comes nearly sorted, and sorting a shuffled one would stall the probes.
+        # A dict keeps the API server's nearly sorted order. Sorting a set's random order would hold
+        # the GIL long enough to delay health probes.
         stale: dict[Key, None] = {}
         for kind, subscription in self._inputs.items():
             batch = subscription.take()
@@ -203,7 +210,7 @@ class _View:
 
 
 class KubernetesSource:
-    """One role in one namespace. As a collection, it is all that it has discovered."""
+    """Discovers one role in one namespace. Iterating over it gives every discovered label set."""
 
     def __init__(self, config: KubernetesSdConfig, namespace: str | None, cluster: Cluster) -> None:
         """`namespace` is empty for all of them, and None for the allocator's own."""
@@ -236,12 +243,12 @@ class KubernetesSource:
             _Inbox(view) as inbox,
         ):
             self._view = view
-            while not view.is_whole:
+            while not view.is_synced:
                 if view.problem:
                     yield {status: ValueError(view.problem)}
                 await inbox.wait()
             yield inbox.take()
-            yield {status: ()}  # it has been listed, whatever else may be wrong
+            yield {status: ()}  # marks the source as read, even if a problem is reported next
             reported = ""
             while True:
                 if view.problem != reported:
@@ -254,12 +261,12 @@ class KubernetesSource:
 
 
 class _Inbox:
-    """What a view has announced and one job has yet to take."""
+    """One job's queue of changes from a shared view."""
 
     def __init__(self, view: _View) -> None:
         self._view = view
-        self._announced = [view.snapshot()] if view.is_whole else []
-        self._news = asyncio.Event()
+        self._announced = [view.snapshot()] if view.is_synced else []
+        self._wakeup = asyncio.Event()
 
     def __enter__(self) -> Self:
         self._view.listeners.add(self._receive)
@@ -273,8 +280,8 @@ class _Inbox:
         return bool(self._announced)
 
     async def wait(self) -> None:
-        await self._news.wait()
-        self._news.clear()
+        await self._wakeup.wait()
+        self._wakeup.clear()
 
     def take(self) -> Mapping[str, Retained]:
         announced, self._announced = self._announced, []
@@ -285,7 +292,7 @@ class _Inbox:
     def _receive(self, changes: _Parts) -> None:
         if changes:
             self._announced.append(changes)
-        self._news.set()
+        self._wakeup.set()
 
 
 def kubernetes_sources(

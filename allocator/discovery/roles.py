@@ -161,7 +161,7 @@ def ingress_targets(ingress: Ingress, related: Related) -> Iterator[Labels]:
 
 
 class _BackingPods:
-    """The pods behind one service. Their ports that it does not name are targets as well."""
+    """The pods behind one service. Pod ports that the service does not list are targets too."""
 
     def __init__(self, related: Related) -> None:
         self._related = related

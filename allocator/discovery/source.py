@@ -7,8 +7,8 @@ from allocator.config.discovery import StaticConfig
 from allocator.discovery.groups import expand
 from allocator.targets.relabel import Labels
 
-# For each part of a source that changed, such as one file: all that it now lists, or why that is
-# unknown. Iterating may be slow and may raise ValueError, so it is done in a thread.
+# Maps each changed part of a source, such as one file, to all of its label sets, or to the error
+# from reading it. Iterate in a thread: it may be slow, and may raise ValueError.
 Update = Mapping[str, Iterable[Labels] | ValueError]
 
 
@@ -20,7 +20,10 @@ class Retained(tuple[Labels, ...]):
 
 class Source(Hashable, Protocol):
     def updates(self) -> AsyncGenerator[Update, None]:
-        """First every part, then parts as they change. A part that fails keeps its targets."""
+        """Yields every part first, then parts as they change. It runs on the event loop.
+
+        For a part that reports an error, the caller keeps that part's last targets.
+        """
 
 
 def host_port(host: str, port: int) -> str:

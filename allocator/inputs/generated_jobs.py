@@ -9,7 +9,7 @@ import structlog
 from allocator.config.jobs import Job
 from allocator.config.loading import masked
 from allocator.config.settings import ConfigFile
-from allocator.monitors import feed
+from allocator.monitors import watcher
 from allocator.state.writer import Writer
 from steelyard.kubernetes.clusters import Clusters
 
@@ -31,7 +31,7 @@ class GeneratedJobs:
 
     async def run(self, writer: Writer) -> None:
         config = self._config
-        changes = feed.follow(self._clusters, config.prometheus_cr, config.collector_namespace)
+        changes = watcher.follow(self._clusters, config.prometheus_cr, config.collector_namespace)
         async with contextlib.aclosing(changes):
             async for found in changes:
                 for problem in set(found.problems).difference(self.problems):

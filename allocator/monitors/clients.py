@@ -1,4 +1,4 @@
-"""A monitor's authentication, TLS and proxy settings as a job has them, with secrets inlined."""
+"""Converts a monitor's authentication, TLS and proxy settings to a job's, with secrets inlined."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,7 @@ Read = Callable[[KeyOf | None], str | None]
 
 
 def same_names(spec: Spec, part: type[Spec]) -> Keys:
-    """The fields that `part` declares. Keys that no model knows never reach a job."""
+    """Copies from `spec` the fields that `part` declares, so unknown keys never reach a job."""
     return {name: getattr(spec, name) for name in part.model_fields}
 
 

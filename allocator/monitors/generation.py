@@ -1,4 +1,4 @@
-"""From one monitor, the settings and its secrets to jobs that every collector will accept."""
+"""Generates one monitor's jobs, and checks that collectors will accept them."""
 
 import functools
 import re
@@ -34,7 +34,7 @@ _LEGACY_TEMPLATE = re.compile(r"(?![0-9])(\w|\$\w|\$\{\w+\})+", re.ASCII)
 class Kind:
     name: str
     version: str
-    setting: str  # how the names of its selectors begin
+    setting: str  # the prefix of its selectors' keys under `prometheus_cr`
     spec: type[specs.Monitor]
     to_scrape_configs: Callable[
         [Any, scrape_configs.Context], Iterator[scrape_configs.ScrapeConfigKeys]
@@ -63,7 +63,7 @@ KINDS = (
 
 @dataclass(frozen=True)
 class Holder:
-    """A Secret or a ConfigMap."""
+    """Identifies a Secret or a ConfigMap that holds values which a monitor refers to."""
 
     kind: str
     namespace: str
@@ -83,7 +83,7 @@ class Outcome:
 
 
 class Monitor:
-    """One version of one resource. Nothing that is wrong with it is raised: see `generate`."""
+    """One version of one resource. It never raises: `generate` returns errors as problems."""
 
     def __init__(
         self, kind: Kind, namespace: str, name: str, spec: object, settings: PrometheusCr
@@ -103,11 +103,11 @@ class Monitor:
 
     @property
     def holders(self) -> set[Holder]:
-        """Those whose contents `generate` needs."""
+        """The Secrets and ConfigMaps whose contents `generate` needs."""
         return set(map(self._holder, self._references))
 
     def generate(self, contents: Mapping[Holder, Contents]) -> Outcome:
-        """One bad endpoint costs the whole resource; a denied file costs only its own job."""
+        """An invalid endpoint skips the whole resource. A forbidden file skips only that job."""
         if self._refusal:
             return self._refusal
         read = functools.partial(self._read, contents)
@@ -143,10 +143,10 @@ class Monitor:
             raise InvalidKey(place, f"{reference.key!r} of {holder} is not UTF-8 text") from None
 
     def _skipped(self, error: Exception) -> Outcome:
-        return Outcome(problems=(self._sentence("is skipped", *_blame(error)),))
+        return Outcome(problems=(self._sentence("is skipped", *_key_and_cause(error)),))
 
-    def _sentence(self, fate: str, key: KeyPath, cause: str) -> str:
-        subject = f"{self._kind.name} {self._namespace}/{self._name} {fate}"
+    def _sentence(self, consequence: str, key: KeyPath, cause: str) -> str:
+        subject = f"{self._kind.name} {self._namespace}/{self._name} {consequence}"
         return str(Problem(subject, None, ("spec", *map(_as_in_resources, key)), cause))
 
 
@@ -171,7 +171,7 @@ def _validate(keys: Mapping[str, Any], place: KeyPath, settings: PrometheusCr) -
         _check_for_collectors(job)
         _check_discovery(job)
     except (ConfigError, InvalidKey) as error:
-        key, cause = _blame(error)
+        key, cause = _key_and_cause(error)
         raise InvalidKey((*place, *key), cause) from None
     return job
 
@@ -196,7 +196,7 @@ def _check_for_collectors(job: Job) -> None:
 
 
 def _check_discovery(job: Job) -> None:
-    """The allocator makes these requests, so a file named here could be its own token."""
+    """Forbids files in discovery settings: a monitor could name the allocator's own token."""
     for kind in ("http_sd_configs", "kubernetes_sd_configs"):
         for place in _files(getattr(job, kind), (kind,)):
             if place[-1] != "proxy_from_environment":
@@ -204,7 +204,7 @@ def _check_discovery(job: Job) -> None:
 
 
 def _files(value: object, at: KeyPath = ()) -> Iterator[KeyPath]:
-    """Each setting that has a collector, or the allocator, read from its own file system."""
+    """The key path of each setting that makes a collector or the allocator read a local file."""
     for place, section in sections(value, at):
         for name in type(section).model_fields:
             # In HTTP discovery this one also sends what ~/.netrc holds for the host.
@@ -214,7 +214,7 @@ def _files(value: object, at: KeyPath = ()) -> Iterator[KeyPath]:
                 yield (*place, name)
 
 
-def _blame(error: Exception) -> tuple[KeyPath, str]:
+def _key_and_cause(error: Exception) -> tuple[KeyPath, str]:
     if isinstance(error, InvalidKey):
         return error.key, str(error)
     if isinstance(error, ConfigError):

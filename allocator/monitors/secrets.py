@@ -15,7 +15,7 @@ from steelyard.kubernetes.objects import CONFIG_MAPS, SECRETS, Fields
 
 _REREAD_SECONDS = 60.0
 _RETRY_SECONDS = 5.0
-# A server that fails on one object for this long, as when it cannot decrypt it, has refused it.
+# After 5xx replies for this long, as for a Secret that cannot be decrypted, stop waiting for it.
 _TIMEOUT_SECONDS = 60.0
 _READS_AT_ONCE = 16
 
@@ -34,7 +34,7 @@ class _Version(Fields, frozen=True):
 
 
 class _Versioned(Fields, frozen=True):
-    """A watch tells only when to read again, so unrelated Secrets are never kept in memory."""
+    """All that the watch decodes, so that the data of unrelated Secrets is never kept in memory."""
 
     metadata: _Version
 
@@ -60,13 +60,18 @@ class _Entry:
 
 
 class Secrets:
-    def __init__(self, cluster: Cluster, watched: Collection[str], news: asyncio.Event) -> None:
-        """A change to a Secret in a `watched` namespace sets `news`. The rest are polled."""
-        self._cluster, self._watched, self._news = cluster, watched, news
+    """A cache of Secrets and ConfigMaps. Only `refresh` writes it, on the event loop.
+
+    After a failed read the last contents stay in use, unless the object was deleted.
+    """
+
+    def __init__(self, cluster: Cluster, watched: Collection[str], wakeup: asyncio.Event) -> None:
+        """A change to a Secret in a `watched` namespace sets `wakeup`. The rest are polled."""
+        self._cluster, self._watched, self._wakeup = cluster, watched, wakeup
         self._entries: dict[Holder, _Entry] = {}
         self._watches: dict[str, Subscription[_Versioned]] = {}
         self._stack = contextlib.ExitStack()
-        self._turns = asyncio.Semaphore(_READS_AT_ONCE)
+        self._read_slots = asyncio.Semaphore(_READS_AT_ONCE)
 
     def close(self) -> None:
         self._stack.close()
@@ -93,7 +98,7 @@ class Secrets:
         return f"there is no {holder}" if is_absent else str(entry.error)
 
     def is_known(self, holder: Holder) -> bool:
-        """Whether the API server has given it, or said that it will not."""
+        """Whether it has been read, or the API server has refused it."""
         entry = self._entries[holder]
         return entry.values is not None or entry.is_refused
 
@@ -114,7 +119,7 @@ class Secrets:
             and namespace in self._watched
             and namespace not in self._watches
         ):
-            watch = self._cluster.subscribe(Query(SECRETS, namespace), _Versioned, self._news)
+            watch = self._cluster.subscribe(Query(SECRETS, namespace), _Versioned, self._wakeup)
             self._watches[namespace] = self._stack.enter_context(watch)
 
     def _changed(self) -> Iterator[Holder]:
@@ -125,7 +130,7 @@ class Secrets:
 
     async def _read(self, holder: Holder, entry: _Entry) -> None:
         try:
-            async with self._turns:
+            async with self._read_slots:
                 entry.values, entry.error = await self._get(holder), None
             entry.failing_since = math.inf
         except ApiError as error:

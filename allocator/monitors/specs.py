@@ -1,6 +1,6 @@
-"""The `spec` of each kind of monitor. A field that a job has too goes by the job's name for it.
+"""The `spec` of each kind of monitor. Fields are named as in a Prometheus job, if it has them.
 
-A CRD's schema is not relied on: it lets through values that would make a collector reject
+They are validated again here, because the CRDs allow values that would make a collector reject
 every job.
 """
 
@@ -25,7 +25,7 @@ from steelyard import durations
 from steelyard.daemon.schema import InvalidKey, Name, text
 from steelyard.kubernetes.selectors import LabelSelector
 
-# Each endpoint is a job and each namespace takes watches, at a cost to everyone else's.
+# Bounds what one monitor can cost: each endpoint becomes a job, and each namespace needs watches.
 _LIMITED = pydantic.Field(max_length=1000)
 _PROXY_URL = re.compile(
     r"(https?|socks5h?)://(([-\w.~!$&'()*+,;=:]|%[0-9a-f]{2})*@)?"
@@ -58,7 +58,7 @@ def _quantity(value: object) -> object:
 
 _LOWER_CASE = pydantic.BeforeValidator(lambda value: text(value).lower())
 Interval = Annotated[str, _duration(at_least="0")]
-# The allocator itself does this polling, so no resource may ask for a flood of it.
+# The allocator does this polling, so a monitor must not be able to overload it.
 RefreshInterval = Annotated[str, _duration(at_least="1s")]
 Scheme = Annotated[Literal["http", "https"], _LOWER_CASE]
 

@@ -12,7 +12,7 @@ from allocator.config.rules import ANYTHING, Action, Rule
 from steelyard import casing
 from steelyard.regex import Replacement
 
-# Each rule could double either, and a tenant's monitor supplies rules.
+# Each rule can double a label's length or the number of labels, and tenants can supply rules.
 MAX_LABEL_LENGTH = 2**18  # as much as a pod's annotations can hold
 MAX_LABELS = 5000
 
@@ -24,6 +24,8 @@ _remember_names = functools.lru_cache(maxsize=128)
 
 
 class Chain:
+    """A job's relabel rules, compiled. Its only state is thread-safe caches."""
+
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._steps = [_COMPILERS[rule.action](rule) for rule in rules]
         self._named = {name for r in rules for name in (*(r.source_labels or ()), r.target_label)}
@@ -34,7 +36,7 @@ class Chain:
     def apply(self, labels: Labels) -> int | None:
         """Relabel in place. Returns the index of the rule that dropped the target, if one did.
 
-        Raises ValueError if a rule passes a limit.
+        Raises ValueError if a rule exceeds a limit.
         """
         try:
             for index, step in enumerate(self._steps):
@@ -45,7 +47,7 @@ class Chain:
         return None
 
     def reads(self, name: str) -> bool:
-        """If not, this label has no effect on the others, nor on whether a target is kept."""
+        """Whether this label can affect other labels, or whether a target is kept."""
         return name in self._named or any(matches(name) for matches in self._mapped)
 
 

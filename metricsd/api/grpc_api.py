@@ -32,9 +32,10 @@ class MetricsService:
         self._engine = engine
 
     def add_to(self, server: grpc.aio.Server) -> None:
-        """Stands in for the generated helper.
+        """Registers the handlers, in place of the generated `add_..._to_server`.
 
-        That would encode each message for each reader, and not blame the caller for a bad request.
+        They take and return bytes, so that all readers of a stream share one encoded message, and
+        so that a request that cannot be decoded gets INVALID_ARGUMENT.
         """
         handlers: dict[str, Any] = {
             "Rank": grpc.unary_unary_rpc_method_handler(self._rank),
@@ -87,7 +88,7 @@ async def _decode(kind: type[_MessageT], body: bytes, context: _Context) -> _Mes
 
 
 def rank(state: PipelineState, request: pb.RankRequest) -> pb.RankResponse:
-    """It never awaits, so no other call can come between a ranking and its reservation."""
+    """Answers a Rank call. It never awaits, so ranking and reserving are one atomic step."""
     if len(request.reserve_id) > limits.RESERVE_ID_LENGTH:
         raise ValueError(f"reserve_id is over the limit of {limits.RESERVE_ID_LENGTH} characters")
     decisions = state.decisions

@@ -103,9 +103,9 @@ def _filter(engine: Engine, request: web.Request, body: _ExtenderArgs) -> object
     names = body.names()
     ranking = engine.pipeline_state(request.match_info["pipeline"]).rank(names)
     failed = {host: f"{step}: {reason}" for host, step, reason in ranking.rejected}
-    # Unresolvable, because evicting pods would not change what a query says.
+    # "Unresolvable" stops the scheduler from preempting pods, which would not change the verdict.
     reply: dict[str, object] = {"FailedNodes": failed, "FailedAndUnresolvableNodes": failed}
-    # The scheduler reads only the form that it sent.
+    # Reply in the form of the request, NodeNames or Nodes: the scheduler ignores the other.
     if body.nodes is None:
         return reply | {"NodeNames": [name for name in names if name not in failed]}
     objects = msgspec.json.decode(body.nodes.items, type=list[msgspec.Raw] | None)

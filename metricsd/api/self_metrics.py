@@ -1,4 +1,4 @@
-"""metricsd's own metrics. They are read from its state at each scrape, so none can linger."""
+"""metricsd's own metrics. They are computed at each scrape, so removed resources leave none."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

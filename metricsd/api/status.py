@@ -95,7 +95,7 @@ def _pipeline(pipeline: config.Pipeline, state: PipelineState, now: float) -> pb
 
 def _name_mismatch(rule: Filter, weighers: Sequence[Weigher]) -> pb.NameMismatch | None:
     weighed = [step.values.keys() for step in weighers if step.values]
-    # A stale weigher might know them, and an outage must not pass for a naming mismatch.
+    # A stale weigher has no names to compare. Do not report an outage as a naming mismatch.
     if not (rule.values and weighed) or any(step.stale for step in weighers):
         return None
     if not all(keys.isdisjoint(rule.values.keys()) for keys in weighed):

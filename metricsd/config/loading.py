@@ -62,13 +62,16 @@ class Pipeline:
     filters: tuple[FilterStep, ...]
     weighers: tuple[WeigherStep, ...]
     datasources: frozenset[str]
-    """Every one that it depends on, also through a Knowledge."""
+    """The names of all datasources that it depends on, directly or through a Knowledge."""
     spec: resources.PipelineSpec
 
 
 @dataclass(frozen=True, eq=False)
 class Config:
-    """Every name in it resolves, and no datasource is named by its alias."""
+    """A validated configuration. It is immutable, so any thread may read it.
+
+    Every reference in it resolves, and aliases have been replaced by datasource names.
+    """
 
     datasources: Mapping[str, Datasource]
     knowledges: Mapping[str, Knowledge]
@@ -76,7 +79,7 @@ class Config:
 
 
 def files(path: Path) -> list[Path]:
-    """The file itself, or a folder's YAML files. Hidden ones are editors' and ConfigMaps' own."""
+    """The file itself, or a folder's YAML files. Skips hidden ones, such as editors' backups."""
     if not path.is_dir():
         return [path]
     return sorted(file for file in path.glob("[!.]*") if file.suffix in (".yaml", ".yml"))
@@ -91,7 +94,7 @@ def load(path: Path, default_url: str) -> Config:
             found += documents.read(file)
         except ConfigError as error:
             linker.problems += error.problems
-    # A file that cannot be read might hold any name.
+    # Skip the check of references if a file is unreadable: it may define the missing names.
     dangling = () if linker.problems else references.dangling(found)
     for document in found:
         if len(linker.problems) <= documents.MAX_PROBLEMS:
@@ -109,7 +112,7 @@ ResourceT = TypeVar("ResourceT", bound=resources.Resource)
 
 
 class _Linker:
-    """Collects problems as it goes. What `link` returns is sound only if there are none."""
+    """Builds a Config from documents. The result of `link` is valid only if `problems` is empty."""
 
     def __init__(self, default_url: str) -> None:
         self.problems: list[Problem] = []

@@ -1,4 +1,4 @@
-"""What can be told from a query's text."""
+"""Checks a query's syntax, and infers from it which values a filter should exclude."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from metricsd import limits
 from steelyard.regex import Regex
 
 _COMPARISONS = frozenset(("==", "!=", ">", "<", ">=", "<="))
-# A string need not end, or the search would start again at each quote inside it.
+# Comments and strings. The closing quote is optional, or an unclosed string takes quadratic time.
 _QUOTED = re.compile(r"""#[^\r\n]*|`[^`]*`?|"(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?""")
 _OPERATION = re.compile(
     r"[-+*/%^(<>\[]|[=!][=~]|(?<![a-z_])(?:and|or|unless|atan2)\b", re.IGNORECASE
@@ -24,7 +24,7 @@ _LONE_EQUALS = re.compile(r"(?<![=!<>])=(?![=~])")
 
 
 class _Yields(Enum):
-    OFFENDERS = auto()  # a comparison has dropped the other series
+    OFFENDERS = auto()  # only the series that meet a condition, as from `x > 5`
     BOOLEANS = auto()
     VALUES = auto()
 
@@ -48,7 +48,8 @@ def _parse(query: str) -> ast.Expr:
     try:
         return ast.parse(_LITERAL.sub(_respell, query))
     except BaseException as error:
-        # The parser panics on `x offset 1e30`, with a class that is no Exception and has no module.
+        # On `x offset 1e30` the parser raises Rust's PanicException, a BaseException that cannot
+        # be imported.
         if isinstance(error, ValueError) or type(error).__name__ == "PanicException":
             raise ValueError(f"not valid PromQL: {_explain(query, str(error))}") from None
         raise
@@ -60,16 +61,17 @@ def _respell(literal: re.Match[str]) -> str:
         return literal["number"].replace("_", "")
     quoted = literal["quoted"]
     if quoted[0] == "`" and quoted.count("`") == 2:
-        quoted = json.dumps(quoted[1:-1], ensure_ascii=False)  # or it would look for escapes
+        quoted = json.dumps(quoted[1:-1], ensure_ascii=False)  # the parser unescapes raw strings
     if literal["regex"] and quoted[0] != "#":
-        # Its regexes are Rust's. All that it needs to know is whether this one matches "".
+        # The parser's regex dialect is Rust's, not Go's. Check the regex here, and give the parser
+        # a stand-in: it only needs to know whether the regex matches "".
         regex = Regex(cast("ast.StringLiteral", ast.parse(quoted)).val, anchored=True)
         quoted = '""' if regex.matches("") else '"a"'
     return (literal["regex"] or "") + quoted
 
 
 def _explain(query: str, complaint: str) -> str:
-    """The parser has one complaint, with no place or cause, for any error of grammar."""
+    """Improves on the parser's message, which is the same for every syntax error."""
     if complaint != "invalid promql query":
         return complaint
     if _LONE_EQUALS.search(_MATCHERS.sub("", _QUOTED.sub("", query))):

@@ -1,7 +1,7 @@
 """Finds names that refer to no resource.
 
-It reads documents as they were written, so a resource with another error is checked too, and
-still answers to its name.
+It reads the raw documents, not the validated models. So a resource that fails validation still has
+its references checked, and references to it are not reported as dangling.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ def dangling(documents: Sequence[Document]) -> Iterator[Problem]:
 
 
 def _names(documents: Sequence[Document], kind: str) -> set[str] | None:
-    """None if a resource that may be of this kind lacks a name, and so might be meant by any."""
+    """The names and aliases defined for `kind`. None if a resource's name is missing."""
     other_kinds = {"Datasource", "Knowledge", "Pipeline"} - {kind}
     candidates = [each for each in documents if _text(each, ("kind",)) not in other_kinds]
     names = {_text(each, _NAME) for each in candidates}
@@ -33,7 +33,7 @@ def _names(documents: Sequence[Document], kind: str) -> set[str] | None:
 
 
 def _references(document: Document) -> Iterator[tuple[str, KeyPath]]:
-    """Each key that may name a resource, after that resource's kind."""
+    """Yields (kind referred to, key path) for each key that may hold a reference."""
     if _text(document, ("kind",)) == "Knowledge":
         yield "Datasource", ("spec", "datasource")
     for group in ("filters", "weighers"):

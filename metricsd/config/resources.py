@@ -85,7 +85,7 @@ class Resource(_Model):
 
 class _Spec(_Model):
     scheduling_domain: str = ""
-    """Any word, such as nova, pods or targets. A pipeline's picks its HTTP route."""
+    """Any word, such as nova or pods. A pipeline is served at /scheduler/DOMAIN/external."""
     description: str = ""
     """For people."""
 
@@ -93,7 +93,7 @@ class _Spec(_Model):
 class BasicAuth(_Model):
     username: Name
     password_file: Path
-    """From this resource's folder. Like the other files, it is read for each query."""
+    """Relative to this resource's file. It is read again for each query."""
 
 
 class PrometheusQuery(_Model):
@@ -109,7 +109,7 @@ class PrometheusQuery(_Model):
     interval: Annotated[PositiveDuration, Field(ge=0.1)] = 30.0
     """Time between queries; at least 100ms."""
     timeout: Annotated[PositiveDuration, Field(le=3600)] = 10.0
-    """For the whole query; at most 1h."""
+    """The time limit for the whole query; at most 1h."""
     max_age: PositiveDuration | None = None
     """How long the last result is used while queries fail. By default, three intervals."""
     basic_auth: BasicAuth | None = None
@@ -184,9 +184,9 @@ class Knowledge(Resource):
 
 class SubjectMapping(_Model):
     label: Name | None = None
-    """Gives the raw name. By default, instance."""
+    """The label that holds the subject's name. By default, instance."""
     labels: Annotated[list[Name], Field(min_length=1)] | None = None
-    """A compound key, instead of the other options. Such a pipeline can only be watched."""
+    """Labels of a compound key, instead of the other options. Such a pipeline cannot rank."""
     transform: _Transform | None = None
     """Rewrites the name, by a Go template such as {{ .instance | stripPort }}."""
     knowledge_ref: Name | None = None
@@ -216,9 +216,9 @@ class FilterParams(_Params):
     exclude: ExcludeRule | None = None
     """Which values exclude. By default present if the query is like x > 5, else nonzero."""
     on_missing: Literal["keep", "exclude"] = "keep"
-    """For a subject that the query gives no finite value."""
+    """What to do with a subject for which the query gives no finite value."""
     on_stale: Literal["keep", "exclude"] = "keep"
-    """While there is no result younger than maxAge."""
+    """What to do with every subject while there is no result younger than maxAge."""
     soft: bool = False
     """Skip the filter, and say so, if it would leave no candidate."""
 
@@ -227,11 +227,11 @@ class WeigherParams(_Params):
     scale: _Scaling = "minmax"
     """minmax over all subjects with data, [low, high] clamped to 0..1, or raw."""
     reduce: Literal["mean", "min", "max", "sum"] = "mean"
-    """For a subject with several series."""
+    """How to combine the values of a subject that has several series."""
     on_missing: Fallback = "neutral"
-    """For a subject with no finite value. neutral is the median."""
+    """How to score a subject with no finite value. neutral is the median."""
     on_stale: Fallback = "neutral"
-    """While there is no result younger than maxAge."""
+    """How to score every subject while there is no result younger than maxAge."""
 
 
 class _Step(_Model):

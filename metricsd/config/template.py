@@ -70,7 +70,7 @@ class Template:
     _nodes: tuple[_Node, ...]
 
     def render(self, labels: Mapping[str, str]) -> str:
-        """The rewritten name. It is empty if a function took or gave too long a text."""
+        """The rewritten name. Empty if any function's argument or result is over the limit."""
         try:
             return "".join([node.render(labels) for node in self._nodes])
         except _TooLongError:

@@ -15,10 +15,16 @@ log = structlog.get_logger()
 
 
 class Poller:
+    """Queries one datasource at its interval, and holds the latest result and error.
+
+    It belongs to the event loop. A failed query keeps the last result, which `fresh_result`
+    returns until it is `max_age` old.
+    """
+
     def __init__(self, datasource: Datasource) -> None:
         self.datasource = datasource
         self.result: Result | None = None
-        """The last one, however old."""
+        """The last successful result, even if it is stale."""
         self.received_at = 0.0
         self.error = ""
         self.successes = 0

@@ -72,7 +72,7 @@ class QueryPool:
             raise _timed_out(datasource) from None
 
     def _release(self, finished: asyncio.Future[Result]) -> None:
-        finished.exception()  # Marks it as seen, in case the caller has gone.
+        finished.exception()  # Or asyncio logs it as unretrieved after a timeout.
         self._slots.release()
 
 
@@ -95,7 +95,7 @@ _ANY_RESULT = msgspec.json.Decoder(_Envelope[msgspec.Raw])
 
 @dataclass(frozen=True)
 class _Reply:
-    """Shaped so that the client's `custom_query` returns `result` whole."""
+    """A fake HTTP response, which makes the library's `custom_query` return our `Result`."""
 
     result: Result
     status_code = 200
@@ -111,10 +111,10 @@ class _PrivateCaAdapter(requests.adapters.HTTPAdapter):
 
 
 class _Session(requests.Session):
-    """Makes up for what the client does by itself.
+    """Replaces prometheus-api-client's handling of the request and the reply.
 
-    It would put the query in the URL, read a reply of any size, and drop the result's type, the
-    warnings and the server's own error message.
+    The library would put the query in the URL, read a reply of any size, and drop the result's
+    type, the warnings and the server's own error message.
     """
 
     def __init__(self, datasource: Datasource) -> None:
@@ -146,7 +146,7 @@ class _Session(requests.Session):
 def _query(datasource: Datasource) -> Result:
     spec, folder = datasource.spec, datasource.folder
     session = _Session(datasource)
-    # Or a stray .netrc or proxy variable would change who is asked, and as whom.
+    # Ignore .netrc and proxy variables, which would change the credentials or the server.
     session.trust_env = False
     if spec.ca_file:
         session.verify = str(folder / spec.ca_file)
@@ -189,7 +189,10 @@ def _headers(datasource: Datasource) -> dict[str, str]:
 
 
 def _access_problem(datasource: Datasource, response: requests.Response, body: bytearray) -> str:
-    """What kept the request from the query API. It never quotes the body: a proxy may echo us."""
+    """Why the request did not reach the query API, or "" if it did.
+
+    It never quotes the body, in which a proxy may have echoed our credentials.
+    """
     status = response.status_code
     if status in (401, 403):
         if "Authorization" in response.request.headers:
@@ -207,19 +210,19 @@ def _access_problem(datasource: Datasource, response: requests.Response, body: b
 
 
 def _decode(status: int, body: bytearray) -> Result:
-    # A series has two braces. Decoded, a reply of little else would take gigabytes.
+    # Bound the series by counting braces first: decoding millions of tiny ones takes gigabytes.
     most_braces = 10 * limits.SERIES_PER_QUERY
     if len(body) > 3 * most_braces and body.count(b"{") > most_braces:
         raise QueryError(f"the result is over the limit of {limits.SERIES_PER_QUERY:,} series")
-    if b"+" in body:  # msgspec reads "Inf" but not "+Inf". Only a value can stand before a bracket.
+    if b"+" in body:  # msgspec reads "Inf" but not "+Inf". The "]" keeps labels from matching.
         body = body.replace(b'"+Inf"]', b'"Inf"]')
     try:
         if not body.isascii():
-            body.decode()  # The decoder passes over the labels, and would not notice.
+            body.decode()  # Check the UTF-8 here: msgspec does not check raw labels.
         try:
             envelope = _VECTOR.decode(body)
         except msgspec.ValidationError:
-            _vector_in(_ANY_RESULT.decode(body), status)  # which may tell the cause better
+            _vector_in(_ANY_RESULT.decode(body), status)  # may raise a clearer error
             raise
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         detail = f" ({error})" if status == 200 else ""
@@ -248,7 +251,7 @@ def _shortened(message: str) -> str:
 
 
 def _root_cause(error: BaseException) -> BaseException:
-    """requests and urllib3 bury "Connection refused" under three layers of their own."""
+    """The innermost exception. requests and urllib3 wrap "Connection refused" three times."""
     while cause := error.__cause__ or error.__context__:
         error = cause
     return error

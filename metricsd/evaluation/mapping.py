@@ -18,7 +18,7 @@ class Series(msgspec.Struct, frozen=True, gc=False):
     """One element of an instant vector, as Prometheus's API sends it."""
 
     metric: msgspec.Raw = msgspec.Raw(b"{}")
-    """The labels as JSON. Most series were there last time too, and need not be decoded again."""
+    """The labels as undecoded JSON. `map_series` decodes only those that it has not cached."""
     sample: tuple[float, float] = msgspec.field(name="value", default=(0.0, float("nan")))
     """The time and the value. A native histogram has no value, and so counts as missing."""
 
@@ -27,7 +27,7 @@ _LABELS = msgspec.json.Decoder(dict[str, str])
 
 
 def decode_labels(metric: msgspec.Raw) -> dict[str, str]:
-    """What is no set of labels counts as an empty one, which leaves its series unmapped."""
+    """Returns no labels for malformed JSON, so that the series counts as unmapped."""
     try:
         return _LABELS.decode(metric)
     except (msgspec.DecodeError, UnicodeDecodeError):
@@ -36,14 +36,14 @@ def decode_labels(metric: msgspec.Raw) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Table:
-    """What a Knowledge holds."""
+    """A Knowledge's look-up table, from names in Prometheus to the scheduler's names."""
 
     entries: Mapping[str, str]
     ambiguous: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
-class _Memory:
+class _KeyCache:
     """Each series' key, by its labels as JSON. A cache for one mapping and one table."""
 
     mapping: SubjectMapping
@@ -53,17 +53,17 @@ class _Memory:
 
 @dataclass(frozen=True)
 class Mapped:
-    """One step's value per subject, and what did not become one."""
+    """One step's value for each subject, and counts of the series that gave none."""
 
     values: Mapping[Key, float]
     unmapped: int = 0
     unmapped_examples: Sequence[str] = ()
     non_finite: int = 0
-    memory: _Memory | None = field(default=None, repr=False, compare=False)
+    cache: _KeyCache | None = field(default=None, repr=False, compare=False)
 
 
 def learn_table(series: Iterable[Series], from_label: str, to_label: str) -> Table:
-    """A name that the series map to several others gets no entry, since any choice is a guess."""
+    """Builds a table from two labels. A name with several targets is ambiguous, and left out."""
     found: defaultdict[str, set[str]] = defaultdict(set)
     for each in series:
         labels = decode_labels(each.metric)
@@ -82,22 +82,25 @@ def map_series(
     reduce: Callable[[list[float]], float],
     before: Mapped | None = None,
 ) -> Mapped:
-    """`reduce` settles the value of a subject that has several series. `before` only saves time."""
-    key_of, nobody = _key_function(mapping, table), ("",) * len(mapping.key_labels)
-    known = _recall(before, mapping, table, most=2 * len(series))
+    """Finds each series' subject. `reduce` combines the values of a subject with several series.
+
+    `before` is the step's previous result. Its cache of keys is reused, and extended in place.
+    """
+    key_of, no_key = _key_function(mapping, table), ("",) * len(mapping.key_labels)
+    known = _cached_keys(before, mapping, table, most=2 * len(series))
 
     def learn(metric: msgspec.Raw) -> Key:
         known[bytes(metric)] = key = key_of(decode_labels(metric))
         return key
 
     keys = [known.get(bytes(each.metric)) or learn(each.metric) for each in series]
-    memory = _Memory(mapping, table, known)
+    cache = _KeyCache(mapping, table, known)
 
     # Usually each series has a subject of its own and a finite value, and that is all.
     values = dict(zip(keys, [each.sample[1] for each in series], strict=True))
     is_finite = sum(map(abs, values.values())) < limits.VALUE_MAGNITUDE
-    if is_finite and len(values) == len(series) and nobody not in values:
-        return Mapped(values, memory=memory)
+    if is_finite and len(values) == len(series) and no_key not in values:
+        return Mapped(values, cache=cache)
 
     values.clear()
     repeated: dict[Key, list[float]] = {}
@@ -105,7 +108,7 @@ def map_series(
     non_finite = 0
     for each, key in zip(series, keys, strict=True):
         value = each.sample[1]
-        if key == nobody:
+        if key == no_key:
             unmapped.append(_describe(decode_labels(each.metric), mapping))
         elif not abs(value) < limits.VALUE_MAGNITUDE:
             non_finite += 1
@@ -115,21 +118,21 @@ def map_series(
             values[key] = value
     values.update((key, reduce(several)) for key, several in repeated.items())
     examples = heapq.nsmallest(limits.EXAMPLES, set(unmapped))
-    return Mapped(values, len(unmapped), examples, non_finite, memory)
+    return Mapped(values, len(unmapped), examples, non_finite, cache)
 
 
-def _recall(
+def _cached_keys(
     before: Mapped | None, mapping: SubjectMapping, table: Table | None, most: int
 ) -> dict[bytes, Key]:
-    """The keys that still hold. They are all forgotten once too many are of series that left."""
-    old = before and before.memory
+    """The cached keys, unless the mapping or table has changed or there are over `most` of them."""
+    old = before and before.cache
     if old and old.mapping is mapping and old.table == table and len(old.keys) <= most:
         return old.keys
     return {}
 
 
 def _key_function(mapping: SubjectMapping, table: Table | None) -> Callable[[dict[str, str]], Key]:
-    """The key of an unmapped series is all blank."""
+    """Returns a function from labels to key. An unmapped series gets a key of empty strings."""
     key_labels, transform = mapping.key_labels, mapping.transform
     blanks = repeat("")
     if transform is None and table is None:
@@ -156,7 +159,7 @@ def _key_function(mapping: SubjectMapping, table: Table | None) -> Callable[[dic
 
 
 def _describe(labels: dict[str, str], mapping: SubjectMapping) -> str:
-    """The raw name, and if the mapping reads a label that is absent, those that it could use."""
+    """Names an unmapped series. If it lacks a label that the mapping reads, lists its labels."""
     raw = labels.get(mapping.key_labels[0], "")
     read = mapping.transform.labels if mapping.transform else ()
     absent = [label for label in (*read, mapping.key_labels[0]) if not labels.get(label)]

@@ -47,7 +47,7 @@ class Evaluation:
 
 
 def build_table(knowledge: config.Knowledge, results: Results) -> Table | None:
-    """None if the table follows a datasource that is stale."""
+    """None if the table is built from a datasource that is stale."""
     spec = knowledge.spec
     if not (knowledge.datasource and spec.from_label and spec.to_label):
         return Table(spec.mapping or {})
@@ -116,7 +116,7 @@ def _decide(
 def _scores(filters: tuple[Filter, ...], weighers: tuple[Weigher, ...]) -> Values:
     steps: list[Filter | Weigher] = [*weighers, *filters]
     match steps:
-        case [Weigher(weight=1, scale=None) as only]:  # as in a load pipeline, which is the largest
+        case [Weigher(weight=1, scale=None) as only]:  # the scores equal the values: share them
             return only.values
     subjects = dict.fromkeys(chain.from_iterable(step.values for step in steps))
     totals = [0.0] * len(subjects)

@@ -14,7 +14,7 @@ EXCLUDE_RULES = {
     "zero": pb.EXCLUDE_RULE_ZERO,
 }
 
-_NOBODY: Key = ()
+_UNKNOWN_SUBJECT: Key = ()
 _SAMPLE_STEP = 100
 
 _Column = Mapping[Key, float]
@@ -33,11 +33,11 @@ def snapshot(decisions: Decisions) -> bytes:
 
 
 def delta(old: Decisions, new: Decisions) -> bytes | None:
-    """The change from `old` to `new`, or None where a snapshot says it better."""
+    """The encoded change. None if the steps or most subjects changed: send a snapshot then."""
     if _shape(old) != _shape(new):
         return None
-    touched: dict[Key, None] = {}  # in the order of memory, which both sides read faster
-    # A column may serve twice, as a weigher's values and as the scores.
+    touched: dict[Key, None] = {}  # not a set: insertion order is faster to encode and apply
+    # The scores may be the same dict as a weigher's values. Compare it only once.
     pairs = {(id(a), id(b)): (a, b) for a, b in zip(_columns(old), _columns(new), strict=True)}
     for before, after in pairs.values():
         if _mostly_differs(before, after, len(new.scores)):
@@ -68,7 +68,7 @@ def _differences(before: _Column, after: _Column) -> list[Key]:
 
 
 def _shape(decisions: Decisions) -> object:
-    """What the rows that a delta leaves alone depend on, besides their values and scores."""
+    """The rules that a delta cannot change, because they affect rows that it does not send."""
     return (
         decisions.key_labels,
         [replace(step, values={}) for step in decisions.filters],
@@ -108,7 +108,7 @@ def _rules(decisions: Decisions) -> pb.PipelineRules:
             )
             for step in decisions.weighers
         ],
-        unknown_verdict=_verdicts(decisions, [_NOBODY])[0],
+        unknown_verdict=_verdicts(decisions, [_UNKNOWN_SUBJECT])[0],
         unknown_score=decisions.unknown_score,
         min_score=decisions.min_score,
         max_score=decisions.max_score,

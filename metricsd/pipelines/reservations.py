@@ -7,6 +7,8 @@ from metricsd import limits
 
 
 class Reservations:
+    """At most one reserved host for each id. It belongs to the event loop."""
+
     def __init__(self) -> None:
         self._by_id: OrderedDict[str, tuple[str, float]] = OrderedDict()  # oldest first
         self._per_host: Counter[str] = Counter()
@@ -24,7 +26,7 @@ class Reservations:
 
     def reserve(self, reserve_id: str, host: str, now: float) -> None:
         self._release(reserve_id)
-        # Forgetting the oldest costs a little balance, where refusing would fail a placement.
+        # At the limit, drop the oldest reservation. Refusing the new one would fail a placement.
         if len(self._by_id) >= limits.RESERVATIONS_PER_PIPELINE:
             self._release(next(iter(self._by_id)))
         self._by_id[reserve_id] = host, now

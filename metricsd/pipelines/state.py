@@ -1,4 +1,4 @@
-"""One pipeline's latest decisions, and the two ways to use them: a call or a stream."""
+"""One pipeline's latest decisions, served to calls and to streams."""
 
 import asyncio
 import time
@@ -22,7 +22,7 @@ class NotReadyError(Exception):
 
 @dataclass
 class Usage:
-    """Counts of what calls have asked and been told."""
+    """Counters of one pipeline's ranking calls, for its status and metrics."""
 
     rankings: int = 0
     all_rejected: int = 0
@@ -32,14 +32,14 @@ class Usage:
     _unknown_at: float = 0.0
 
     def unknown_examples(self, now: float) -> list[str]:
-        """Only recent ones, so that one mistyped name is not a warning for good."""
+        """The latest unknown candidates. They expire, so that one typo does not warn forever."""
         return self._latest_unknown if now - self._unknown_at < _UNKNOWN_SECONDS else []
 
     def count(self, ranking: Ranking, *, stale: bool) -> None:
         self.rankings += 1
         self.all_rejected += bool(ranking.rejected and not ranking.hosts)
         self.skipped_filters += len(ranking.skipped_filters)
-        # A stale step might know them, and an outage must not pass for a naming mismatch.
+        # Hosts look unknown while a step is stale. Do not count an outage as a naming mismatch.
         if (unknown := ranking.unknown_hosts) and not stale:
             self.unknown_candidates += len(unknown)
             self._latest_unknown, self._unknown_at = unknown[: limits.EXAMPLES], time.monotonic()
@@ -54,7 +54,7 @@ class _Revision:
         self._snapshot: asyncio.Task[bytes] | None = None
 
     async def message_after(self, held: int) -> bytes:
-        """What brings a reader from the version that it holds to this one."""
+        """The heartbeat, delta or snapshot for a reader that has version `held`."""
         if held == self.decisions.version:
             return encoding.heartbeat(held)
         if self._delta and held == self.decisions.version - 1:
@@ -66,7 +66,11 @@ class _Revision:
 
 
 class PipelineState:
-    """It outlives reloads, and so do its streams and reservations."""
+    """A running pipeline: its latest decisions, reservations, usage counters and open streams.
+
+    It belongs to the event loop, and only the engine calls `publish`. The version grows by one
+    each time the decisions change. It survives every reload that keeps the pipeline's name.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -106,7 +110,7 @@ class PipelineState:
     ) -> Ranking:
         """Raises ValueError for a malformed request.
 
-        It ignores the reservation that `reserve_id` holds, which would steer a retry elsewhere.
+        The reservation of `reserve_id` itself is ignored, so that a retry can get the same host.
         """
         if len(hosts) > limits.HOSTS_PER_CALL:
             raise ValueError(
@@ -131,7 +135,7 @@ class PipelineState:
             while not self._closed:
                 changed = self._changed
                 if self._revision:
-                    # Only the message is kept while a reader stalls, and not the decisions.
+                    # Keep no local reference to the revision: a stalled reader would pin it.
                     pending = self._revision.message_after(held)
                     held = self._revision.decisions.version
                     yield await pending

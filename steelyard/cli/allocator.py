@@ -144,7 +144,7 @@ def weight(
 
 
 def _pages(fetch: Callable[[Any], Page], request: Any, limit: int) -> Page:
-    """As one reply, with `limit` targets at most unless that is 0."""
+    """Fetches pages and merges them into one reply, up to `limit` targets. 0 means all."""
     request.page_size = min(limit or _PAGE_SIZE, _PAGE_SIZE)
     reply = fetch(request)
     while reply.next_page_token and not 0 < limit <= len(reply.targets):

@@ -88,26 +88,26 @@ def moves(reply: pb.ListMovesResponse) -> RenderableType:
 
 
 def explanation(reply: pb.ExplainTargetResponse) -> RenderableType:
-    stories = []
+    tables = []
     for kept in reply.kept:
         target, place = kept.target, kept.target.assignment
         owner = place.collector or "none"
-        story = {
+        facts = {
             "Target": f"{place.instance} in job {place.job} (id {place.target_id})",
             "Weight": f"{target.weight:,}: {kept.weight_explanation}",
             "Owner": f"{owner}, since {ago(place.since_time.seconds)}",
             "Why": kept.placement_explanation,
         }
-        stories.append(_story(story, "Labels", target.labels))
+        tables.append(_fact_table(facts, "Labels", target.labels))
     for drop in reply.dropped:
-        story = {
+        facts = {
             "Target": f"{drop.discovered_labels['__address__']} in job {drop.job}",
             "Not scraped": drop.explanation,
             **({"Rule": drop.rule} if drop.rule else {}),
             **({"It read": _read_by_rule(drop)} if drop.read_labels else {}),
         }
-        stories.append(_story(story, "Discovered", drop.discovered_labels))
-    return Group(*(part for story in stories for part in (story, "")))
+        tables.append(_fact_table(facts, "Discovered", drop.discovered_labels))
+    return Group(*(part for facts in tables for part in (facts, "")))
 
 
 def drain_progress(progress: pb.DrainCollectorResponse) -> str:
@@ -146,7 +146,7 @@ def override_changed(
     return text
 
 
-def _story(facts: Mapping[str, str], heading: str, labels: Mapping[str, str]) -> Table:
+def _fact_table(facts: Mapping[str, str], heading: str, labels: Mapping[str, str]) -> Table:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold", no_wrap=True)
     grid.add_column(overflow="fold")
@@ -215,7 +215,7 @@ def _warnings(reply: pb.ListCollectorsResponse) -> Iterator[str]:
 
 
 def _polling_warnings(reply: pb.ListCollectorsResponse) -> Iterator[str]:
-    # One that was drained may well have been stopped, and with no job there is no poll.
+    # Expect no polls from a drained collector, or from any collector while there are no jobs.
     expected = [c for c in reply.collectors if reply.jobs and not c.safe_to_stop]
     if never := [c.name for c in expected if not c.HasField("last_poll_time")]:
         yield (

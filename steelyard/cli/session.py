@@ -40,7 +40,7 @@ class CallError(Exception):
 
 
 class Session(Generic[Stub]):
-    """It connects on first use, so that a command can check its arguments first."""
+    """One command's connection. It opens on first use, so that arguments are checked first."""
 
     def __init__(
         self,
@@ -97,7 +97,7 @@ class Session(Generic[Stub]):
             terminal.console().print(view(reply))
 
     def _choose_replica(self) -> Endpoint:
-        """The first that is ready, or else the first that answers: it can say what it lacks."""
+        """The first ready replica, or else the first that answers, which can say what is wrong."""
         replicas = self._endpoint.replicas
         timeout = PROBE_SECONDS if len(replicas) > 1 else _CALL_SECONDS
         silent, unready = {}, []

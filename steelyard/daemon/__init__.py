@@ -1,1 +1,4 @@
-"""What both daemons share: config files, flags, logging and serving."""
+"""What both daemons need in order to run: config files, flags, logging, TLS and serving.
+
+Nothing about targets or pipelines belongs here.
+"""

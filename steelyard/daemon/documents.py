@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import yaml
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
-# These three count an alias as all that it stands for.
+# These three limits apply to the document with its YAML aliases expanded.
 MAX_DEPTH = 64
 MAX_VALUES = 2_000_000
 MAX_CHARACTERS = 32_000_000
@@ -23,8 +23,8 @@ MAX_PROBLEMS = 100  # that are reported
 KeyPath = tuple[str | int, ...]
 
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
-_PLACED_DEPTH = 12  # beyond any schema's; lines for deeper keys would only cost memory
-# The parser's complaints do not name these, and an editor does not show them.
+_PLACED_DEPTH = 12  # line numbers are kept to this depth, which no schema exceeds
+# Characters that break YAML, but that neither an editor nor the parser's errors show.
 _INVISIBLE = {"\t": "a tab", "\xa0": "a no-break space"}
 
 
@@ -86,10 +86,10 @@ def read(path: Path) -> list[Document]:
 
 
 def parse(content: bytes | str, file: str) -> list[Document]:
-    """Like `read`, for content at hand. `file` names it in errors."""
-    # A variable's value may hold bytes that are not text.
+    """Like `read`, for content in memory. `file` names it in errors."""
+    # An environment variable may hold bytes that are not UTF-8.
     source = content.encode(errors="surrogateescape") if isinstance(content, str) else content
-    # Files that were joined keep a mark each, which YAML allows and the parser does not.
+    # Concatenated files may each start with a byte order mark. YAML allows that; libyaml does not.
     source = source.replace(b"\n" + codecs.BOM_UTF8, b"\n")
     try:
         return list(_Builder(file, yaml.parse(source, yaml.CSafeLoader)).documents())
@@ -144,7 +144,7 @@ class _Builder:
         self._place(key, event)
         if isinstance(event, yaml.AliasEvent):
             if (anchor := self._anchors.get(event.anchor or "")) is None:
-                # It may be a password, so it is not quoted.
+                # Keep the alias's name out of the error: it may be a password that starts with *.
                 raise self._error(event, key, "no such anchor; quote a value that starts with *")
             self._count(event, key, anchor.values, anchor.characters, anchor.levels)
             return anchor.value

@@ -28,7 +28,7 @@ class Section(Model):
 
 
 def sections(value: object, at: KeyPath = ()) -> Iterator[tuple[KeyPath, Section]]:
-    """Every section in or below `value`, with its place."""
+    """Every section in or below `value`, with its key path."""
     if isinstance(value, Section):
         yield at, value
         for name, field in type(value).model_fields.items():
@@ -54,7 +54,7 @@ def _guess_types(value: Any) -> Any:
 
 
 def _guess_secrets(value: Any) -> Any:
-    """A password under a misspelt or misplaced key is still a password."""
+    """Masks the values of unknown keys whose names suggest a secret."""
     if isinstance(value, dict):
         return {k: MASK if v and names_a_secret(k) else _guess_secrets(v) for k, v in value.items()}
     return [_guess_secrets(item) for item in value] if isinstance(value, list) else value

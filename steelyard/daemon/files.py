@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 _POLL_SECONDS = 0.25
-_MOST_RESTLESS_POLLS = 8  # in a busy folder, some file is always changing
+_MAX_DEBOUNCE_POLLS = 8  # report a change after this many polls, even if files still change
 
 Stamp = tuple[int, int, int]
 
@@ -33,13 +33,13 @@ class FileWatch:
         self.stamps = stamps(paths())
 
     async def changed(self) -> None:
-        """Wait until the files have changed and come to rest, so that none is half written."""
-        previous, restless = self.stamps, 0
+        """Waits until files have changed and then stopped changing, so none is half written."""
+        previous, changed_polls = self.stamps, 0
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             current = await asyncio.to_thread(lambda: stamps(self._paths()))
-            restless = restless + 1 if current != self.stamps else 0
-            if restless and (current == previous or restless > _MOST_RESTLESS_POLLS):
+            changed_polls = changed_polls + 1 if current != self.stamps else 0
+            if changed_polls and (current == previous or changed_polls > _MAX_DEBOUNCE_POLLS):
                 self.stamps = current
                 return
             previous = current

@@ -1,4 +1,4 @@
-"""Words a failed HTTP request without giving away a secret."""
+"""Describes a failed HTTP request without its URL, which may hold a secret."""
 
 import aiohttp
 

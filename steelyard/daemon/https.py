@@ -22,7 +22,7 @@ class HttpsListener:
 def _mutual_context(ca_file: Path, cert_file: Path, key_file: Path) -> ssl.SSLContext:
     context = server_context(ca_file, cert_file, key_file)
     context.verify_mode = ssl.CERT_REQUIRED
-    # A resumed session would let a client in on the word of a CA that has been replaced.
+    # Disable session resumption, which would skip verifying the client against a replaced CA.
     context.options |= ssl.OP_NO_TICKET
     context.num_tickets = 0
     return context

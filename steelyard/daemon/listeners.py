@@ -124,7 +124,9 @@ class GrpcListener:
             return None
 
         def load() -> grpc.ServerCertificateConfiguration:
-            server_context(ca_file, cert_file, key_file)  # gRPC would not say what is wrong
+            server_context(
+                ca_file, cert_file, key_file
+            )  # only to validate: gRPC's errors are vague
             return grpc.ssl_server_certificate_configuration(
                 [(key_file.read_bytes(), cert_file.read_bytes())],
                 root_certificates=ca_file.read_bytes() if ca_file else None,

@@ -12,7 +12,7 @@ _LONE_USER = re.compile(r"^(\w+://)[^/:@]+@")  # often a token
 
 
 def names_a_secret(key: str) -> bool:
-    """For keys that no schema describes."""
+    """Guesses from its name whether an unknown key holds a secret."""
     return bool(_SECRET_NAME.search(key))
 
 
@@ -28,7 +28,7 @@ def without_query_secrets(url: str) -> str:
 
 
 def without_echoes(text: str, header_values: Iterable[str]) -> str:
-    """A server's error may quote the headers that it was sent, with or without their scheme."""
+    """Masks request header values, such as a bearer token, that a server's error quotes."""
     for value in header_values:
         if len(secret := value.split(" ", 1)[-1]) >= _SHORTEST_SECRET:
             text = text.replace(secret, _MASK)

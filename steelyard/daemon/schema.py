@@ -1,4 +1,4 @@
-"""Checks a document against a pydantic model, and words each error for the file's author."""
+"""Checks a document against a pydantic model, and rewrites each error in plain words."""
 
 import difflib
 import typing
@@ -31,7 +31,7 @@ class Model(pydantic.BaseModel):
 
 
 class InvalidKey(ValueError):
-    """Raised by a model's validator to put the blame on one key below that model."""
+    """Raised by a model's validator to report the error at one key below that model."""
 
     def __init__(self, key: str | KeyPath, message: str) -> None:
         super().__init__(message)
@@ -39,7 +39,7 @@ class InvalidKey(ValueError):
 
 
 def text(value: object) -> str:
-    """For validators that parse a scalar."""
+    """Returns `value` if it is a string, and raises ValueError otherwise."""
     if not isinstance(value, str):
         raise ValueError("expected a string")
     return value
@@ -52,14 +52,14 @@ def _positive(seconds: float) -> float:
 
 
 def duration_schema(term: str, *, largest_bare: int = 0) -> pydantic.WithJsonSchema:
-    """For editors: a run of `term`, or a number with no unit."""
+    """A duration's JSON Schema: one or more `term`, or a bare number up to `largest_bare`."""
     bare = "[0-9]+" if largest_bare else "0"
     words = {"type": ["string", "integer"], "pattern": f"^({bare}|({term})+)$"}
     return pydantic.WithJsonSchema(words | {"minimum": 0, "maximum": largest_bare})
 
 
 def any_case_schema(words: Iterable[str]) -> pydantic.WithJsonSchema:
-    """For editors, which offer these words, and whose patterns have no flag for case."""
+    """A JSON Schema for `words` in any case: an enum for completion, and a pattern for the rest."""
     offered = list(words)
     spelt = ("".join(f"[{c.lower()}{c.upper()}]" for c in word) for word in offered)
     others = {"type": "string", "pattern": f"^({'|'.join(spelt)})$"}
@@ -83,7 +83,8 @@ AnchoredRegex = Annotated[
 ]
 Name = Annotated[str, pydantic.StringConstraints(min_length=1)]
 
-# pydantic describes all of them or none, and a few aliases can make a million.
+# Above this, report only the count. pydantic builds the whole list of errors at once, and a few
+# YAML aliases can cause a million.
 _MOST_ERRORS = 100_000
 
 ModelT = TypeVar("ModelT", bound=pydantic.BaseModel)

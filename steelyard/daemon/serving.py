@@ -26,12 +26,14 @@ from steelyard.daemon.telemetry import Telemetry
 MAX_REQUEST_BYTES = 32 * 1024 * 1024
 _GRACE_SECONDS = 1.0
 _HEALTH_POLL_SECONDS = 0.1
-_THREAD_TURN_SECONDS = 0.001
+_SWITCH_INTERVAL_SECONDS = 0.001
 
 log = structlog.get_logger()
 
 
 class Daemon(Protocol):
+    """What `serve` needs from a service. Every method is called on the event loop."""
+
     @property
     def registry(self) -> prometheus_client.CollectorRegistry:
         """What /metrics serves. The shared metrics are added to it."""
@@ -61,7 +63,7 @@ async def serve(
 ) -> None:
     """Serve until SIGTERM or SIGINT.
 
-    Make `config_files` before the first read of them, so that no change falls in between.
+    Create `config_files` before first loading the configuration, or a change in between is missed.
     """
     _favour_the_event_loop()
     stop, reload_wanted = asyncio.Event(), asyncio.Event()
@@ -89,9 +91,10 @@ async def serve(
 
 
 def _favour_the_event_loop() -> None:
-    # After each system call, the loop waits out a busy thread's turn. A probe makes about ten.
-    sys.setswitchinterval(_THREAD_TURN_SECONDS)
-    # A full garbage collection stops every thread. What the imports made need not be part of it.
+    # After each system call the loop waits up to one switch interval to get the GIL back from a
+    # busy thread. Answering a health probe takes about ten system calls.
+    sys.setswitchinterval(_SWITCH_INTERVAL_SECONDS)
+    # A full garbage collection stops every thread. Shorten it by exempting start-up's objects.
     gc.freeze()
 
 

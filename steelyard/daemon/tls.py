@@ -4,6 +4,6 @@ import ssl
 
 
 def as_lenient_as_go(context: ssl.SSLContext) -> ssl.SSLContext:
-    """From 3.13, Python refuses certificates with no key identifiers, as older clusters have."""
+    """Accepts certificates with no key identifiers, as older clusters have. Python 3.13 won't."""
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context

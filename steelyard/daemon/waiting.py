@@ -1,4 +1,4 @@
-"""Waits that end by themselves. `asyncio.wait_for` can swallow a cancellation on Python 3.11."""
+"""Waits with a timeout. `asyncio.wait_for` can swallow a cancellation on Python 3.11."""
 
 import asyncio
 import contextlib
@@ -15,5 +15,6 @@ async def within(seconds: float | None, result: Awaitable[T]) -> T:
 
 
 async def set_or_after(seconds: float | None, event: asyncio.Event) -> None:
+    """Returns once `event` is set or `seconds` have passed. None means no timeout."""
     with contextlib.suppress(TimeoutError):
         await within(seconds, event.wait())

@@ -1,1 +1,4 @@
-"""Reads a Kubernetes cluster: one shared list-and-watch for each thing that is asked of it."""
+"""A small Kubernetes client: credentials, requests, and informers that subscribers share.
+
+Start at `clusters`. What an object means to a service belongs in that service.
+"""

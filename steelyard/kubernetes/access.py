@@ -1,4 +1,4 @@
-"""Where an API server is, and how to be let in. Loading again picks up rotated credentials."""
+"""Loads an API server's address and credentials. Loading again picks up rotated ones."""
 
 import asyncio
 import os

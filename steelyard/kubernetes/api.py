@@ -45,7 +45,7 @@ class Query:
 
 
 class ApiError(Exception):
-    """A request that failed. Its text is whole: it names the verb, resource and namespace."""
+    """A request that failed. Its message names the verb, resource and namespace."""
 
     def __init__(self, verb: str, subject: str, cause: str, status: int | None = None) -> None:
         if status == HTTPStatus.FORBIDDEN:
@@ -75,7 +75,7 @@ class _GroupVersion(msgspec.Struct):
 
 
 def new_session() -> aiohttp.ClientSession:
-    """It holds nothing of any one server's, so all of them can share it."""
+    """An HTTP session with no credentials or cookies, so that all clusters can share it."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),  # each watch holds a connection
         cookie_jar=aiohttp.DummyCookieJar(),
@@ -84,6 +84,8 @@ def new_session() -> aiohttp.ClientSession:
 
 
 class Api:
+    """Sends requests to one API server, and reloads its credentials each minute and on a 401."""
+
     def __init__(
         self, session: aiohttp.ClientSession, load_access: Callable[[], Awaitable[Access]]
     ) -> None:
@@ -120,14 +122,15 @@ class Api:
                 if response.status not in (HTTPStatus.OK, HTTPStatus.CREATED):
                     raise ApiError(verb, subject, await _refusal(response), response.status)
                 yield response
-        except RecursionError:  # with a status, so that a watch does not resume at that event
+        except RecursionError:
+            # From a reply that is decoded without `decoding.decoder`, as in `Cluster.get`.
             status = HTTPStatus.UNPROCESSABLE_ENTITY
             raise ApiError(verb, subject, "an object is nested too deeply", status) from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise ApiError(verb, subject, _describe(error)) from None
 
     async def _lacks(self, resource: Resource) -> bool:
-        """Permissions are checked first, so a 403 may hide that a CRD is not installed."""
+        """Whether the CRD is not installed. A 403 can hide that: permissions are checked first."""
         if not resource.group:
             return False
         path = f"/apis/{resource.group}/{resource.version}"

@@ -36,17 +36,20 @@ class Batch(Generic[T]):
     """What happened since the last batch. The first one after the list holds every object."""
 
     changed: dict[Key, T]
-    deleted: list[Key]  # may name an object that came and went unseen
-    is_listed: bool  # until it is, having no objects means "not known"
+    deleted: list[Key]  # may name an object created and deleted between two batches
+    is_listed: bool  # False until the first list succeeds: the objects are unknown, not absent
     error: ApiError | None  # while there is one, the last objects stay in force
 
 
 class Subscription(Generic[T]):
-    """A slow reader gets fewer, larger batches. Objects are shared, so never change one."""
+    """One reader's view of a shared informer. Take batches on the event loop only.
 
-    def __init__(self, informer: Informer[T], news: asyncio.Event) -> None:
-        self._informer, self._news = informer, news
-        self._touched: dict[Key, None] | None = None  # None if there is nothing to tell
+    A slow reader gets fewer, larger batches. Objects are shared, so never modify one.
+    """
+
+    def __init__(self, informer: Informer[T], wakeup: asyncio.Event) -> None:
+        self._informer, self._wakeup = informer, wakeup
+        self._touched: dict[Key, None] | None = None  # None while no batch is pending
 
     @property
     def objects(self) -> Mapping[Key, T]:
@@ -55,7 +58,7 @@ class Subscription(Generic[T]):
 
     @property
     def unreadable(self) -> Mapping[Key, str]:
-        """Why an object does not fit the type. Its last version that did stays in force."""
+        """Decoding errors, by object. `objects` keeps the last version that could be decoded."""
         return self._informer.unreadable
 
     @property
@@ -67,7 +70,7 @@ class Subscription(Generic[T]):
         return self._informer.error
 
     def take(self) -> Batch[T] | None:
-        """The next batch, if there is news."""
+        """The next batch, or None if nothing has changed."""
         touched, self._touched = self._touched, None
         if touched is None:
             return None
@@ -80,15 +83,15 @@ class Subscription(Generic[T]):
 
     async def __anext__(self) -> Batch[T]:
         while not (batch := self.take()):
-            self._news.clear()
-            await self._news.wait()
+            self._wakeup.clear()
+            await self._wakeup.wait()
         return batch
 
     def _note(self, keys: Iterable[Key]) -> None:
         if self._touched is None:
             self._touched = {}
         self._touched.update(dict.fromkeys(keys))
-        self._news.set()
+        self._wakeup.set()
 
 
 @dataclass
@@ -99,21 +102,23 @@ class _Shared:
 
 
 class Cluster:
+    """One API server. Equal subscriptions share an informer. It belongs to the event loop."""
+
     def __init__(self, api: Api, tasks: asyncio.TaskGroup) -> None:
         self._api, self._tasks = api, tasks
         self._shared: dict[object, _Shared] = {}
 
     @contextlib.contextmanager
     def subscribe(
-        self, query: Query, kind: type[T], news: asyncio.Event | None = None
+        self, query: Query, kind: type[T], wakeup: asyncio.Event | None = None
     ) -> Iterator[Subscription[T]]:
-        """`kind` is any type that msgspec can decode; a change that it cannot show is no news.
+        """Decodes objects as `kind`, with msgspec. Changes to other fields are not reported.
 
-        To follow several subscriptions, give them one `news` event: wait for it, clear it, and
+        To follow several subscriptions, give them one `wakeup` event: wait for it, clear it, and
         `take` from each.
         """
         with self.share((query, kind), lambda: Informer(self._api, query, kind)) as informer:
-            subscription = Subscription(informer, news or asyncio.Event())
+            subscription = Subscription(informer, wakeup or asyncio.Event())
             if informer.is_listed or informer.error:
                 subscription._note(informer.objects)
             informer.listeners.add(subscription._note)
@@ -124,7 +129,7 @@ class Cluster:
 
     @contextlib.contextmanager
     def share(self, key: object, make: Callable[[], R]) -> Iterator[R]:
-        """One of whatever `make` makes for each key, which runs for as long as it has users."""
+        """Shares one `make()` per key. Its `run` task is cancelled when the last user exits."""
         if key not in self._shared:
             made = make()
             self._shared[key] = _Shared(made, self._tasks.create_task(made.run()))
@@ -161,11 +166,11 @@ class Cluster:
 
 
 class Clusters:
-    """Nothing is read, imported or connected to until a cluster is first asked something."""
+    """One Cluster for each set of credentials. Nothing is loaded until its first request."""
 
     def __init__(self, kubeconfig: Path | None) -> None:
         self._kubeconfig = kubeconfig
-        # Weak, because each new token in a ScrapeConfig names another cluster.
+        # Weak, or each rotation of a ScrapeConfig's token would leak a Cluster.
         self._clusters = weakref.WeakValueDictionary[Hashable, Cluster]()
         self._tasks = asyncio.TaskGroup()
         self._stack = contextlib.AsyncExitStack()
@@ -178,10 +183,10 @@ class Clusters:
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         for cluster in self._clusters.values():
             cluster._stop()
-        await self._stack.aclose()  # not told of `error`, which the task group would wrap
+        await self._stack.aclose()  # without `error`, which TaskGroup would wrap in a group
 
     def default(self) -> Cluster:
-        """That of the given kubeconfig, else of ~/.kube/config, else the one this pod is in."""
+        """The cluster of the given kubeconfig, else of ~/.kube/config, else of this pod."""
         return self._cluster(None, functools.partial(access.default, self._kubeconfig))
 
     def named_by(self, config: access.ClusterConfig, folder: Path) -> Cluster:

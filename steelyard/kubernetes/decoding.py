@@ -8,12 +8,12 @@ import msgspec
 
 T = TypeVar("T")
 
-_LEVELS = 64  # far below any field that is read
+_LEVELS = 64  # far deeper than any field that is read
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
 
 
 def decoder(kind: type[T]) -> Callable[[bytes | msgspec.Raw], T]:
-    """One deep object, which anyone may create, must not stop the watch on all the others."""
+    """A decoder that prunes JSON that is too deep, so that one object cannot stop a watch."""
     decode = msgspec.json.Decoder(kind).decode
 
     def decode_at_any_depth(content: bytes | msgspec.Raw) -> T:
@@ -26,7 +26,7 @@ def decoder(kind: type[T]) -> Callable[[bytes | msgspec.Raw], T]:
 
 
 def _pruned(content: bytes) -> bytes:
-    """The same JSON, with nothing inside the lists and objects that lie past the last level."""
+    """The same JSON, with the lists and objects at depth `_LEVELS` emptied."""
     kept: list[bytes] = []
     start = depth = 0
     for token in _STRING_OR_BRACKET.finditer(content):

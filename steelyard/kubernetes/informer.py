@@ -24,7 +24,7 @@ _PAGE_SIZE = 500
 _FIRST_RETRY_SECONDS = 0.25
 _LAST_RETRY_SECONDS = 30.0
 _HEALTHY_SECONDS = 15.0  # a watch that lasts this long ends the backoff
-# A watch is renewed this often, which bounds how long a dead connection can pass for a quiet one.
+# A watch is renewed this often, which bounds how long a dead connection goes unnoticed.
 _WATCH_SECONDS = range(60, 120)
 _WATCH_GRACE_SECONDS = 15
 
@@ -55,6 +55,11 @@ _decode_event = decoder(_Event)
 
 
 class Informer(Generic[T]):
+    """A cache of the objects that one query selects. Only `run` writes it, on the event loop.
+
+    `run` retries forever. During an outage it sets `error`, and keeps the last objects.
+    """
+
     def __init__(self, api: Api, query: Query, kind: type[T]) -> None:
         self.objects: dict[Key, T] = {}
         self.unreadable: dict[Key, str] = {}
@@ -78,7 +83,7 @@ class Informer(Generic[T]):
             except ApiError as error:
                 if error.status not in (None, HTTPStatus.TOO_MANY_REQUESTS):
                     self._version = ""
-                if error.status == HTTPStatus.GONE and is_resuming:  # history is short: routine
+                if error.status == HTTPStatus.GONE and is_resuming:  # our version has expired
                     log.info("watch expired; listing again", objects=str(self._query))
                     continue
                 self._set_error(error)
@@ -92,7 +97,7 @@ class Informer(Generic[T]):
             delay = min(delay * 2, _LAST_RETRY_SECONDS)
 
     async def _list(self) -> None:
-        """Nothing changes until the last page is in, so a list that breaks off removes nothing."""
+        """Applies the list only after its last page, so a failure midway changes nothing."""
         changed: dict[Key, T] = {}
         unreadable: dict[Key, str] = {}
         gone = self.objects.keys() | self.unreadable.keys()
@@ -111,7 +116,7 @@ class Informer(Generic[T]):
                 break
             params["continue"] = page.metadata.next_page
 
-        # The comparing was done page by page, since this last step holds up the event loop.
+        # From here on nothing awaits, so keep it short: the comparing was done page by page.
         for key in gone:
             self.objects.pop(key, None)
         self.objects.update(changed)
@@ -120,7 +125,7 @@ class Informer(Generic[T]):
         self._version, self.is_listed = page.metadata.resource_version, True
         if self.error and self.error.verb == "list":
             self.error = None
-        self._tell(touched)
+        self._notify(touched)
 
     async def _watch(self) -> None:
         seconds = random.choice(_WATCH_SECONDS)
@@ -147,7 +152,7 @@ class Informer(Generic[T]):
             key = key_of(meta.namespace, meta.name)
             new = None if event.type == "DELETED" else self._read(event.object)
             if self._store(key, new):
-                self._tell([key])
+                self._notify([key])
 
     def _read(self, raw: msgspec.Raw) -> T | msgspec.ValidationError:
         try:
@@ -156,7 +161,7 @@ class Informer(Generic[T]):
             return error
 
     def _store(self, key: Key, new: T | msgspec.ValidationError | None) -> bool:
-        """Returns whether that is news. Most events concern only fields that nobody reads."""
+        """Returns whether anything changed. Most events change only fields that are not decoded."""
         before = self.objects.get(key), self.unreadable.pop(key, None)
         if isinstance(new, msgspec.ValidationError):
             self.unreadable[key] = str(new)
@@ -169,15 +174,15 @@ class Informer(Generic[T]):
     def _set_error(self, error: ApiError | None) -> None:
         if str(error) != str(self.error):
             self.error = error and error.with_traceback(None)
-            self._tell(())
+            self._notify(())
 
-    def _tell(self, keys: Iterable[Key]) -> None:
+    def _notify(self, keys: Iterable[Key]) -> None:
         for listener in self.listeners:
             listener(keys)
 
 
 async def _lines(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
-    """The stream's own iterator refuses a line as long as a large object."""
+    """Splits a stream into lines. aiohttp's own iterator has a length limit that objects exceed."""
     rest = b""
     async for chunk in stream.iter_any():
         *lines, rest = (rest + chunk).split(b"\n")

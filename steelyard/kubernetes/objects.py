@@ -24,7 +24,7 @@ def key_of(namespace: str, name: str) -> Key:
 
 
 class Fields(msgspec.Struct, rename="camel", frozen=True, gc=False):
-    """Part of an object. There are many and they form no cycles, so the collector skips them."""
+    """Part of an object. These form no cycles, so the garbage collector need not track them."""
 
 
 class OwnerReference(Fields, frozen=True):

@@ -1,1 +1,1 @@
-"""Generated from protos/steelyard/v1 by `make protos`."""
+"""The gRPC stubs, generated from protos/steelyard/v1 by `make protos`. Do not edit them."""

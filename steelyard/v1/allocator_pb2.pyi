@@ -257,8 +257,8 @@ class LoadBreakdown(google.protobuf.message.Message):
     holds_giant: builtins.bool
     """It owns a giant, so its load is not meant to match fair_share."""
     load_by_count: builtins.int
-    """Its load if all targets were dealt out in equal numbers, whatever their weights. This is one
-    such deal, in the order of the targets' ids. 0 while the collector is lost or draining.
+    """Its load if all targets were spread in equal numbers, in the order of their ids and whatever
+    their weights. 0 while the collector is lost or draining.
     """
     def __init__(
         self,
@@ -456,7 +456,7 @@ global___DroppedTarget = DroppedTarget
 
 @typing_extensions.final
 class ListCollectorsRequest(google.protobuf.message.Message):
-    """Says how much to tell."""
+    """Selects how much detail to return."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -527,7 +527,7 @@ class ListCollectorsResponse(google.protobuf.message.Message):
         """Unset unless a load_pipeline is configured."""
     @property
     def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
-        """Since when polls have been noted."""
+        """When the allocator began to record polls."""
     jobs: builtins.int
     """How many jobs there are. With none, a collector has nothing to poll."""
     @property
@@ -1038,7 +1038,7 @@ class WatchAssignmentsResponse(google.protobuf.message.Message):
     def removed_target_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """May name targets that the reader never saw."""
     more: builtins.bool
-    """This version goes on in the next message. The table is whole once this is false."""
+    """This version continues in the next message. The table is complete once this is false."""
     def __init__(
         self,
         *,
@@ -1086,7 +1086,7 @@ class DrainCollectorResponse(google.protobuf.message.Message):
         """Jobs whose shortened list it has yet to fetch."""
     @property
     def remaining_wait(self) -> google.protobuf.duration_pb2.Duration:
-        """Set once all that is left is to wait for it to mark its old series stale."""
+        """The time until the collector has marked its old series stale. Set once nothing else is left."""
     def __init__(
         self,
         *,
@@ -1182,7 +1182,7 @@ global___WeightOverride = WeightOverride
 
 @typing_extensions.final
 class SetWeightOverrideRequest(google.protobuf.message.Message):
-    """An override is known by its `match`: setting the same one again replaces it."""
+    """An override is identified by its `match`: setting the same one again replaces it."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

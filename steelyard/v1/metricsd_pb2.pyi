@@ -285,7 +285,7 @@ class Contribution(google.protobuf.message.Message):
     value: builtins.float
     """The raw value. Set only if fresh."""
     score: builtins.float
-    """The scaled value, or its stand-in, times the weigher's weight."""
+    """The scaled value, or the weigher's fallback, times the weigher's weight."""
     def __init__(
         self,
         *,
@@ -666,9 +666,7 @@ class GetStatusResponse(google.protobuf.message.Message):
     def pipelines(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PipelineStatus]: ...
     @property
     def reload_errors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Why the latest reload was refused, which left the old configuration in force. Empty if it was
-        not.
-        """
+        """Why the latest reload was refused, leaving the old configuration in force. Otherwise empty."""
     def __init__(
         self,
         *,
@@ -795,7 +793,7 @@ class PipelineStatus(google.protobuf.message.Message):
     name: builtins.str
     scheduling_domain: builtins.str
     version: builtins.int
-    """The version of its decisions. 0 until its queries have been tried, and then no step is listed."""
+    """The version of its decisions. Until its queries have been tried, it is 0 and no step is listed."""
     @property
     def key_labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     subjects: builtins.int

@@ -230,7 +230,7 @@ class MirroredCollector(google.protobuf.message.Message):
     def unfetched(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___MirroredCollector.Unfetched]:
         """By job."""
     quiet_at: builtins.float
-    """When it will have marked stale the series of every target that it knows it lost."""
+    """When it will have marked stale the series of all targets removed from the lists it has fetched."""
     def __init__(
         self,
         *,
@@ -259,7 +259,7 @@ class MirroredTarget(google.protobuf.message.Message):
 
     @typing_extensions.final
     class Listing(google.protobuf.message.Message):
-        """What it is, and who scrapes it."""
+        """What discovery and relabeling found out about the target."""
 
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -280,7 +280,7 @@ class MirroredTarget(google.protobuf.message.Message):
         annotation: builtins.str
         node: builtins.str
         workload: builtins.str
-        """These two pair it with its successor in a rollout."""
+        """`workload` and `seat` (the replica's key) match a target with its replacement in a rollout."""
         seat: builtins.str
         def __init__(
             self,
@@ -333,7 +333,7 @@ class MirroredTarget(google.protobuf.message.Message):
     """Its last good measurement, and its predecessor's; 0 for none."""
     inherited: builtins.int
     strikes: builtins.int
-    """Owners in a row that were lost soon after receiving it."""
+    """Its crash count: how many owners in a row were lost soon after receiving it."""
     def __init__(
         self,
         *,

@@ -29,7 +29,7 @@ class ReplicationServiceServicer(object):
     def Mirror(self, request_iterator, context):
         """The leader sends a snapshot, then what changes; the follower confirms it, and passes on the
         polls that it has answered. Each side sends something twenty times per lease duration, and
-        hangs up after a whole one of silence.
+        closes the stream after a whole lease duration of silence.
         FAILED_PRECONDITION if this replica does not hold the Lease, RESOURCE_EXHAUSTED if it has 16
         followers.
         """

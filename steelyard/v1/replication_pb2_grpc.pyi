@@ -31,7 +31,7 @@ class ReplicationServiceStub:
     ]
     """The leader sends a snapshot, then what changes; the follower confirms it, and passes on the
     polls that it has answered. Each side sends something twenty times per lease duration, and
-    hangs up after a whole one of silence.
+    closes the stream after a whole lease duration of silence.
     FAILED_PRECONDITION if this replica does not hold the Lease, RESOURCE_EXHAUSTED if it has 16
     followers.
     """
@@ -45,7 +45,7 @@ class ReplicationServiceAsyncStub:
     ]
     """The leader sends a snapshot, then what changes; the follower confirms it, and passes on the
     polls that it has answered. Each side sends something twenty times per lease duration, and
-    hangs up after a whole one of silence.
+    closes the stream after a whole lease duration of silence.
     FAILED_PRECONDITION if this replica does not hold the Lease, RESOURCE_EXHAUSTED if it has 16
     followers.
     """
@@ -61,7 +61,7 @@ class ReplicationServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[collections.abc.Iterator[steelyard.v1.replication_pb2.MirrorResponse], collections.abc.AsyncIterator[steelyard.v1.replication_pb2.MirrorResponse]]:
         """The leader sends a snapshot, then what changes; the follower confirms it, and passes on the
         polls that it has answered. Each side sends something twenty times per lease duration, and
-        hangs up after a whole one of silence.
+        closes the stream after a whole lease duration of silence.
         FAILED_PRECONDITION if this replica does not hold the Lease, RESOURCE_EXHAUSTED if it has 16
         followers.
         """

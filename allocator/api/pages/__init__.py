@@ -1,4 +1,8 @@
-"""The allocator's read-only pages. All that they show comes through its API."""
+"""The allocator's read-only HTML pages.
+
+`views` gets each page's data through the allocator's API, never from its state. `problems` finds
+what needs attention, and `chart`, `wording` and the templates format it.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -12,8 +16,8 @@ from steelyard import phrases
 from steelyard.daemon.pages.parts import address
 from steelyard.daemon.pages.site import Site
 
-# The Target Allocator's pages: the view for each, and what it calls that view's parameters.
-# Its target_hash is not our id, so nothing but the list can stand in for /debug/target.
+# Redirects for the Target Allocator's /debug pages: our view, and our parameter names with theirs.
+# Its target_hash is not our target id, so /debug/target goes to the list of targets.
 _DEBUG_PAGES: dict[str, tuple[str, dict[str, str]]] = {
     "": ("", {}),
     "collector": ("collector", {"name": "collector_id"}),

@@ -35,7 +35,7 @@ class Chart:
 
 
 def in_order(collectors: Sequence[pb.Collector]) -> list[pb.Collector]:
-    """By name, with 2 before 10. If they fill several pages, the troubled and the fullest first."""
+    """By name, with 2 before 10. If they fill several pages: lost or silent first, then by load."""
     if len(collectors) > ROWS:
         return sorted(collectors, key=lambda c: (not (c.lost or c.silent), -c.load / c.capacity))
     return sorted(collectors, key=lambda c: re.sub("[0-9]+", lambda n: n[0].zfill(9), c.name))

@@ -47,7 +47,7 @@ def of_collectors(
     if not collectors:
         advice = "List them under steelyard.collectors, or check collector_selector."
         yield Problem("error", "There are no collectors.", advice)
-    # One that was drained and then stopped is no problem, and with no job there is no poll.
+    # Expect no polls from a drained collector, or from any collector while there are no jobs.
     expected = [c for c in collectors if not c.safe_to_stop and (fleet.jobs or c.lost)]
     started = ago(fleet.start_time.seconds)
     if never := [c for c in expected if not c.HasField("last_poll_time")]:
@@ -69,7 +69,7 @@ def of_collectors(
 
 
 def _reported(sentence: str, place: str | None = None) -> Problem:
-    """The API's own sentences mostly begin with where the trouble is."""
+    """Splits a problem from the API, usually "where: cause", into a title and a detail."""
     where, colon, cause = sentence.partition(": ")
     return Problem("error", where + colon.strip(), cause, place)
 

@@ -15,13 +15,13 @@ from steelyard.daemon.pages.parts import ROWS, Slice
 from steelyard.daemon.pages.site import Page, PageError, Query, off_loop
 from steelyard.v1 import allocator_pb2 as pb
 
-_GLIMPSE = 10  # rows of a list that has a page of its own
+_PREVIEW_ROWS = 10  # rows of a list that has a page of its own
 _STATUSES = {
     StatusCode.NOT_FOUND: HTTPStatus.NOT_FOUND,
     StatusCode.INVALID_ARGUMENT: HTTPStatus.BAD_REQUEST,
 }
 
-_Story = pb.ExplainTargetResponse.Kept | pb.DroppedTarget
+_Match = pb.ExplainTargetResponse.Kept | pb.DroppedTarget
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -30,8 +30,8 @@ Reply = TypeVar("Reply")
 class Views:
     def __init__(self, proxy: LeaderProxy) -> None:
         self._proxy = proxy
-        # Calls share a thread with placement, which must not queue behind a crowd of readers.
-        self._turn = asyncio.Lock()
+        # One API call at a time: they run in placement's thread, and many would delay it.
+        self._call_lock = asyncio.Lock()
 
     async def overview(self, query: Query) -> Page:
         fleet, jobs = await self._fleet(breakdown=True), await self._jobs()
@@ -52,7 +52,9 @@ class Views:
 
     async def collector(self, query: Query) -> Page:
         name = _required(query, "name")
-        targets = await self._heaviest(pb.ListTargetsRequest(collector=name, page_size=_GLIMPSE))
+        targets = await self._heaviest(
+            pb.ListTargetsRequest(collector=name, page_size=_PREVIEW_ROWS)
+        )
         fleet = await self._fleet(breakdown=True)
         found = [collector for collector in fleet.collectors if collector.name == name]
         if not found:
@@ -64,7 +66,9 @@ class Views:
             "problems": list(problems.of_collectors(found, fleet)),
             "chart": await off_loop(chart.draw, found, fleet.collectors),
             "targets": targets,
-            "moves": [m for m in moves if name in (m.from_collector, m.to_collector)][:_GLIMPSE],
+            "moves": [m for m in moves if name in (m.from_collector, m.to_collector)][
+                :_PREVIEW_ROWS
+            ],
         }
         return Page("collector.html", context)
 
@@ -83,7 +87,9 @@ class Views:
         context = {
             "job": job,
             "problems": problems.of_job(job),
-            "targets": await self._heaviest(pb.ListTargetsRequest(job=name, page_size=_GLIMPSE)),
+            "targets": await self._heaviest(
+                pb.ListTargetsRequest(job=name, page_size=_PREVIEW_ROWS)
+            ),
             "dropped": await self._some_dropped(name) if job.dropped_targets else None,
         }
         return Page("job.html", context)
@@ -124,14 +130,16 @@ class Views:
     async def target(self, query: Query) -> Page:
         request = pb.ExplainTargetRequest(job=_required(query, "job"), target=query.get("name", ""))
         reply = await self._ask(Service.ExplainTarget, request)
-        stories: Slice[_Story] = Slice([*reply.kept, *reply.dropped], query, size=1)
-        [story] = stories.rows
-        context = {"stories": stories, "story": story}
-        if isinstance(story, pb.DroppedTarget):
+        matches: Slice[_Match] = Slice([*reply.kept, *reply.dropped], query, size=1)
+        [explained] = matches.rows
+        context = {"matches": matches, "explained": explained}
+        if isinstance(explained, pb.DroppedTarget):
             return Page("dropped_target.html", context)
         moves = (await self._ask(Service.ListMoves, pb.ListMovesRequest())).moves
-        its_own = [move for move in moves if move.target_id == story.target.assignment.target_id]
-        return Page("target.html", {**context, "moves": its_own[:_GLIMPSE]})
+        its_own = [
+            move for move in moves if move.target_id == explained.target.assignment.target_id
+        ]
+        return Page("target.html", {**context, "moves": its_own[:_PREVIEW_ROWS]})
 
     async def moves(self, query: Query) -> Page:
         reply = await self._ask(Service.ListMoves, pb.ListMovesRequest())
@@ -149,14 +157,14 @@ class Views:
         return await self._ask(Service.ListTargets, request)
 
     async def _some_dropped(self, job: str, search: str = "") -> pb.ListDroppedTargetsResponse:
-        request = pb.ListDroppedTargetsRequest(job=job, search=search, page_size=_GLIMPSE)
+        request = pb.ListDroppedTargetsRequest(job=job, search=search, page_size=_PREVIEW_ROWS)
         return await self._ask(Service.ListDroppedTargets, request)
 
     async def _ask(
         self, method: Callable[[Service, Request], Awaitable[Reply]], request: Request
     ) -> Reply:
         try:
-            async with self._turn:
+            async with self._call_lock:
                 return await self._proxy.unary(method, request)
         except CallError as error:
             status = _STATUSES.get(error.code, HTTPStatus.SERVICE_UNAVAILABLE)
@@ -170,6 +178,6 @@ def _required(query: Query, name: str) -> str:
 
 
 def _choices(query: Query, *names: str) -> dict[str, str]:
-    """A form's fields. What is searched for is often pasted, with a space at one end."""
+    """A form's fields. The search text is stripped, since it is often pasted."""
     chosen = {name: query.get(name, "") for name in names}
     return chosen | {"search": chosen["search"].strip()}

@@ -1,4 +1,4 @@
-"""The API's values as the pages word them. Templates call these."""
+"""Formats the API's values as text. The page templates call these functions."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -85,7 +85,7 @@ def rule(as_json: str) -> str:
 
 
 def without_secrets(labels: Mapping[str, str]) -> dict[str, str]:
-    """Tokens also travel in URLs: in a job's `params`, and in the query of an HTTP discovery."""
+    """Masks the labels that may hold a token: a job's `params`, and an HTTP discovery's query."""
     shown = {name: "<secret>" if _SECRET_PARAMETER.match(name) else v for name, v in labels.items()}
     if "?" in shown.get("__meta_url", ""):
         shown["__meta_url"] = shown["__meta_url"].partition("?")[0] + "?<secret>"

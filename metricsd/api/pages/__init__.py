@@ -1,4 +1,8 @@
-"""metricsd's read-only pages."""
+"""metricsd's read-only HTML pages.
+
+`views` gathers each page's data, `problems` finds what needs attention, and `wording` and the
+templates format it.
+"""
 
 from aiohttp import web
 

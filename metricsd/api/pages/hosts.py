@@ -1,4 +1,4 @@
-"""The table of subjects by steps."""
+"""Builds the pages' table that has a row for each subject and a column for each step."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ class Row:
 
 
 def select(decisions: Decisions, search: str, only_excluded: bool) -> list[Key]:
-    """The excluded first, since they are what people come to see; then by descending score."""
+    """The subjects that match `search`: excluded ones first, then by descending score."""
     keys = [key for key in decisions.scores if any(search in part for part in key)]
     excluded = set(filter(decisions.excludes, keys)) if decisions.filters else set()
     return sorted(
@@ -62,7 +62,7 @@ def ranked_rows(decisions: Decisions, ranking: Ranking, placements: Mapping[str,
 
 
 def parse(typed: str, decisions: Decisions) -> list[str]:
-    """Names are parted by commas or white space, unless the whole line is a known name."""
+    """Splits typed host names at commas and white space. A line that is a known name is kept."""
     names = []
     for line in map(str.strip, typed.splitlines()):
         names += [line] if (line,) in decisions.scores else line.replace(",", " ").split()

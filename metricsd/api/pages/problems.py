@@ -69,7 +69,7 @@ def of_pipeline(pipeline: pb.PipelineStatus, steps: Sequence[Step]) -> Iterator[
     if stale := [step.status.id for step in steps if step.status.stale]:
         detail = f"These steps follow their onStale: {some(stale)}."
         yield Problem("error", f"{name} decides without fresh data.", detail, place)
-    # With nothing but lists of offenders, every subject that it knows is excluded by design.
+    # If every query returns only the subjects to exclude, excluding all of them is normal.
     knows_the_healthy = any(step.status.subjects and not step.lists_offenders for step in steps)
     if knows_the_healthy and pipeline.excluded == pipeline.subjects:
         title = f"{name} excludes every {wording.noun(pipeline)} that it knows."

@@ -16,12 +16,12 @@ class Step:
     status: pb.StepStatus
     rule: Filter | Weigher
     mapping: SubjectMapping | None
-    """None if a reload has removed the step, while the old decisions still stand."""
+    """None if a reload has removed the step, but the old decisions are still served."""
     series: int
 
     @property
     def lists_offenders(self) -> bool:
-        """Then a subject that it has no value for is healthy, and not a gap in its data."""
+        """Whether the query returns only subjects to exclude, so a missing value is normal."""
         return isinstance(self.rule, Filter) and self.rule.exclude == "present"
 
 

@@ -63,7 +63,7 @@ class Views:
         return Page("pipeline.html", context)
 
     async def rank(self, query: Query) -> Page:
-        """Goes round the state, so that it reserves nothing and is not counted as a call."""
+        """Calls `Decisions.rank` directly, so that a page view is not counted as a Rank call."""
         report = status.describe(self._engine)
         name = _named("pipeline", report.pipelines, query.get("pipeline", "")).name
         decisions, placements = (

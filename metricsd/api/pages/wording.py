@@ -1,4 +1,4 @@
-"""metricsd's state as the pages word it. Templates call these."""
+"""Formats metricsd's state as text. The page templates call these functions."""
 
 from metricsd.config.resources import SubjectMapping
 from metricsd.evaluation.mapping import Series, decode_labels
@@ -18,7 +18,7 @@ def value(number: float) -> str:
 
 
 def score(number: float, sign: str = "") -> str:
-    """`sign` is "+" for a part of a sum."""
+    """With `sign="+"`, positive numbers get a sign too."""
     if abs(number) >= 1e15:
         return f"{number:{sign}.5g}"
     return f"{number:{sign}z,.{0 if abs(number) >= 1000 else 3}f}"

@@ -1,7 +1,7 @@
 """Lets a reader stop waiting for slow work, and collect its result on the next try.
 
-Were the work dropped, a daemon that is short of CPU would start it again for every try, and never
-show the page just when it is needed.
+If the work were cancelled instead, an overloaded daemon would restart it on every try, and never
+finish a page.
 """
 
 import asyncio
@@ -14,7 +14,9 @@ T = TypeVar("T")
 
 @dataclass
 class Backlog(Generic[T]):
-    patience: float = 2.0
+    """Running and recently finished work, by key. It belongs to the event loop."""
+
+    timeout: float = 2.0
     most_running: int = 8
     keep_for: float = 10.0
     """How long a result waits to be collected."""
@@ -29,7 +31,7 @@ class Backlog(Generic[T]):
                 raise TimeoutError
             task = self._tasks[key] = asyncio.create_task(self._run(work), name="page")
             task.add_done_callback(lambda done: self._expire(key, done))
-        await asyncio.wait([task], timeout=self.patience)
+        await asyncio.wait([task], timeout=self.timeout)
         if not task.done():
             raise TimeoutError
         self._forget(key, task)
@@ -41,12 +43,12 @@ class Backlog(Generic[T]):
 
     def _expire(self, key: str, task: asyncio.Task[T]) -> None:
         if not task.cancelled():
-            task.exception()  # marks it as seen, in case the reader has gone
+            task.exception()  # or asyncio logs it as unretrieved if the reader has gone
         if self._tasks.get(key) is task:
             self._expiries[key] = task.get_loop().call_later(self.keep_for, self._forget, key, task)
 
     def _forget(self, key: str, task: asyncio.Task[T]) -> None:
-        if self._tasks.get(key) is task:  # and not a later one
+        if self._tasks.get(key) is task:  # the key may have a newer task by now
             del self._tasks[key]
             if expiry := self._expiries.pop(key, None):
                 expiry.cancel()

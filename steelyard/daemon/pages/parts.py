@@ -23,7 +23,7 @@ class Problem:
     title: str
     detail: str = ""
     address: str | None = None
-    """Of the view that tells more."""
+    """A link to the page with the details."""
 
 
 class Slice(Generic[T]):
@@ -52,7 +52,7 @@ def address(view: str, /, **query: object) -> str | None:
 
 
 def shown(value: object) -> object:
-    """Every value in a template passes through this, so none can forget to cut a long name."""
+    """Jinja's `finalize` hook: escapes and shortens every string that a template prints."""
     return text(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 

@@ -1,4 +1,4 @@
-"""Serves views as HTML. A view gathers the data, and its template words it."""
+"""Serves views as HTML. A view gathers the data, and its template formats it."""
 
 import asyncio
 import base64
@@ -31,7 +31,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 
-# One thread of their own, so that any number of readers take little from the daemon's real work.
+# All pages share one thread, which bounds the CPU that readers can take from the daemon.
 _thread = ThreadPoolExecutor(1, thread_name_prefix="pages")
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ import contextlib
 import pytest
 
 from allocator.config.monitors import PrometheusCr
-from allocator.monitors import feed, secrets
+from allocator.monitors import secrets, watcher
 from steelyard.kubernetes.api import ApiError
 from steelyard.kubernetes.clusters import Clusters
 from tests.support import monitors
@@ -57,7 +57,7 @@ def follow(control_plane, namespace, tmp_path):
         section = PrometheusCr.model_validate(defaults | settings)
         async with (
             Clusters(kubeconfig) as clusters,
-            contextlib.aclosing(feed.follow(clusters, section, namespace.name)) as results,
+            contextlib.aclosing(watcher.follow(clusters, section, namespace.name)) as results,
         ):
             yield Follower(results)
 

@@ -16,23 +16,23 @@ class Work:
 
 
 async def test_the_next_try_collects_slow_work_and_the_one_after_starts_afresh():
-    backlog, work = Backlog(patience=0.01), Work()
+    backlog, work = Backlog(timeout=0.01), Work()
     for _ in range(3):
         with pytest.raises(TimeoutError):
             await backlog.result("page", work)
     work.may_end.set()
-    backlog.patience = 30
+    backlog.timeout = 30
     assert [await backlog.result("page", work) for _ in range(2)] == [1, 2]
 
 
 async def test_a_result_that_nobody_collects_is_not_served_later():
-    backlog, work = Backlog(patience=0.01, keep_for=0), Work()
+    backlog, work = Backlog(timeout=0.01, keep_for=0), Work()
     with pytest.raises(TimeoutError):
         await backlog.result("page", work)
     work.may_end.set()
     for _ in range(10):  # turns of the event loop
         await asyncio.sleep(0)
-    backlog.patience = 30
+    backlog.timeout = 30
     assert await backlog.result("page", work) == 2
 
 
@@ -45,19 +45,19 @@ async def test_a_result_does_not_expire_with_the_one_before(monkeypatch):
 
     now += 60
     work.may_end.clear()
-    backlog.patience = 0
+    backlog.timeout = 0
     with pytest.raises(TimeoutError):
         await backlog.result("page", work)
     work.may_end.set()
     for _ in range(10):  # turns of the event loop
         await asyncio.sleep(0)
         now += 6
-    backlog.patience = 30
+    backlog.timeout = 30
     assert await backlog.result("page", work) == 2
 
 
 async def test_a_crowd_starts_no_more_than_the_limit():
-    backlog, work = Backlog(patience=0.01, most_running=2), Work()
+    backlog, work = Backlog(timeout=0.01, most_running=2), Work()
     for key in "abcde":
         with pytest.raises(TimeoutError):
             await backlog.result(key, work)

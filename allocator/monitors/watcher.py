@@ -1,4 +1,4 @@
-"""Follows the selected monitors and their secrets, and tells which jobs they make."""
+"""Watches the selected monitors and their secrets, and yields the jobs generated from them."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ from steelyard.kubernetes.selectors import LabelSelector
 T = TypeVar("T")
 
 _GROUP = "monitoring.coreos.com"
-_BURST_SECONDS = 0.1  # changes that come this close together, as from one Helm release, are one
+_BURST_SECONDS = 0.1  # batches changes that come together, as from one Helm release
 
 log = structlog.get_logger()
 
@@ -37,33 +37,33 @@ async def follow(
     clusters: Clusters, settings: PrometheusCr, collector_namespace: str
 ) -> AsyncGenerator[Generated, None]:
     """Yields whenever the result differs. An unchanged resource keeps its Job objects."""
-    cluster, news = clusters.default(), asyncio.Event()
+    cluster, wakeup = clusters.default(), asyncio.Event()
     with contextlib.ExitStack() as stack:
-        selection = _Selection(cluster, settings, news, stack)
-        secrets = Secrets(cluster, settings.secret_namespaces or [collector_namespace], news)
+        selection = _Selection(cluster, settings, wakeup, stack)
+        secrets = Secrets(cluster, settings.secret_namespaces or [collector_namespace], wakeup)
         stack.callback(secrets.close)
         results = _Results(settings, secrets)
-        last, is_whole = Generated(None, (), 0), False
+        last, is_synced = Generated(None, (), 0), False
         absent: set[str] = set()
         while True:
-            news.clear()
+            wakeup.clear()
             is_listed, problems = selection.is_listed, list(selection.problems())
             for kind in selection.absent_kinds() - absent:
                 log.warning("its CRD is not installed, so this kind is passed over", kind=kind)
             absent = selection.absent_kinds()
             await results.update(dict(selection.resources()))
-            is_whole = is_whole or (is_listed and results.is_known)
-            # Before the jobs are known, a problem is only what keeps them from being known.
-            outcomes = results.outcomes if is_whole else []
-            problems += secrets.problems() if is_whole or is_listed else ()
+            is_synced = is_synced or (is_listed and results.is_known)
+            # Until the jobs are known, report only the problems that delay them.
+            outcomes = results.outcomes if is_synced else []
+            problems += secrets.problems() if is_synced or is_listed else ()
             generated = Generated(
-                tuple(job for each in outcomes for job in each.jobs) if is_whole else None,
+                tuple(job for each in outcomes for job in each.jobs) if is_synced else None,
                 (*sorted(problems), *(problem for each in outcomes for problem in each.problems)),
                 sum(bool(each.problems) for each in outcomes),
             )
             if generated != last:
                 yield (last := generated)
-            await waiting.set_or_after(secrets.seconds_to_next_read, news)
+            await waiting.set_or_after(secrets.seconds_to_next_read, wakeup)
             await asyncio.sleep(_BURST_SECONDS)
 
 
@@ -87,11 +87,11 @@ class _Selection:
         self,
         cluster: Cluster,
         settings: PrometheusCr,
-        news: asyncio.Event,
+        wakeup: asyncio.Event,
         stack: contextlib.ExitStack,
     ) -> None:
         def subscribe(query: Query, shape: type[T]) -> Subscription[T]:
-            return stack.enter_context(cluster.subscribe(query, shape, news))
+            return stack.enter_context(cluster.subscribe(query, shape, wakeup))
 
         self._watches: list[tuple[Kind, Subscription[_Resource]]] = []
         self._namespaces: dict[Kind, Subscription[Object]] = {}
@@ -119,9 +119,9 @@ class _Selection:
         return {str(watch.error) for watch in self._needed() if watch.error}
 
     def resources(self) -> Iterator[tuple[_Identity, object]]:
-        """With the spec of each."""
+        """Yields the identity and the spec of each selected resource."""
         for each in self._needed():
-            each.take()  # or it would go on noting every key that changes
+            each.take()  # discard the batch, or its changed keys would pile up
         for kind, watch in self._watches:
             namespaces = self._namespaces.get(kind)
             for resource in watch.objects.values():
@@ -130,7 +130,7 @@ class _Selection:
                     yield (kind, meta.namespace, meta.name), resource.spec
 
     def _needed(self) -> Iterator[Subscription[Any]]:
-        """All but those of a kind whose CRD is not installed."""
+        """The subscriptions, except those of kinds whose CRD is not installed."""
         for _, watch in self._watches:
             if watch.objects or not (watch.error and watch.error.is_absent):
                 yield watch
@@ -151,7 +151,7 @@ class _Results:
     def __init__(self, settings: PrometheusCr, secrets: Secrets) -> None:
         self._settings, self._secrets = settings, secrets
         self._results: dict[_Identity, _Result] = {}
-        self.is_known = False  # no secret is still awaited from an API server that is away
+        self.is_known = False  # whether every secret has been read or refused
 
     @property
     def outcomes(self) -> list[Outcome]:
@@ -177,7 +177,7 @@ class _Results:
     def _generate(self) -> None:
         for result in self._results.values():
             contents = {holder: self._secrets.contents(holder) for holder in result.monitor.holders}
-            # An edit that names a new secret during an outage must not cost the jobs it had.
+            # If an edit names a secret that cannot be read yet, keep the monitor's old jobs.
             must_wait = result.outcome.jobs and not all(map(self._secrets.is_known, contents))
             if contents != result.contents and not must_wait:
                 result.contents, result.outcome = contents, result.monitor.generate(contents)
