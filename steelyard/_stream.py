@@ -54,18 +54,6 @@ def _merge(
         rows = compress(zip(keys, column.values), fresh)  # noqa: B905
         return _patched(old, [*removed, *compress(keys, map(not_, fresh))], rows)
 
-    weighed = [
-        values(base.weighers[index].values if base else {}, column)
-        for index, column in enumerate(table.weighers)
-    ]
-    # With one unscaled weigher of weight 1, the scores equal its values. Share the dict, since
-    # such a pipeline may have a subject for every scrape target.
-    only = rules.weighers[0] if len(rules.weighers) == 1 and not rules.filters else None
-    if only and only.weight == 1 and not only.HasField("scale"):
-        scores = weighed[0]
-    else:
-        scores = _patched(base.scores if base else {}, removed, zip(keys, table.scores))  # noqa: B905
-
     return Decisions(
         pipeline=rules.pipeline,
         key_labels=tuple(rules.key_labels),
@@ -83,7 +71,7 @@ def _merge(
         weighers=tuple(
             Weigher(
                 id=rule.id,
-                values=weighed[index],
+                values=values(base.weighers[index].values if base else {}, table.weighers[index]),
                 stale=rule.stale,
                 weight=rule.weight,
                 scale=Scale(rule.scale.low, rule.scale.high) if rule.HasField("scale") else None,
@@ -91,7 +79,7 @@ def _merge(
             )
             for index, rule in enumerate(rules.weighers)
         ),
-        scores=scores,
+        scores=_patched(base.scores if base else {}, removed, zip(keys, table.scores)),  # noqa: B905
         unknown_score=rules.unknown_score,
         min_score=rules.min_score,
         max_score=rules.max_score,

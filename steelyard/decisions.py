@@ -6,7 +6,6 @@ imports only the standard library and keeps to Python 3.9.
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -279,10 +278,8 @@ class Decisions:
 
     def _look_up(self, hosts: Sequence[str]) -> tuple[dict[str, float], list[str]]:
         """Each host's score, and the hosts that no step knows."""
-        known = self._host_scores
-        with contextlib.suppress(KeyError):  # Usually all are known, and one pass is enough.
-            return {host: known[host] for host in hosts}, []
-        scores = {host: known.get(host, self.unknown_score) for host in hosts}
+        known, default = self._host_scores, self.unknown_score
+        scores = {host: known.get(host, default) for host in hosts}
         if not self.weighers and all(step.exclude == "present" for step in self.filters):
             return scores, []  # Its queries return only hosts to exclude, so none is "unknown".
         return scores, [host for host in scores if host not in known]

@@ -255,18 +255,13 @@ def _address(host: str, port: int | None) -> Labels:
 def _meta(**values: str | int | None) -> Labels:
     """Leaves out what is empty, since to Prometheus that is the same as no label."""
     return {
-        _name(name): value if isinstance(value, str) else _spell(value)
+        _name(name): value if isinstance(value, str) else str(value).lower()
         for name, value in values.items()
         if value is not None and value != ""
     }
 
 
-# These two are cached so that thousands of targets share one copy of each string.
+# Cached, so that thousands of targets share one copy of each label name.
 @functools.lru_cache(maxsize=8192)
 def _name(suffix: str) -> str:
     return "__meta_kubernetes_" + re.sub(r"[^a-zA-Z0-9_]", "_", suffix)
-
-
-@functools.lru_cache(maxsize=1024, typed=True)
-def _spell(value: int) -> str:
-    return str(value).lower()

@@ -96,13 +96,7 @@ def map_series(
     keys = [known.get(bytes(each.metric)) or learn(each.metric) for each in series]
     cache = _KeyCache(mapping, table, known)
 
-    # Usually each series has a subject of its own and a finite value, and that is all.
-    values = dict(zip(keys, [each.sample[1] for each in series], strict=True))
-    is_finite = sum(map(abs, values.values())) < limits.VALUE_MAGNITUDE
-    if is_finite and len(values) == len(series) and no_key not in values:
-        return Mapped(values, cache=cache)
-
-    values.clear()
+    values: dict[Key, float] = {}
     repeated: dict[Key, list[float]] = {}
     unmapped = []
     non_finite = 0

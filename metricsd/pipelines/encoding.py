@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import timedelta
-from itertools import chain, filterfalse, islice, repeat
+from itertools import chain, filterfalse, repeat
 
 from steelyard.decisions import Decisions, Filter, Key, Weigher
 from steelyard.v1 import metricsd_pb2 as pb
@@ -15,7 +15,6 @@ EXCLUDE_RULES = {
 }
 
 _UNKNOWN_SUBJECT: Key = ()
-_SAMPLE_STEP = 100
 
 _Column = Mapping[Key, float]
 
@@ -40,8 +39,6 @@ def delta(old: Decisions, new: Decisions) -> bytes | None:
     # The scores may be the same dict as a weigher's values. Compare it only once.
     pairs = {(id(a), id(b)): (a, b) for a, b in zip(_columns(old), _columns(new), strict=True)}
     for before, after in pairs.values():
-        if _mostly_differs(before, after, len(new.scores)):
-            return None
         touched |= dict.fromkeys(_differences(before, after))
     if len(touched) > len(new.scores) / 2:
         return None
@@ -54,17 +51,9 @@ def delta(old: Decisions, new: Decisions) -> bytes | None:
     return message.SerializeToString()
 
 
-def _mostly_differs(before: _Column, after: _Column, subjects: int) -> bool:
-    """A guess from a sample, which spares a comparison whose end would be a snapshot."""
-    sample = islice(after.items(), _SAMPLE_STEP, None, _SAMPLE_STEP)
-    return _SAMPLE_STEP * sum(before.get(key) != value for key, value in sample) > subjects / 2
-
-
 def _differences(before: _Column, after: _Column) -> list[Key]:
     changed = [key for key, value in after.items() if before.get(key) != value]
-    added = sum(key not in before for key in changed)
-    is_any_removed = len(before) + added > len(after)
-    return [*changed, *filterfalse(after.__contains__, before)] if is_any_removed else changed
+    return [*changed, *filterfalse(after.__contains__, before)]
 
 
 def _shape(decisions: Decisions) -> object:

@@ -1,6 +1,5 @@
 """The self-metrics that both daemons have."""
 
-import functools
 import inspect
 import time
 from collections.abc import Awaitable, Callable
@@ -55,10 +54,6 @@ class Telemetry:
         self._reload_ok.set(succeeded)
 
     def http_middleware(self) -> typedefs.Middleware:
-        @functools.cache
-        def histogram(resource: web.AbstractResource | None, status: int) -> Histogram:
-            return self._http_seconds.labels(resource.canonical if resource else "unknown", status)
-
         @web.middleware
         async def timed(request: web.Request, handler: typedefs.Handler) -> web.StreamResponse:
             started, status = time.perf_counter(), 500
@@ -71,7 +66,8 @@ class Telemetry:
                 raise
             finally:
                 resource = request.match_info.route.resource
-                histogram(resource, status).observe(time.perf_counter() - started)
+                route = resource.canonical if resource else "unknown"
+                self._http_seconds.labels(route, status).observe(time.perf_counter() - started)
 
         return timed
 
