@@ -19,7 +19,7 @@ from steelyard.connection import Endpoint
 from steelyard.v1 import metricsd_pb2 as pb
 from steelyard.v1 import metricsd_pb2_grpc as rpc
 
-GOAL = 1.5
+GOAL = 3
 HOSTS = 1000
 RESERVATIONS = 20
 ROUNDS = 60
