@@ -62,14 +62,16 @@ class HttpServer(Process, HttpApi):
 class Prometheus(HttpServer, PrometheusApi):
     probe = "/-/ready"
 
-    def __init__(self, folder: Path, config: Mapping[str, Any], *flags: str) -> None:
+    def __init__(
+        self, folder: Path, config: Mapping[str, Any], *flags: str, program: str = "prometheus"
+    ) -> None:
         """Keeps its config, its log and its `data` folder under `folder`."""
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "prometheus.yaml").write_text(yaml.safe_dump(dict(config)))
         self.address = f"127.0.0.1:{free_port()}"
         self.url = f"http://{self.address}"
         super().__init__(
-            "prometheus",
+            program,
             f"--config.file={folder / 'prometheus.yaml'}",
             f"--storage.tsdb.path={folder / 'data'}",
             f"--web.listen-address={self.address}",

@@ -14,6 +14,7 @@ pytest_plugins = [
     "tests.support.daemons",
     "tests.support.kubernetes",
     "tests.support.markers",
+    "tests.support.otelcol",
 ]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -18,6 +18,7 @@ TESTS = Path(__file__).resolve().parent.parent
 MARKERS = {
     "buf": "buf",
     "chromium": "browser",
+    "current-prometheus": "current_prometheus",
     "images": "containers",
     "kubernetes": "kubernetes",
     "node-exporter": "node_exporter",
