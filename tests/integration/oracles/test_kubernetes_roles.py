@@ -1,4 +1,4 @@
-"""Each role's discovered labels, against promtool's on the same API server."""
+"""Each role's discovered labels, against a current promtool's on the same API server."""
 
 import json
 
@@ -18,16 +18,16 @@ ODD = {
     "annotations": {"example.com/note": 'ü "quoted"\nlines', "prometheus.io/scrape": "true"},
 }
 
-# Prometheus 3 added these, and 3.5 is the release that the labels are compared with.
-ADDED_IN_3 = {"endpoints": "pod_container_init", "endpointslice": "pod_container_init"}
-# These came after 3.5, so they are left out of the comparison and have a test of their own.
-ADDED_LATER = META + "node_condition_", META + "namespace_"
-
 CASES = {
     **{role: {"role": role} for role in ROLES},
     **{
         f"{role}-with-nodes": {"role": role, "attach_metadata": {"node": True}}
-        for role in ("pod", "endpoints", "endpointslice")
+        for role in ("endpoints", "endpointslice")
+    },
+    **{
+        f"{role}-with-namespaces": {"role": role, "attach_metadata": {"namespace": True}}
+        for role in ROLES
+        if role != "node"
     },
     "pod-selected": {
         "role": "pod",
@@ -43,14 +43,21 @@ CASES = {
             {"role": "service", "label": "tier=back"},
         ],
     },
-}
-NEWER_CASES = {
-    "with-namespaces": {"role": "service", "attach_metadata": {"namespace": True}},
-    "on-selected-nodes": {
+    "pod-on-selected-nodes": {
         "role": "pod",
         "attach_metadata": {"node": True},
         "selectors": [{"role": "node", "label": "tier=front"}],
     },
+}
+# Steelyard differs from Prometheus in these. Each has a test that fails when the difference goes.
+DIFFERENT_CASES = {
+    "pod-with-nodes": {"role": "pod", "attach_metadata": {"node": True}},
+    "pod-with-owners": {
+        "role": "pod",
+        "attach_metadata": {"deployment": True, "job": True, "cronjob": True},
+    },
+    "dual-stack": {"role": "endpointslice"},
+    "load-balancer": {"role": "service"},
 }
 
 
@@ -131,7 +138,11 @@ def add_services(space):
     ports = [{"name": "http", "port": 80}, {"name": "dns", "port": 53, "protocol": "UDP"}]
     for name, spec in {
         "web": {"ports": ports},
-        "headless": {"ports": [{"port": 9100}], "clusterIP": "None"},
+        "headless": {
+            "ports": [{"port": 9100}],
+            "clusterIP": "None",
+            "ipFamilyPolicy": "SingleStack",
+        },
         "portless": {"clusterIP": "None"},
         "external": {"ports": ports, "type": "ExternalName", "externalName": "db.example"},
         "balanced": {"ports": ports[:1], "type": "LoadBalancer", "loadBalancerIP": "203.0.113.9"},
@@ -231,58 +242,153 @@ def kubeconfig(control_plane, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def jobs(kubeconfig, namespaces):
+def disputed(control_plane):
+    """A namespace of the objects for which Steelyard's targets differ from Prometheus's."""
+    space = Namespace(control_plane.api)
+
+    def owned_by(kind, name):
+        owner = {"apiVersion": "v1", "kind": kind, "name": name, "uid": name, "controller": True}
+        return {"ownerReferences": [owner]}
+
+    labels = {"app": "web"}
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [container("app")]}}
+    replicas = {"selector": {"matchLabels": labels}, "template": template}
+    once = {"template": {"spec": template["spec"] | {"restartPolicy": "Never"}}}
+    space.create("apps/v1/replicasets", "web-5d9", owned_by("Deployment", "web"), spec=replicas)
+    space.create("batch/v1/jobs", "backup-1", owned_by("CronJob", "backup"), spec=once)
+    space.pod("web", "198.51.100.1", owned_by("ReplicaSet", "web-5d9"), nodeName="roles-a")
+    space.pod("backup", "198.51.100.2", owned_by("Job", "backup-1"), nodeName="gone")
+
+    dual = {"ipFamilyPolicy": "RequireDualStack", "ipFamilies": ["IPv4", "IPv6"]}
+    space.create("services", "dual", spec={"clusterIP": "None", **dual})
+    for family, address in ("IPv4", "198.51.100.1"), ("IPv6", "2001:db8::1"):
+        space.create(
+            SLICES,
+            family.lower(),
+            {"labels": {"kubernetes.io/service-name": "dual"}},
+            addressType=family,
+            endpoints=[{"addresses": [address]}],
+            ports=[{"port": 9100}],
+        )
+
+    space.create("services", "balanced", spec={"type": "LoadBalancer", "ports": [{"port": 80}]})
+    ingress = [{"ip": "203.0.113.7"}, {"ip": "203.0.113.8"}]
+    space.patch("services", "balanced/status", status={"loadBalancer": {"ingress": ingress}})
+    return space.name
+
+
+def job(name, case, kubeconfig, namespaces):
     shared = {"kubeconfig_file": str(kubeconfig), "namespaces": {"names": namespaces}}
     # Otherwise targets that differ only in their meta labels would be served as one.
     rules = [{"action": "labelmap", "regex": "__meta_(.+)"}]
-    return {
-        name: {"job_name": name, "kubernetes_sd_configs": [shared | case], "relabel_configs": rules}
-        for name, case in (CASES | NEWER_CASES).items()
-    }
+    return {"job_name": name, "kubernetes_sd_configs": [shared | case], "relabel_configs": rules}
 
 
 @pytest.fixture(scope="module")
-def served(jobs, tmp_path_factory):
+def jobs(kubeconfig, namespaces, disputed):
+    return {
+        name: job(name, case, kubeconfig, names)
+        for cases, names in ((CASES, namespaces), (DIFFERENT_CASES, [disputed]))
+        for name, case in cases.items()
+    }
+
+
+def write_config(folder, jobs):
     config = stack.allocator_config({}, ["c0"], "15s")
-    config["config"]["scrape_configs"] = list(jobs.values())
-    path = stack.write_yaml(tmp_path_factory.mktemp("roles") / "allocator.yaml", config)
+    config["config"]["scrape_configs"] = list(jobs)
+    return stack.write_yaml(folder / "allocator.yaml", config)
+
+
+@pytest.fixture(scope="module")
+def ours(jobs, tmp_path_factory):
+    path = write_config(tmp_path_factory.mktemp("roles"), jobs.values())
     with Daemon("allocator", path) as daemon:
         daemon.wait_ready()
         replies = {job: daemon.get(f"/jobs/{job}/targets", collector_id="c0") for job in jobs}
-        return {job: [group["labels"] for group in reply.json()] for job, reply in replies.items()}
+    return {job: comparable(g["labels"] for g in reply.json()) for job, reply in replies.items()}
+
+
+@pytest.fixture
+def discover(current_promtool, control_plane, tmp_path):
+    def discover(job, at_least):
+        """As the administrator, because Prometheus reads resources that Steelyard does not."""
+        [found] = job["kubernetes_sd_configs"]
+        found = found | {"kubeconfig_file": str(control_plane.kubeconfig)}
+        config = {"scrape_configs": [job | {"kubernetes_sd_configs": [found]}]}
+        path = stack.write_yaml(tmp_path / "prometheus.yaml", config)
+        # promtool prints whatever it has found when its time is up.
+        for timeout in ("1s", "10s"):
+            arguments = f"--timeout={timeout}", path, job["job_name"]
+            checked = run(current_promtool, "check", "service-discovery", *arguments)
+            assert checked.returncode == 0, checked.stderr
+            targets = json.loads(checked.stdout) or ()
+            if len(targets) >= at_least:
+                break
+        return comparable(each["discoveredLabels"] for each in targets)
+
+    return discover
 
 
 def comparable(targets):
     def is_compared(name):
-        discovered = name.startswith(META) or name in ("__address__", "instance")
-        return discovered and not name.startswith(ADDED_LATER)
+        return name.startswith(META) or name in ("__address__", "instance")
 
-    return sorted(sorted(pair for pair in each.items() if is_compared(pair[0])) for each in targets)
+    pairs = (sorted(pair for pair in each.items() if is_compared(pair[0])) for each in targets)
+    return [dict(each) for each in sorted(pairs)]
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_discovered_labels_equal_promtools(case, promtool_3, jobs, served, tmp_path):
-    path = stack.write_yaml(tmp_path / "prometheus.yaml", {"scrape_configs": [jobs[case]]})
-    ours = comparable(served[case])
-    # promtool prints whatever it has found when its time is up.
-    for timeout in ("1s", "10s"):
-        checked = run(promtool_3, "check", "service-discovery", f"--timeout={timeout}", path, case)
-        assert checked.returncode == 0, checked.stderr
-        theirs = comparable(each["discoveredLabels"] for each in json.loads(checked.stdout) or ())
-        if len(theirs) >= len(ours):
-            break
-
+def test_discovered_labels_equal_promtools(case, discover, jobs, ours):
+    theirs = discover(jobs[case], at_least=len(ours[case]))
     assert theirs
-    assert ours == theirs
-    if added := ADDED_IN_3.get(case):
-        assert {"true", "false"} <= {each.get(META + added) for each in served[case]}
+    assert ours[case] == theirs
 
 
-def test_labels_and_selectors_from_after_prometheus_3_5(served):
-    assert {each[META + "node_condition_memorypressure"] for each in served["node"]} == {"false"}
-    assert served["with-namespaces"]
-    for each in served["with-namespaces"]:
-        assert each[META + "namespace_label_tier"] == "front"
-        assert each[META + "namespace_annotationpresent_prometheus_io_scrape"] == "true"
-    on_selected = {each[META + "pod_name"] for each in served["on-selected-nodes"]}
+def test_the_objects_give_the_rarer_labels(ours):
+    for role in "endpoints", "endpointslice":
+        assert {"true", "false"} <= {each.get(META + "pod_container_init") for each in ours[role]}
+    assert {each[META + "node_condition_memorypressure"] for each in ours["node"]} == {"false"}
+    tiers = {each[META + "namespace_label_tier"] for each in ours["service-with-namespaces"]}
+    assert tiers == {"front"}
+    on_selected = {each[META + "pod_name"] for each in ours["pod-on-selected-nodes"]}
     assert on_selected == {"web", "host-network"}
+
+
+def test_only_steelyard_keeps_a_dual_stack_services_second_family(discover, jobs, ours):
+    first, second = ours["dual-stack"]
+    assert second["__address__"] == "[2001:db8::1]:9100"
+    assert discover(jobs["dual-stack"], at_least=1) == [first]
+
+
+def test_only_prometheus_attaches_deployments_jobs_and_cronjobs(discover, jobs, ours):
+    web, backup = ours["pod-with-owners"]
+    of_web = {META + "pod_deployment_name": "web"}
+    of_backup = {META + "pod_job_name": "backup-1", META + "pod_cronjob_name": "backup"}
+    assert not (web | backup).keys() & (of_web | of_backup).keys()
+    assert discover(jobs["pod-with-owners"], at_least=2) == [web | of_web, backup | of_backup]
+
+
+def test_only_prometheus_reads_a_load_balancers_addresses_from_its_status(discover, jobs, ours):
+    [service] = ours["load-balancer"]
+    label = META + "service_loadbalancer_ip"
+    assert label not in service
+    theirs = discover(jobs["load-balancer"], at_least=1)
+    assert theirs == [service | {label: "203.0.113.7,203.0.113.8"}]
+
+
+def test_only_steelyard_keeps_a_pod_whose_node_cannot_be_attached(discover, jobs, ours):
+    on_a_node, orphan = ours["pod-with-nodes"]
+    assert orphan[META + "pod_node_name"] == "gone"
+    assert discover(jobs["pod-with-nodes"], at_least=1) == [on_a_node]
+
+
+def test_only_prometheus_takes_a_node_selector_without_node_metadata(
+    discover, kubeconfig, namespaces, ours, tmp_path
+):
+    case = {"role": "pod", "selectors": [{"role": "node", "label": "tier=front"}]}
+    selecting = job("selecting", case, kubeconfig, namespaces)
+    path = write_config(tmp_path, [selecting])
+    checked = run("steelyard-allocator", f"--config-file={path}", "--check")
+    assert checked.returncode == 2
+    assert "the pod role takes selectors for pod only" in checked.stdout + checked.stderr
+    assert discover(selecting, at_least=len(ours["pod"])) == ours["pod"], "it has no effect there"

@@ -27,14 +27,14 @@ def accepts(parse, text):
 
 
 @pytest.fixture
-def refused_by_promtool(promtool_3, tmp_path):
+def refused_by_promtool(current_promtool, tmp_path):
     def refused(texts, as_rule):
         """A file each, because promtool may stop at a file's first error."""
         for n, text in enumerate(texts):
             group = {"name": "g", "rules": [{"alert": "A", "expr": "up", **as_rule(text)}]}
             (tmp_path / str(n)).write_text(json.dumps({"groups": [group]}, ensure_ascii=False))
         names = map(str, range(len(texts)))
-        printed = run(promtool_3, "check", "rules", *names, cwd=tmp_path).stdout
+        printed = run(current_promtool, "check", "rules", *names, cwd=tmp_path).stdout
         passed = {texts[int(n)] for n in re.findall(r"Checking (\d+)\n\s*SUCCESS", printed)}
         assert len(texts) / 10 < len(passed) < len(texts) * 9 / 10, "too one-sided to tell much"
         return set(texts) - passed
@@ -43,7 +43,7 @@ def refused_by_promtool(promtool_3, tmp_path):
 
 
 @pytest.fixture
-def assert_go_renders(promtool_3, tmp_path):
+def assert_go_renders(current_promtool, tmp_path):
     def check(expected):
         """`expected` maps each of Prometheus's templates to its result."""
         sources, results = (
@@ -57,7 +57,7 @@ def assert_go_renders(promtool_3, tmp_path):
         test.write_text(
             yaml.safe_dump({"rule_files": [rules.name], "tests": [{"alert_rule_test": [case]}]})
         )
-        result = run(promtool_3, "test", "rules", test)
+        result = run(current_promtool, "test", "rules", test)
         printed = re.findall(r'\bt(\d+)=("(?:[^"\\]|\\.)*")', result.stdout + result.stderr)
         differences = [
             (sources[f"t{n}"], text) for n, text in printed if printed.count((n, text)) < 2

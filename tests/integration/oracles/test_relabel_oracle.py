@@ -15,6 +15,12 @@ from lab import fleet
 from lab.servers import run
 
 CHAINS = 200
+# Prometheus gives these to every target before relabeling, and Steelyard does not.
+HISTOGRAM_LABELS = {
+    ("__always_scrape_classic_histograms__", "false"),
+    ("__convert_classic_histograms_to_nhcb__", "false"),
+    ("__scrape_native_histograms__", "false"),
+}
 NAMES = ["a", "b", "ab", "__meta_x", "__meta_y", "__tmp", "job", "instance", "__param_p"]
 VALUES = [
     "",
@@ -57,7 +63,7 @@ REPLACEMENTS = [
 ]
 
 
-def random_rule(rng, is_version_3):
+def random_rule(rng):
     action = rng.choices(list(Action), [9, 0.6, 1, 0.2, 0.5, 1, 2, 1, 0.5, 1, 1])[0]
     if action is Action.LABELMAP:
         # No two labels map to one name: Prometheus's result would depend on its map order.
@@ -84,17 +90,17 @@ def random_rule(rng, is_version_3):
         rule |= {"regex": rng.choice(REGEXES)} if rng.random() < 0.8 else {}
     if action is Action.REPLACE:
         rule |= {"replacement": rng.choice(REPLACEMENTS)} if rng.random() < 0.7 else {}
-        if is_version_3 and rng.random() < 0.2:
+        if rng.random() < 0.2:
             rule["target_label"] = rng.choice(
                 ["${1}", "n_$1", "a.b", "__address__", "__scrape_timeout__"]
             )
     return rule
 
 
-def random_job(seed, is_version_3):
+def random_job(seed):
     rng = random.Random(seed)
-    values = VALUES + ["x\ny"] * is_version_3
-    addresses = ["127.0.0.1:1", "127.0.0.2:1"] + ["portless"] * is_version_3
+    values = [*VALUES, "x\ny"]
+    addresses = ["127.0.0.1:1", "127.0.0.2:1", "portless"]
     groups = [
         {
             "targets": [rng.choice(addresses)],
@@ -105,10 +111,9 @@ def random_job(seed, is_version_3):
     return {
         "job_name": f"job-{seed}",
         "scrape_interval": rng.choice(["90s", "5s", "14d"]),
-        # Prometheus 2 lets `params` win over a discovered label.
-        "params": {"p" if is_version_3 else "q": ["first", "second"]},
+        "params": {"p": ["first", "second"]},
         "static_configs": groups,
-        "relabel_configs": [random_rule(rng, is_version_3) for _ in range(rng.randint(1, 7))],
+        "relabel_configs": [random_rule(rng) for _ in range(rng.randint(1, 7))],
     }
 
 
@@ -133,29 +138,37 @@ def our_targets(job):
     return [frozenset(target.labels.items()) for target in target_set.targets()]
 
 
-def test_generated_chains_give_promtools_targets(promtool, is_version_3, tmp_path):
-    jobs = [random_job(seed, is_version_3) for seed in range(CHAINS)]
+def test_generated_chains_give_promtools_targets(current_promtool, tmp_path):
+    jobs = [random_job(seed) for seed in range(CHAINS)]
     with ThreadPoolExecutor(4) as pool:
-        expected = list(pool.map(lambda job: promtool_targets(promtool, tmp_path, job), jobs))
+        expected = list(
+            pool.map(lambda job: promtool_targets(current_promtool, tmp_path, job), jobs)
+        )
 
     for job, theirs in zip(jobs, expected, strict=True):
         ours = our_targets(job)
-        assert set(ours) == theirs, job["relabel_configs"]
+        assert set(ours) == {labels - HISTOGRAM_LABELS for labels in theirs}, job["relabel_configs"]
         assert len(ours) == len(theirs), "equal labels must be one target"
     assert sum(map(len, expected)) > 10 * CHAINS, "the chains drop too much to prove anything"
 
 
-def test_a_typical_kubernetes_chain_gives_promtools_targets(promtool, tmp_path):
+def test_a_typical_kubernetes_chain_gives_promtools_targets(current_promtool, tmp_path):
     groups = [
         {"targets": [pod.address], "labels": fleet.labels(pod, True)} for pod in fleet.fleet(200, 1)
     ]
     job = {"job_name": "pods", "static_configs": groups, "relabel_configs": fleet.relabel_chain()}
-    theirs = promtool_targets(promtool, tmp_path, job)
+    theirs = promtool_targets(current_promtool, tmp_path, job)
     assert len(theirs) == 200
-    assert set(our_targets(job)) == theirs
+    assert set(our_targets(job)) == {labels - HISTOGRAM_LABELS for labels in theirs}
 
 
-def test_we_refuse_exactly_the_rules_that_promtool_refuses(promtool, is_version_3, tmp_path):
+def test_only_prometheus_gives_targets_the_histogram_labels(current_promtool, tmp_path):
+    job = {"job_name": "plain", "static_configs": [{"targets": ["127.0.0.1:1"]}]}
+    [ours], [theirs] = our_targets(job), promtool_targets(current_promtool, tmp_path, job)
+    assert theirs - ours == HISTOGRAM_LABELS
+
+
+def test_we_refuse_exactly_the_rules_that_promtool_refuses(current_promtool, tmp_path):
     rng = random.Random(0)
     keys = {
         "source_labels": [[], ["a"]],
@@ -163,7 +176,7 @@ def test_we_refuse_exactly_the_rules_that_promtool_refuses(promtool, is_version_
         "regex": ["(.*)", "a", "a", "(", r"\C", r"(a)\1", "a)|(?:b"],
         "modulus": [0, 3],
         "target_label": ["a", "a", ""],
-        "replacement": ["$1", "b", *[""] * is_version_3],
+        "replacement": ["$1", "b", ""],
     }
     rules = [
         {"action": action.value} | {k: rng.choice(v) for k, v in keys.items() if rng.random() < 0.4}
@@ -175,7 +188,7 @@ def test_we_refuse_exactly_the_rules_that_promtool_refuses(promtool, is_version_
         path.write_text(
             json.dumps({"scrape_configs": [{"job_name": "a", "relabel_configs": [rule]}]})
         )
-    printed = run(promtool, "check", "config", *paths).stdout
+    printed = run(current_promtool, "check", "config", *paths).stdout
 
     def we_accept(rule):
         try:
