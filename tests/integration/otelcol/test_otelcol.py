@@ -200,7 +200,7 @@ def test_a_drain_loses_no_scrape(start, start_allocator, start_collector, store)
     allocator = start_allocator(config_for(exporters, ["old", "new"]))
     old = start_collector("old", allocator.url)
     # The new owner learns of the move long after the old one, which opens a gap in a careless move.
-    start_collector("new", allocator.url, refresh="20s")
+    start_collector("new", allocator.url, refresh="30s")
     wait_until_scraped_as_served(store, allocator)
     moved = served(allocator)["old"]
     assert len(moved) == 3
