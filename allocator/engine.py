@@ -16,9 +16,9 @@ from allocator.inputs.collector_pods import CollectorPods
 from allocator.inputs.generated_jobs import GeneratedJobs
 from allocator.inputs.jobs import JobDiscovery
 from allocator.inputs.metricsd import MetricsdWatcher, watchers_for
-from allocator.placement.allocation import Allocation
+from allocator.placement import events
+from allocator.state.core import Core, RoleChanged
 from allocator.state.leadership import Leadership
-from allocator.state.store import Store
 from allocator.state.writer import Writer
 from steelyard.daemon import schema
 from steelyard.kubernetes.clusters import Clusters
@@ -26,7 +26,7 @@ from steelyard.kubernetes.clusters import Clusters
 # The first placement waits this long for every job and for the loads, so that it sees the
 # heaviest targets first. One slow source must not hold up the rest for longer.
 _WARM_UP_SECONDS = 5.0
-_READY_SECONDS = 30.0  # nor may it keep the pod out of its Service
+_READY_SECONDS = 30.0  # the longest that a slow source may keep the pod unready
 _ADOPTION_SECONDS = 300.0  # after that, what the other allocator served is out of date
 _UNLISTED_SECONDS = 90.0  # how long a poll under an unknown name stays a problem
 
@@ -39,34 +39,38 @@ class Input(Protocol):
         """Set once it has had its first answer, or has failed to get one."""
 
     @property
-    def problems(self) -> list[str]: ...
+    def problems(self) -> list[str]:
+        """What is wrong now, for the pages and the CLI."""
 
-    def run(self, writer: Writer) -> Coroutine[Any, Any, None]: ...
+    def run(self) -> Coroutine[Any, Any, None]:
+        """Emits events until it is cancelled."""
 
 
 class Engine:
+    """Starts and stops the inputs. It belongs to the event loop."""
+
     def __init__(
         self,
-        config: ConfigFile,
+        core: Core,
         folder: Path,
-        store: Store | None,
         adoption: Adoption | None = None,
         *,
         leadership: Leadership | None = None,
         waits_for_inputs: bool = False,
     ) -> None:
-        """`folder` is the config file's. If `patient`, it waits for every input, however slow.
+        """`folder` is the config file's. `waits_for_inputs` lifts the start-up deadlines.
 
         Raises StateError. Close `writer` once nothing can ask it anything.
         """
-        self.writer = Writer(config, store, leadership)
+        config = core.allocation.config
+        self.writer = Writer(core, leadership)
         self.leads = False  # a follower has no inputs but its jobs
         self.jobs: dict[str, JobDiscovery] = {}
         self.watchers: list[MetricsdWatcher] = []
         self.generated: GeneratedJobs | None = None
         self.refused_reload: str | None = None
         self.started = asyncio.Event()  # the first placement has been published
-        self.ready = asyncio.Event()  # and so has the first answer of every input
+        self.ready = asyncio.Event()  # every input's first answer has been published
         self._config, self._folder, self._adoption = config, folder, adoption
         self._waits_for_inputs = waits_for_inputs
         self._generated_jobs: Sequence[Job] | None = None
@@ -94,7 +98,7 @@ class Engine:
             self.started.clear()
             if not self.writer.published.latest.known_jobs:
                 self.ready.clear()
-            await self.writer.set_following(False)
+            await self.writer.emit(RoleChanged(leads=True))
             if self._adoption and self.writer.published.latest.summary.jobs:
                 # Otherwise each restart would go back to what a forgotten old allocator serves.
                 log.info("not adopting, since there is stored state")
@@ -119,7 +123,7 @@ class Engine:
         async with self._switching:
             self._stop(self._pods, *self.watchers, *self.jobs.values())
             self._pods, self.watchers, self.jobs = None, [], {}
-            await self.writer.set_following(True)
+            await self.writer.emit(RoleChanged(leads=False))
             await self._switch()
         self.started.set()
         self.ready.set()
@@ -132,9 +136,8 @@ class Engine:
             await self._switch(config)
 
     def why_not_placing(self) -> str | None:
-        return self.writer.leadership.why_not_placing() or (
-            None if self.leads else "not leading yet"
-        )
+        reason = self.writer.leadership.why_not_placing()
+        return reason or (None if self.leads else "not leading yet")
 
     def problems(self) -> list[str]:
         found = [problem for each in self._tasks for problem in each.problems]
@@ -143,10 +146,8 @@ class Engine:
         return list(filter(None, [*own, *found, self._unlisted_collector()]))
 
     def _unlisted_collector(self) -> str | None:
-        poll, fleet = (
-            self.writer.last_unlisted_poll,
-            self.writer.published.latest.summary.collectors,
-        )
+        poll = self.writer.last_unlisted_poll
+        fleet = self.writer.published.latest.summary.collectors
         if not poll or poll.collector in fleet or time.time() - poll.at > _UNLISTED_SECONDS:
             return None
         hint = schema.suggest(poll.collector, fleet)
@@ -170,14 +171,16 @@ class Engine:
     def _start_missing(self) -> None:
         config = self._config
         if self.leads and config.selects_collectors and not self._pods:
-            self._pods = CollectorPods(config, self._clusters.default())
+            self._pods = CollectorPods(config, self._clusters.default(), self.writer.emit)
         if config.prometheus_cr.enabled and not self.generated:
-            self.generated = GeneratedJobs(config, self._clusters, self._regenerate)
+            self.generated = GeneratedJobs(
+                config, self._clusters, self._regenerate, lambda: self._config.can_serve_secrets
+            )
         if self.leads and not self.watchers:
-            self.watchers = watchers_for(config.steelyard, self._folder)
+            self.watchers = watchers_for(config.steelyard, self._folder, self.writer.emit)
         for each in self._pods, self.generated, *self.watchers:
             if each and each not in self._tasks:
-                self._tasks[each] = self._group.create_task(each.run(self.writer))
+                self._tasks[each] = self._group.create_task(each.run())
 
     async def _regenerate(self, jobs: Sequence[Job]) -> None:
         async with self._switching:
@@ -187,33 +190,32 @@ class Engine:
     async def _switch(self, new_config: ConfigFile | None = None) -> None:
         """Bring the jobs up to date, in one step with `new_config` if there is one.
 
-        A job stops before the allocation hears that it is gone. One that changed keeps its old
-        targets until its new ones are all known.
+        A removed job's discovery is stopped first, so that no late event brings its targets back.
+        A job that changed keeps its old targets until its new ones are all known.
         """
         jobs, relabels = self._wanted_jobs(), self._config.relabels
         for name, running in list(self.jobs.items()):
             if jobs is not None and (running.job, running.relabels) != (jobs.get(name), relabels):
                 self._stop(self.jobs.pop(name))
 
-        def apply(allocation: Allocation, now: float) -> None:
-            if new_config:
-                allocation.configure(new_config, now)
-            if jobs is not None:
-                allocation.set_jobs(jobs.values(), now)
-
-        await self.writer.change(apply)
+        changes: list[events.Event] = [events.ConfigChanged(new_config)] if new_config else []
+        if jobs is not None:
+            changes.append(events.JobsChanged(jobs.values()))
+        await self.writer.emit(*changes)
         if not self.leads:
             await self.writer.flush()
         for name, job in (jobs or {}).items():
             if self.leads and name not in self.jobs:
-                found = JobDiscovery(job, self._folder, relabels=relabels, clusters=self._clusters)
+                found = JobDiscovery(
+                    job, self._folder, self._clusters, self.writer.emit, relabels=relabels
+                )
                 self.jobs[name] = found
                 self._tasks[found] = self._group.create_task(self._discover(found))
-                await asyncio.sleep(0)  # a thousand jobs would hold up the probes
+                await asyncio.sleep(0)  # let probes be answered while 1,000 jobs start
         self._start_missing()
 
     def _wanted_jobs(self) -> dict[str, Job] | None:
-        """None until generated ones have been listed once. The last list then stands."""
+        """None until the monitors have been listed once."""
         generated = self._generated_jobs if self._config.prometheus_cr.enabled else ()
         if generated is None:
             return None
@@ -222,8 +224,8 @@ class Engine:
     async def _discover(self, discovery: JobDiscovery) -> None:
         if self._adoption and discovery.job.job_name in self._adoption.lists:
             served = await asyncio.to_thread(self._adoption.take, discovery.job, discovery.relabels)
-            await self.writer.change(lambda allocation, now: allocation.adopt(served, now))
-        await discovery.run(self.writer)
+            await self.writer.emit(events.TargetsAdopted(served))
+        await discovery.run()
 
     def _stop(self, *inputs: Input | None) -> None:
         for each in filter(None, inputs):

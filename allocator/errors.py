@@ -1,4 +1,4 @@
-"""A failed API call."""
+"""A failed API call, whether it was answered here or passed on to the leader."""
 
 from grpc import StatusCode
 

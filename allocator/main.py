@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +26,7 @@ from allocator.config.settings import ConfigFile, Https
 from allocator.engine import Engine
 from allocator.inputs.adoption import Adoption
 from allocator.replication.replica import Membership, Replica
+from allocator.state.core import Core
 from allocator.state.store import Store
 from steelyard.daemon import flags, logs, serving
 from steelyard.daemon.documents import ConfigError, Problem
@@ -38,7 +40,7 @@ log = structlog.get_logger()
 
 
 class Allocator:
-    """The engine and its faces, in the shape that `serving.serve` runs."""
+    """The engine and its APIs, in the shape that `serving.serve` runs."""
 
     def __init__(self, source: ConfigSource, engine: Engine, replica: Replica | None) -> None:
         self._source, self._engine, self._replica = source, engine, replica
@@ -180,7 +182,8 @@ def main(
             namespace = lease_namespace or replicas.own_namespace()
             replica = Replica(Membership(namespace, lease_name, lease_duration, endpoint))
         store = stack.enter_context(contextlib.closing(Store(state_dir))) if state_dir else None
-        engine = Engine(config, source.folder, store, adoption, leadership=replica)
+        core = Core(config, store, time.time(), leads=replica is None)
+        engine = Engine(core, source.folder, adoption, leadership=replica)
         stack.callback(engine.writer.close)
         daemon = Allocator(source, engine, replica)
         _log_warnings(warnings)

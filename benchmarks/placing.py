@@ -6,7 +6,9 @@ import time
 from statistics import median
 
 from allocator.config.settings import ListedCollector
+from allocator.placement import events
 from allocator.placement.allocation import Allocation
+from allocator.placement.placer import Placer
 from allocator.placement.table import AssignmentTable
 from allocator.targets.target import Target
 from benchmarks import large_fleet
@@ -33,20 +35,21 @@ def bare_loop(weights: dict[str, int]) -> tuple[float, list[int]]:
 
 def allocator(simulation: Simulation, targets: list[Target]) -> tuple[float, list[int]]:
     """The targets are weighed and waiting when the collectors appear."""
-    now, resolver = simulation.now, simulation.allocation.resolver
-    allocation = Allocation(simulation.config, AssignmentTable(), now)
-    allocation.set_loads(resolver.key_labels, resolver.loads)
-    allocation.set_job(JOB, targets, now)
-    allocation.reconcile(now)
-    allocation.table.close_revision()
+    now, measured = simulation.now, simulation.allocation
+    table = AssignmentTable()
+    placer = Placer(Allocation(simulation.config, table), now)
+    placer.apply(events.LoadsReported(measured.load_key_labels, measured.loads), now)
+    placer.apply(events.TargetsListed(JOB, targets), now)
+    placer.reconcile(now)
+    table.close_revision()
     collectors = [ListedCollector(name=name) for name in large_fleet.names()]
 
     gc.collect()
     began = time.process_time()
-    allocation.set_collectors(collectors, now)
-    allocation.reconcile(now)
+    placer.apply(events.CollectorsChanged(collectors), now)
+    placer.reconcile(now)
     seconds = time.process_time() - began
-    return seconds, sorted(c.load for c in allocation.table.collectors.values())
+    return seconds, sorted(c.load for c in table.collectors.values())
 
 
 def main() -> bool:

@@ -41,7 +41,7 @@ class Fleet:
     def peak(self) -> float:
         return max(self.true_loads().values()) / self.bound
 
-    def reconcile(self) -> int:
+    def run_until_even(self) -> int:
         """Let time pass. Returns the load moved, counting a target each time that it moves."""
         simulation, moved = self.simulation, 0
         assignments = simulation.table.assignments.values()
@@ -57,7 +57,7 @@ class Fleet:
         """Loads arrive. Returns the peak over the bound, and the load moved over the excess."""
         excess = sum(max(load - self.bound, 0) for load in self.true_loads().values())
         self.simulation.measure(self.samples)
-        moved = self.reconcile()
+        moved = self.run_until_even()
         return self.peak(), moved / excess
 
     def grow(self, newcomers: int) -> tuple[float, float]:
@@ -65,7 +65,7 @@ class Fleet:
         old = list(self.simulation.table.collectors)
         new = [f"new-{n}" for n in range(newcomers)]
         self.simulation.configure(collectors=old + new)
-        moved = self.reconcile()
+        moved = self.run_until_even()
         share, loads = sum(self.samples.values()) / len(old + new), self.true_loads()
         return min(loads[name] for name in new) / share, moved / (newcomers * share)
 
@@ -79,7 +79,7 @@ class Fleet:
         share = sum(self.samples.values()) / len(survivors)
         room = (1 + simulation.config.steelyard.rebalance.tolerance) * share - min(survivors)
         heaviest = max(self.samples[a] for a, owner in before.items() if owner == name)
-        self.reconcile()
+        self.run_until_even()
         assert simulation.table.moves[Reason.OWNER_LOST], "the loss went unnoticed"
         after = simulation.owners()
         return sum(owner not in (name, after[a]) for a, owner in before.items()), heaviest > room

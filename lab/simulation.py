@@ -1,4 +1,7 @@
-"""The allocator's real core on a simulated clock, with collectors that poll and do nothing else."""
+"""The allocator's real core on a simulated clock, with collectors that poll and do nothing else.
+
+Only the threads, the network and the clock are left out: it sends the events that the inputs send.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -8,19 +11,46 @@ import msgspec
 import yaml
 
 from allocator.config.settings import ConfigFile
+from allocator.inputs.job_targets import JobTargets
+from allocator.placement import events
 from allocator.placement.allocation import Allocation
 from allocator.placement.model import Assignment, Poll
 from allocator.placement.table import AssignmentTable, Changes
-from allocator.replication import records
-from allocator.state.publishing import Published, commit
-from allocator.state.shadow import Shadow
+from allocator.replication import wire
+from allocator.state.core import Core, CoreEvent, RoleChanged
+from allocator.state.publishing import Published
 from allocator.state.store import Store
-from allocator.targets.target import TargetBuilder
-from allocator.targets.target_set import TargetSet
 from steelyard.daemon import documents, schema
 
 POLL_SECONDS = 30
 SCRAPE_SECONDS = 15
+
+
+class Replica:
+    """A core with its store and what it serves, as a Writer holds them."""
+
+    def __init__(self, config: ConfigFile, folder: Path | None, now: float, *, leads: bool) -> None:
+        self.folder = folder
+        self.store = Store(folder) if folder else None
+        try:
+            self.core = Core(config, self.store, now, leads=leads)
+        except BaseException:
+            self.close()
+            raise
+        self.published = Published(self.core.commit(now))
+
+    @property
+    def table(self) -> AssignmentTable:
+        return self.core.allocation.table
+
+    def commit(self, now: float) -> Changes:
+        revision = self.core.commit(now)
+        self.published.apply(revision)
+        return revision.changes
+
+    def close(self) -> None:
+        if self.store:
+            self.store.close()
 
 
 class Simulation:
@@ -39,106 +69,106 @@ class Simulation:
         self._jobs = [{"job_name": job} if isinstance(job, str) else job for job in jobs]
         self._top_level = {"allocation_strategy": "least-weighted", **(top_level or {})}
         self._settings = {"metricsd": {"load_pipeline": "load"}}
-        self._state_dir = state_dir
         self._discovered: dict[str, list[dict[str, str]]] = {}
         self.config = self._config(collectors=collectors, **settings)
-        self.store: Store | None = None
-        self._shadow = Shadow(self.config, AssignmentTable(), self.now)
-        self._mirrored = Published(commit(self._shadow, None, self.now))
-        self.restart()
+        self.leader = Replica(self.config, state_dir, self.now, leads=True)
+        self._follower: Replica | None = None
+        self._begin_term(rediscover=False)
+
+    @property
+    def allocation(self) -> Allocation:
+        return self.leader.core.allocation
+
+    @property
+    def table(self) -> AssignmentTable:
+        return self.leader.table
+
+    @property
+    def published(self) -> Published:
+        return self.leader.published
+
+    def emit(self, event: CoreEvent, *, commit: bool = True) -> None:
+        self.leader.core.apply(event, self.now)
+        if commit:
+            self.commit()
+
+    def commit(self) -> None:
+        changes = self.leader.commit(self.now)
+        if self._pending is not None:
+            self._pending.add_targets_of(changes)
 
     def restart(self, *, rediscover: bool = True) -> None:
-        self.close()
-        self.store = Store(self._state_dir) if self._state_dir else None
-        table = self.store.load() if self.store else AssignmentTable()
-        self.allocation = Allocation(self.config, table, self.now)
-        self.table = table
-        self.published = Published(commit(self.allocation, self.store, self.now))
+        self.leader.close()
+        self.leader = Replica(self.config, self.leader.folder, self.now, leads=True)
         self._begin_term(rediscover)
 
-    def mirror(self) -> tuple[Allocation, Published]:
-        """Brings a follower up to date, and returns what it holds and what it serves."""
-        self._shadow.configure(self.config, self.now)
-        for message in records.capture(self.allocation, self._pending).messages():
-            self._assembly.apply(message, self._shadow)
+    def follower(self) -> Replica:
+        """A second replica, brought up to date through the messages of the Mirror stream."""
+        if self._follower is None:
+            folder = self.leader.folder and self.leader.folder / "follower"
+            self._follower = Replica(self.config, folder, self.now, leads=False)
+        self._follower.core.apply(events.ConfigChanged(self.config), self.now)
+        for message in wire.capture(self.allocation, self._pending).messages():
+            for event in self._reader.events(message):
+                self._follower.core.apply(event, self.now)
         self._pending = Changes()
-        self._mirrored.apply(commit(self._shadow, None, self.now))
-        return self._shadow, self._mirrored
+        self._follower.commit(self.now)
+        return self._follower
 
     def fail_over(self) -> None:
-        """The leader and the follower change places. The store stays with the leader."""
-        self.mirror()
-        deposed = Shadow.of(self.allocation, self.now)
-        self.allocation, self._shadow = self._shadow.promoted(self.now), deposed
-        self.published, self._mirrored = self._mirrored, self.published
-        self.table = self.allocation.table
+        """The leader and the follower change places."""
+        self.leader, self._follower = self.follower(), self.leader
+        self._follower.core.apply(RoleChanged(leads=False), self.now)
+        self.leader.core.apply(RoleChanged(leads=True), self.now)
         self._begin_term(rediscover=True)
 
     def _begin_term(self, rediscover: bool) -> None:
-        self._pending: Changes | None = None
-        self._assembly = records.Assembly()
-        self._target_sets: dict[str, TargetSet] = {}
+        self._pending: Changes | None = None  # what the follower has yet to be sent
+        self._reader = wire.Reader()
+        self._job_targets: dict[str, JobTargets] = {}
         for job, found in self._discovered.items() if rediscover else ():
-            self.discover(found, job, reconcile=False)
-        self.reconcile()
+            self.discover(found, job, commit=False)
+        self.commit()
 
     def close(self) -> None:
-        if self.store:
-            self.store.close()
+        self.leader.close()
+        if self._follower:
+            self._follower.close()
 
-    def configure(self, **settings: Any) -> None:
+    def configure(self, top_level: Mapping[str, Any] | None = None, **settings: Any) -> None:
+        self._top_level |= top_level or {}
         self.config = self._config(**settings)
-        self.allocation.configure(self.config, self.now)
-        self.reconcile()
+        self.emit(events.ConfigChanged(self.config))
 
     def discover(
-        self, targets: Iterable[str | dict[str, str]], job: str = "app", *, reconcile: bool = True
+        self, targets: Iterable[str | dict[str, str]], job: str = "app", *, commit: bool = True
     ) -> None:
         """These addresses or label sets are now all of the job's targets."""
         found = [{"__address__": t} if isinstance(t, str) else t for t in targets]
         self._discovered[job] = found
-        is_first = job not in self._target_sets
-        if is_first:
-            config = next(j for j in self.config.config.jobs() if j.job_name == job)
-            self._target_sets[job] = TargetSet(TargetBuilder(config, relabels=self.config.relabels))
-        target_set = self._target_sets[job]
-        difference = target_set.commit({"": target_set.prepare("", found)})
-        if is_first:
-            self.allocation.set_job(job, target_set.targets(), self.now)
-        else:
-            self.allocation.update_targets(difference.changed, difference.removed, self.now)
-        if reconcile:
-            self.reconcile()
+        if job not in self._job_targets:
+            config = self.allocation.jobs[job]
+            self._job_targets[job] = JobTargets(config, ["file"], relabels=self.config.relabels)
+        job_targets = self._job_targets[job]
+        self.emit(job_targets.commit(job_targets.prepare("file", {"": found})), commit=commit)
 
     def measure(self, loads: Mapping[str, float]) -> None:
         """metricsd reports these loads, by instance."""
-        self.allocation.set_loads(("instance",), {(name,): load for name, load in loads.items()})
-        self.reconcile()
+        self.emit(events.LoadsReported(("instance",), {(k,): load for k, load in loads.items()}))
 
     def drain(self, name: str, draining: bool = True) -> None:
-        self.allocation.set_draining(self.table.collectors[name], draining)
-        self.reconcile()
-
-    def reconcile(self) -> None:
-        changes = self.table.changes
-        self.published.apply(commit(self.allocation, self.store, self.now))
-        if self._pending is not None:
-            self._pending.add_targets_of(changes)
+        self.emit(events.DrainRequested(name, draining))
 
     def poll(self, *names: str) -> None:
         latest = self.published.latest
         jobs = [(job, latest.number) for job in sorted(latest.known_jobs)] or [("", -1)]
-        self.allocation.note_polls(
-            Poll(name, job, revision, self.now, POLL_SECONDS)
-            for name in names
-            for job, revision in jobs
-        )
-        self.reconcile()
+        polls = [Poll(name, *fetched, self.now, POLL_SECONDS) for name in names for fetched in jobs]
+        self.emit(events.CollectorsPolled(polls))
 
     def wait(self, seconds: float) -> None:
         """Time passes, and nobody polls."""
         self.now += seconds
-        self.reconcile()
+        self.commit()
 
     def run(self, seconds: float) -> None:
         """Time passes, and every collector that is not silent polls every 30 s."""

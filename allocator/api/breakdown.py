@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from allocator.placement.allocation import Allocation
+from allocator.placement.fair_share import FairShare
 from allocator.placement.model import Assignment, Collector
 from allocator.placement.summary import loads_by_count
 from steelyard.v1 import allocator_pb2 as pb
@@ -19,50 +20,45 @@ def by_collector(allocation: Allocation) -> dict[str, pb.LoadBreakdown]:
     collectors, counted = allocation.table.collectors, loads_by_count(allocation.table)
     breakdowns, sharing = {}, {}
     for name, collector in collectors.items():
-        by_job = {
-            job: [s.weight for s in assignments.values()]
-            for job, assignments in collector.owned.items()
-        }
+        by_job = {job: [a.weight for a in each.values()] for job, each in collector.owned.items()}
         breakdowns[name] = pb.LoadBreakdown(
             heaviest_jobs=_heaviest_jobs(by_job), load_by_count=counted.get(name, 0)
         )
         if collector.in_service and not collector.quarantine:
             sharing[collector] = list(chain.from_iterable(by_job.values()))
 
-    dedicated = [
-        assignment
-        for assignment in allocation.exclusive
-        if assignment.dedicated and assignment.owner in sharing
-    ]
+    dedicated = [a for a in allocation.table.exclusive if a.dedicated and a.owner in sharing]
     share, giant = _fair_share(list(sharing), dedicated, chain.from_iterable(sharing.values()))
-    homes = {assignment.owner for assignment in dedicated}
+    exclusive = {assignment.owner for assignment in dedicated}
     for collector, weights in sharing.items():
         breakdown = breakdowns[collector.name]
-        breakdown.fair_share = round(share * collector.capacity)
-        breakdown.holds_giant = collector in homes or max(weights, default=0) >= giant
+        breakdown.fair_share = round(share.of(collector.capacity))
+        breakdown.holds_giant = collector in exclusive or max(weights, default=0) >= giant
     return breakdowns
 
 
 def _fair_share(
     collectors: Sequence[Collector], dedicated: Sequence[Assignment], weights: Iterable[int]
-) -> tuple[float, float]:
-    """The load per unit of capacity once each giant has a collector to itself, and the least
-    weight that makes a giant."""
+) -> tuple[FairShare, float]:
+    """The share once each giant has a collector to itself, and the lightest giant's weight."""
     capacities = sorted(collector.capacity for collector in collectors)
-    load, capacity = sum(collector.load for collector in collectors), sum(capacities)
-    housed = sorted(dedicated, key=lambda assignment: -assignment.weight)[: len(collectors) - 1]
-    for assignment in housed:  # these stay where they are, and any other giant takes the largest
-        home = bisect.bisect_left(capacities, assignment.owner.capacity if assignment.owner else 0)
-        load -= assignment.weight
-        capacity -= capacities.pop(min(home, len(capacities) - 1))
+    share = FairShare(sum(collector.load for collector in collectors), capacities)
+    # Dedicated targets keep the collectors that they have. Other giants take the largest.
+    alone = sorted(dedicated, key=lambda a: -a.weight)[: len(collectors) - 1]
+    for each in alone:
+        index = bisect.bisect_left(capacities, each.owner.capacity if each.owner else 0)
+        share.set_aside(each.weight, capacities.pop(min(index, len(capacities) - 1)))
 
-    heavy = Counter(heapq.nlargest(len(collectors), weights)) - Counter(s.weight for s in housed)
+    heavy = Counter(heapq.nlargest(len(collectors), weights)) - Counter(a.weight for a in alone)
     giant = math.inf
     for weight in heavy.elements():
-        if len(capacities) == 1 or weight <= max(capacities[-1] * load / capacity, 1):
+        # Do not call a target a giant just because there is a collector for each target.
+        stands_out = weight > max(share.of(capacities[-1]), 1)
+        if not (stands_out and share.is_giant(weight, capacities[-1])):
             break
-        giant, load, capacity = weight, load - weight, capacity - capacities.pop()
-    return load / capacity if collectors else 0.0, giant
+        giant = weight
+        share.set_aside(weight, capacities.pop())
+    return share, giant
 
 
 def _heaviest_jobs(weights: dict[str, list[int]]) -> list[pb.LoadBreakdown.JobLoad]:

@@ -4,7 +4,6 @@ from allocator.config.jobs import Job
 from allocator.config.rules import Action
 from allocator.placement.allocation import Allocation
 from allocator.placement.model import Assignment, Reason, WeightSource
-from allocator.placement.weights import annotated_weight, has_invalid_annotation
 from allocator.targets.relabel import Labels
 from allocator.targets.target import Dropped, TargetBuilder, discovered_labels
 from steelyard.phrases import label_set
@@ -49,16 +48,14 @@ def placement(assignment: Assignment, now: float) -> str:
 
 def weight(assignment: Assignment, allocation: Allocation) -> str:
     notes = [_weight_source(assignment, allocation)]
-    resolver = allocation.resolver
-    if resolver.key_labels and not assignment.measured:
-        notes.append(
-            f"metricsd has no load for {label_set(resolver.key_labels, assignment.load_key)}"
-        )
-    if has_invalid_annotation(assignment):
+    key_labels = allocation.load_key_labels
+    if key_labels and not assignment.measured:
+        notes.append(f"metricsd has no load for {label_set(key_labels, assignment.load_key)}")
+    if assignment.target.has_invalid_annotation:
         notes.append(
             f"its annotation {assignment.target.annotation!r} is not an integer from 1 to 100"
         )
-    if allocation.is_oversize(assignment):
+    if allocation.table.is_oversize(assignment):
         notes.append("it alone is above max_load")
     return "; ".join(notes)
 
@@ -76,10 +73,10 @@ def read_labels(drop: Dropped, job: Job) -> Labels:
 
 
 def _weight_source(assignment: Assignment, allocation: Allocation) -> str:
-    unit = allocation.resolver.unit
+    unit = allocation.weight_unit
     worth = f", and a unit is worth the median target's {unit:,} samples" if unit > 1 else ""
     if assignment.source is WeightSource.MEASURED:
-        is_current = allocation.resolver.loads.get(assignment.load_key, 0) > 0
+        is_current = allocation.loads.get(assignment.load_key, 0) > 0
         return "samples per scrape, as " + ("measured" if is_current else "last measured")
     if assignment.source is WeightSource.OVERRIDE and assignment.override:
         match = ", ".join(
@@ -87,7 +84,7 @@ def _weight_source(assignment: Assignment, allocation: Allocation) -> str:
         )
         return f"the override for {match} says {assignment.override.weight}{worth}"
     if assignment.source is WeightSource.ANNOTATION:
-        return f"its pod's annotation says {annotated_weight(assignment.target.annotation)}{worth}"
+        return f"its pod's annotation says {assignment.target.annotated_weight}{worth}"
     if assignment.source is WeightSource.ESTIMATE:
         return "estimated from its " + ("predecessor" if assignment.inherited else "siblings")
     return f"nothing says otherwise, so it counts as 1{worth}"

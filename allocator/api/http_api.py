@@ -16,7 +16,7 @@ from allocator.state.writer import Writer
 
 _PERIOD_HEADER = "X-Prometheus-Refresh-Interval-Seconds"
 _DEFAULT_PERIOD = 30.0  # the OpenTelemetry collector's
-_STRANGERS_LOGGED = 100
+_UNLISTED_NAMES_LOGGED = 100
 _LONGEST_NAME = 253  # a pod's
 
 log = structlog.get_logger()
@@ -29,7 +29,7 @@ class CollectorApi:
         self._encoded_jobs: object = None
         self._encoded: dict[bool, bytes] = {}  # by whether secrets are revealed
         self._masked: set[str] = set()
-        self._strangers: set[str] = set()
+        self._unlisted_names: set[str] = set()
         self.unlisted_polls = 0
 
     def routes(self) -> list[web.RouteDef]:
@@ -50,7 +50,7 @@ class CollectorApi:
         is_tls = request.get_extra_info("ssl_object") is not None
         reveal = is_tls or latest.config.allow_insecure_auth_secrets
         if reveal not in self._encoded:
-            if not reveal and latest.config.https.enabled:  # otherwise, loading it has warned
+            if not reveal and latest.config.https.enabled:  # without HTTPS, the loader has warned
                 self._warn_of_masking(latest.jobs)
             self._encoded[reveal] = msgspec.json.encode(
                 {
@@ -82,7 +82,7 @@ class CollectorApi:
         # Decoded here, once: collectors send a space as "+" and a slash as %2F.
         job = unquote_plus(request.rel_url.raw_path.split("/")[2])
         collector = request.query.get("collector_id")
-        await self._writer.served()  # or a collector could see a list go back in time
+        await self._writer.served()  # a follower may already have served a newer list than ours
         latest = self._published.latest
         behind = self._writer.leadership.why_behind()
         is_known = job in latest.known_jobs and not behind
@@ -91,7 +91,7 @@ class CollectorApi:
             fetched = (job, latest.number) if is_known else ("", -1)
             self._writer.note_poll(Poll(collector, *fetched, time.time(), _period(request)))
         elif collector and is_known:
-            self._note_stranger(name := collector[:_LONGEST_NAME])
+            self._note_unlisted(name := collector[:_LONGEST_NAME])
             self._writer.note_poll(Poll(name, "", -1, time.time(), _period(request)))
 
         if behind:
@@ -111,10 +111,10 @@ class CollectorApi:
         }
         return _json(msgspec.json.encode(everyone))
 
-    def _note_stranger(self, name: str) -> None:
+    def _note_unlisted(self, name: str) -> None:
         self.unlisted_polls += 1
-        if name not in self._strangers and len(self._strangers) < _STRANGERS_LOGGED:
-            self._strangers.add(name)
+        if name not in self._unlisted_names and len(self._unlisted_names) < _UNLISTED_NAMES_LOGGED:
+            self._unlisted_names.add(name)
             log.warning("a collector that is not listed polls, and gets no targets", collector=name)
 
 

@@ -1,22 +1,28 @@
-"""Builds the API's replies about discovery. These read catalogs, so run in the writer's thread."""
+"""Builds the API's replies about discovery.
 
+`jobs` runs in the writer's thread. The others search TargetSets, so run by `with_target_sets`.
+"""
+
+import itertools
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from allocator.api import messages, search
+import msgspec
+
+from allocator.api import explain, messages, search
+from allocator.config.jobs import Job
+from allocator.config.rules import Rule
 from allocator.inputs.jobs import JobDiscovery
 from allocator.placement.allocation import Allocation
-from allocator.targets.target import Dropped
+from allocator.targets.target import Dropped, discovered_labels
 from steelyard.v1 import allocator_pb2 as pb
 
-# A thousand jobs may each see a whole cluster, and no change is placed during a search.
+# A search holds up all discovery, and 1,000 jobs may each see a whole cluster.
 _SEARCH_SECONDS = 0.5
 
 
-def jobs(
-    request: pb.ListJobsRequest, running: Mapping[str, JobDiscovery], allocation: Allocation
-) -> pb.ListJobsResponse:
+def jobs(request: pb.ListJobsRequest, allocation: Allocation) -> pb.ListJobsResponse:
     configured, table = allocation.jobs or {}, allocation.table
     loads: Counter[str] = Counter()
     for assignment in table.assignments.values():
@@ -24,19 +30,44 @@ def jobs(
 
     reply = pb.ListJobsResponse()
     for name in [request.job] if request.job else sorted(configured):
-        job = reply.jobs.add(
+        reply.jobs.add(
             name=name,
             known=name in allocation.known_jobs,
             kept_targets=table.by_job[name],
             load=loads[name],
-            rules=map(messages.rule, configured[name].relabel_configs if request.job else ()),
+            rules=map(_as_json, configured[name].relabel_configs if request.job else ()),
         )
-        if name in running:
-            found, passed = running[name].target_set.discovered, running[name].target_set.kept
-            job.discovered_targets = found
-            job.dropped_targets = max(found - passed, 0)  # a cluster's view can be a step ahead
-            job.duplicate_targets = max(passed - job.kept_targets, 0) if job.known else 0
     return reply
+
+
+def add_discovery_counts(reply: pb.ListJobsResponse, running: Mapping[str, JobDiscovery]) -> None:
+    for job in reply.jobs:
+        if job.name in running:
+            targets = running[job.name].target_set
+            job.discovered_targets = targets.discovered
+            # A cluster's objects can have changed since the job last relabeled them.
+            job.dropped_targets = max(job.discovered_targets - targets.kept, 0)
+            job.duplicate_targets = targets.duplicates if job.known else 0
+
+
+def explain_dropped(
+    request: pb.ExplainTargetRequest, running: Iterable[JobDiscovery]
+) -> list[pb.DroppedTarget]:
+    label_filter = search.name_filter(request.target)
+    drops = (
+        (drop, discovery.job)
+        for discovery in running
+        if request.job in ("", discovery.job.job_name)
+        for drop in search.named(
+            request.target,
+            (o for o in discovery.target_set.outcomes(label_filter) if isinstance(o, Dropped)),
+        )
+    )
+    found = []
+    for drop, job in itertools.islice(drops, messages.MAX_EXPLAINED):
+        found.append(message := _dropped(drop, job))
+        message.read_labels.update(explain.read_labels(drop, job))
+    return found
 
 
 def dropped_targets(
@@ -47,7 +78,7 @@ def dropped_targets(
     names = sorted(name for name in running if name >= first_job and request.job in ("", name))
     label_filter, is_found = search.text_filter(request.search), search.finder(request.search)
     starts = {name: skip if name == first_job else 0 for name in names}
-    # Before the clock starts, or a large cluster would use up the time of every page.
+    # Filter before the deadline is set, or on a large cluster no page would get any further.
     outcomes = {
         name: running[name].target_set.outcomes(label_filter, starts[name]) for name in names
     }
@@ -60,11 +91,25 @@ def dropped_targets(
                 if len(reply.targets) == size:
                     reply.next_page_token = f"{position}:{name}"
                     return reply
-                reply.targets.append(messages.dropped(outcome, running[name].job))
+                reply.targets.append(_dropped(outcome, running[name].job))
             if time.monotonic() >= deadline:
                 reply.next_page_token = f"{position + 1}:{name}"
                 return reply
     return reply
+
+
+def _dropped(drop: Dropped, job: Job) -> pb.DroppedTarget:
+    return pb.DroppedTarget(
+        job=drop.job,
+        discovered_labels=discovered_labels(drop),
+        explanation=drop.reason,
+        rule_index=drop.rule,
+        rule="" if drop.rule is None else _as_json(job.relabel_configs[drop.rule]),
+    )
+
+
+def _as_json(rule: Rule) -> str:
+    return msgspec.json.encode(rule.as_written()).decode()
 
 
 def _parse_page_token(token: str) -> tuple[int, str]:

@@ -1,4 +1,4 @@
-"""Where gRPC and the pages put their questions: to the leader, or else to this replica."""
+"""Sends each call from gRPC or the pages to the leader, or else answers it on this replica."""
 
 import contextlib
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -37,7 +37,7 @@ class LeaderProxy:
     async def stream(
         self, method: Callable[[Service, Request], AsyncGenerator[Reply, None]], request: Request
     ) -> AsyncGenerator[Reply, None]:
-        # Served from the mirror, a watch outlives the leader.
+        # A watch is served from this replica's own copy, so that it survives a failover.
         if method != Service.WatchAssignments and (link := self._link_to_leader()):
             replies = link.stream(method.__name__, request)
         else:
@@ -53,7 +53,7 @@ class LeaderProxy:
 
     def _check_can_answer(self, method: object) -> None:
         if replica := self._replica:
-            # A mirror has the decisions, but neither their grounds nor the dropped targets.
+            # A follower has the owners and weights, but not the loads or the dropped targets.
             needs_leader = method == Service.ExplainTarget and replica.follower
             if reason := replica.why_behind() or (needs_leader and replica.why_not_placing()):
                 raise CallError(StatusCode.UNAVAILABLE, reason)

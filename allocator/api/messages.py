@@ -2,38 +2,32 @@
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
-import msgspec
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from allocator.api import breakdown, explain, search
-from allocator.config.jobs import Job
-from allocator.config.rules import Rule
-from allocator.config.settings import Strategy, WeightOverride
-from allocator.inputs.jobs import JobDiscovery
+from allocator.config.settings import StrategyName
 from allocator.placement import handoffs
 from allocator.placement.allocation import Allocation
 from allocator.placement.model import Assignment, Collector, Move, WeightSource
 from allocator.placement.summary import summarize
-from allocator.placement.weights import has_invalid_annotation
-from allocator.targets.target import Dropped, discovered_labels, format_id
+from allocator.placement.table import AssignmentTable
+from allocator.targets.target import discovered_labels, format_id
 from steelyard.v1 import allocator_pb2 as pb
 
 DEFAULT_PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
 MAX_EXPLAINED = 100
 
-_CONDITIONS: dict[int, Callable[[Assignment, Allocation], object]] = {
-    pb.ListTargetsRequest.CONDITION_UNSPECIFIED: lambda _assignment, _: True,
-    pb.ListTargetsRequest.CONDITION_UNASSIGNED: lambda assignment, _: assignment.owner is None,
-    pb.ListTargetsRequest.CONDITION_OVERSIZE: lambda assignment, allocation: allocation.is_oversize(
-        assignment
-    ),
-    pb.ListTargetsRequest.CONDITION_INVALID_ANNOTATION: lambda s, _: has_invalid_annotation(s),
-    pb.ListTargetsRequest.CONDITION_UNMEASURED: lambda assignment, _: not assignment.measured,
-    pb.ListTargetsRequest.CONDITION_SUSPECT: lambda assignment, _: assignment.suspect,
-    pb.ListTargetsRequest.CONDITION_MOVING: lambda assignment, _: assignment.handoff,
+_CONDITIONS: dict[int, Callable[[Assignment, AssignmentTable], object]] = {
+    pb.ListTargetsRequest.CONDITION_UNSPECIFIED: lambda _a, _: True,
+    pb.ListTargetsRequest.CONDITION_UNASSIGNED: lambda a, _: a.owner is None,
+    pb.ListTargetsRequest.CONDITION_OVERSIZE: lambda a, table: table.is_oversize(a),
+    pb.ListTargetsRequest.CONDITION_INVALID_ANNOTATION: lambda a, table: a in table.badly_annotated,
+    pb.ListTargetsRequest.CONDITION_UNMEASURED: lambda a, _: not a.measured,
+    pb.ListTargetsRequest.CONDITION_SUSPECT: lambda a, _: a.suspect,
+    pb.ListTargetsRequest.CONDITION_MOVING: lambda a, _: a.handoff,
 }
 
 
@@ -50,7 +44,7 @@ def collectors(
         measured_targets=summary.targets.get(WeightSource.MEASURED, 0),
         invalid_annotations=summary.invalid_annotations,
         rebalancing=allocation.config.steelyard.rebalances
-        and allocation.config.allocation_strategy is Strategy.LEAST_WEIGHTED,
+        and allocation.config.allocation_strategy is StrategyName.LEAST_WEIGHTED,
         imbalance=summary.imbalance,
         advised_collectors=summary.advised_collectors or 0,
         oversize_targets=summary.oversize,
@@ -82,7 +76,7 @@ def collector(c: Collector, allocation: Allocation, started: float, now: float) 
         safe_to_stop=handoffs.safe_to_stop(c, now),
         filtered_out=c.name in allocation.filtered_out,
         holds_suspects=c.quarantine,
-        silent=now - (c.last_poll or started) > allocation.timeout(c),
+        silent=now - (c.last_poll or started) > allocation.poll_timeout(c.name),
     )
 
 
@@ -110,17 +104,16 @@ def assignment_message(assignment: Assignment) -> pb.Assignment:
 
 
 def target(assignment: Assignment, allocation: Allocation) -> pb.Target:
+    found = assignment.target
     return pb.Target(
         assignment=assignment_message(assignment),
-        labels=assignment.target.labels,
+        labels=found.labels,
         weight=assignment.weight,
         weight_source=pb.WeightSource.Value(f"WEIGHT_SOURCE_{assignment.source.name}"),
         dedicated=assignment.dedicated,
-        oversize=allocation.is_oversize(assignment),
+        oversize=allocation.table.is_oversize(assignment),
         suspect=assignment.suspect,
-        invalid_annotation=assignment.target.annotation
-        if has_invalid_annotation(assignment)
-        else None,
+        invalid_annotation=found.annotation if found.has_invalid_annotation else None,
     )
 
 
@@ -173,15 +166,12 @@ def moves(allocation: Allocation) -> pb.ListMovesResponse:
     )
 
 
-def explanation(
-    request: pb.ExplainTargetRequest,
-    jobs: Iterable[JobDiscovery],
-    allocation: Allocation,
-    now: float,
+def explain_kept(
+    request: pb.ExplainTargetRequest, allocation: Allocation, now: float
 ) -> pb.ExplainTargetResponse:
     reply, assignments = pb.ExplainTargetResponse(), allocation.table.assignments
     kept = (
-        s.target for s in assignments.values() if s.discovered and request.job in ("", s.target.job)
+        a.target for a in assignments.values() if a.discovered and request.job in ("", a.target.job)
     )
     for found in itertools.islice(search.named(request.target, kept), MAX_EXPLAINED):
         reply.kept.add(
@@ -190,51 +180,18 @@ def explanation(
             weight_explanation=explain.weight(assignments[found.id], allocation),
             placement_explanation=explain.placement(assignments[found.id], now),
         )
-
-    label_filter = search.name_filter(request.target)
-    drops = (
-        (drop, discovery.job)
-        for discovery in jobs
-        if request.job in ("", discovery.job.job_name)
-        for drop in search.named(
-            request.target,
-            (o for o in discovery.target_set.outcomes(label_filter) if isinstance(o, Dropped)),
-        )
-    )
-    for drop, job in itertools.islice(drops, MAX_EXPLAINED):
-        story = dropped(drop, job)
-        story.read_labels.update(explain.read_labels(drop, job))
-        reply.dropped.append(story)
     return reply
 
 
-def dropped(drop: Dropped, job: Job) -> pb.DroppedTarget:
-    return pb.DroppedTarget(
-        job=drop.job,
-        discovered_labels=discovered_labels(drop),
-        explanation=drop.reason,
-        rule_index=drop.rule,
-        rule="" if drop.rule is None else rule(job.relabel_configs[drop.rule]),
-    )
-
-
-def rule(relabeling: Rule) -> str:
-    return msgspec.json.encode(relabeling.as_written()).decode()
-
-
-def override(rule: WeightOverride) -> pb.WeightOverride:
-    return pb.WeightOverride(match=rule.patterns, weight=rule.weight or 0, dedicated=rule.dedicated)
-
-
 def _load_feed(allocation: Allocation) -> pb.LoadFeed | None:
-    pipeline, resolver = allocation.config.steelyard.metricsd.load_pipeline, allocation.resolver
+    pipeline = allocation.config.steelyard.metricsd.load_pipeline
     if not pipeline:
         return None
     return pb.LoadFeed(
         pipeline=pipeline,
-        key_labels=resolver.key_labels,
-        loads=len(resolver.loads),
-        example_key=next(iter(resolver.loads), ()),
+        key_labels=allocation.load_key_labels,
+        loads=len(allocation.loads),
+        example_key=next(iter(allocation.loads), ()),
     )
 
 
@@ -245,7 +202,7 @@ def _select(request: pb.ListTargetsRequest, allocation: Allocation) -> Iterator[
         if (
             (not job or assignment.target.job == job)
             and (not owner or (assignment.owner and assignment.owner.name == owner))
-            and holds(assignment, allocation)
+            and holds(assignment, allocation.table)
             and (not text or is_found(assignment.target))
         ):
             yield assignment

@@ -17,7 +17,7 @@ Found = TypeVar("Found", Target, Dropped)
 
 def named(name: str, candidates: Iterable[Found]) -> Iterator[Found]:
     """Those whose id, instance, discovered address or pod is `name`."""
-    quoted = msgspec.json.encode(name)  # a search of the bytes spares decoding nearly all of them
+    quoted = msgspec.json.encode(name)  # searching the bytes first avoids most decoding
     target_id = _as_id(name)
     for found in candidates:
         is_known_as = isinstance(found, Target) and (

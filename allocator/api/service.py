@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import TypeVar
@@ -15,10 +14,13 @@ from allocator.api.watching import Watch
 from allocator.config.settings import WeightOverride
 from allocator.engine import Engine
 from allocator.errors import CallError
-from allocator.inputs.jobs import JobDiscovery
-from allocator.placement.allocation import Allocation, Refused
+from allocator.inputs.jobs import with_target_sets
+from allocator.placement.allocation import Allocation
+from allocator.placement.events import DrainRequested, OverrideRequested
 from allocator.placement.model import Collector
-from allocator.state.writer import Task
+from allocator.placement.placer import Refused
+from allocator.replication.wire import override_message
+from allocator.state.writer import Query
 from steelyard.daemon import schema
 from steelyard.daemon.documents import ConfigError, Document
 from steelyard.v1 import allocator_pb2 as pb
@@ -47,14 +49,13 @@ class Service:
         return reply
 
     async def ListJobs(self, request: pb.ListJobsRequest) -> pb.ListJobsResponse:
-        running = await self._running_jobs()
-
         def jobs(allocation: Allocation, _now: float) -> pb.ListJobsResponse:
             _check_job(allocation, request.job)
-            return job_messages.jobs(request, running, allocation)
+            return job_messages.jobs(request, allocation)
 
-        reply = await self._read(jobs)
-        for job in reply.jobs:  # here, since it is the event loop that changes them
+        reply, running = await self._read(jobs), dict(self._engine.jobs)
+        await with_target_sets(lambda: job_messages.add_discovery_counts(reply, running))
+        for job in reply.jobs:
             job.problems.extend(running[job.name].problems if job.name in running else ())
         return reply
 
@@ -70,32 +71,30 @@ class Service:
     async def ListDroppedTargets(
         self, request: pb.ListDroppedTargetsRequest
     ) -> pb.ListDroppedTargetsResponse:
-        running = await self._running_jobs()
+        await self._engine.started.wait()
         if not self._engine.leads:
             message = "only the leader knows the dropped targets, and none is answering"
             raise CallError(StatusCode.UNAVAILABLE, message)
-
-        def page(allocation: Allocation, _now: float) -> pb.ListDroppedTargetsResponse:
-            _check_job(allocation, request.job)
-            return job_messages.dropped_targets(request, running)
-
-        return await self._read(page)
+        await self._read(lambda allocation, _now: _check_job(allocation, request.job))
+        running = dict(self._engine.jobs)
+        async with self._answering():
+            return await with_target_sets(lambda: job_messages.dropped_targets(request, running))
 
     async def ListMoves(self, _: pb.ListMovesRequest) -> pb.ListMovesResponse:
         return await self._read(lambda allocation, _now: messages.moves(allocation))
 
     async def ExplainTarget(self, request: pb.ExplainTargetRequest) -> pb.ExplainTargetResponse:
-        jobs = (await self._running_jobs()).values()
-
-        def explain(allocation: Allocation, now: float) -> pb.ExplainTargetResponse:
+        def kept(allocation: Allocation, now: float) -> pb.ExplainTargetResponse:
             _check_job(allocation, request.job)
-            reply = messages.explanation(request, jobs, allocation, now)
-            if not (reply.kept or reply.dropped):
-                name = request.target[:_QUOTED]
-                raise _not_found(f"no target has the id, instance, address or pod name {name!r}")
-            return reply
+            return messages.explain_kept(request, allocation, now)
 
-        return await self._read(explain)
+        reply, running = await self._read(kept), list(self._engine.jobs.values())
+        dropped = await with_target_sets(lambda: job_messages.explain_dropped(request, running))
+        reply.dropped.extend(dropped)
+        if not (reply.kept or reply.dropped):
+            name = request.target[:_QUOTED]
+            raise _not_found(f"no target has the id, instance, address or pod name {name!r}")
+        return reply
 
     async def WatchAssignments(
         self, _: pb.WatchAssignmentsRequest
@@ -115,7 +114,7 @@ class Service:
             return messages.drain_progress(collector, allocation, self._started, now)
 
         async with self._stream():
-            await self._change(functools.partial(_set_draining, request.name, True))
+            await self._set_draining(request.name, True)
             while True:
                 report = await self._read(progress)
                 if not report.collector.draining:
@@ -132,57 +131,57 @@ class Service:
             collector = _collector(allocation, request.name)
             return messages.collector(collector, allocation, self._started, now)
 
-        await self._change(functools.partial(_set_draining, request.name, False))
+        await self._set_draining(request.name, False)
         return pb.UndrainCollectorResponse(collector=await self._read(report))
 
     async def SetWeightOverride(
         self, request: pb.SetWeightOverrideRequest
     ) -> pb.SetWeightOverrideResponse:
-        def apply(allocation: Allocation, _now: float) -> pb.SetWeightOverrideResponse:
-            rule = _parse_override(request)
-            allocation.set_override(rule.patterns, None if request.clear else rule)
-            matched = [
-                s for s in allocation.table.assignments.values() if rule.matches(s.target.labels)
-            ]
+        def count_matches(allocation: Allocation, _now: float) -> pb.SetWeightOverrideResponse:
+            assignments = allocation.table.assignments.values()
+            matched = [a for a in assignments if rule.matches(a.target.labels)]
             return pb.SetWeightOverrideResponse(
-                matched_targets=len(matched), measured_targets=sum(s.measured > 0 for s in matched)
+                matched_targets=len(matched), measured_targets=sum(a.measured > 0 for a in matched)
             )
 
-        reply = await self._change(apply)
+        async with self._answering():
+            rule = await asyncio.to_thread(_parse_override, request)
+        await self._request(OverrideRequested(rule.patterns, None if request.clear else rule))
         log.info("override changed", match=dict(request.override.match), cleared=request.clear)
-        return reply
+        return await self._read(count_matches)
 
     async def ListWeightOverrides(
         self, _: pb.ListWeightOverridesRequest
     ) -> pb.ListWeightOverridesResponse:
         def overrides(allocation: Allocation, _now: float) -> pb.ListWeightOverridesResponse:
             return pb.ListWeightOverridesResponse(
-                set_by_rpc=map(messages.override, allocation.table.overrides),
-                from_config=map(messages.override, allocation.config.steelyard.weight_overrides),
+                set_by_rpc=map(override_message, allocation.table.overrides),
+                from_config=map(override_message, allocation.config.steelyard.weight_overrides),
             )
 
         return await self._read(overrides)
 
-    async def _running_jobs(self) -> dict[str, JobDiscovery]:
-        """A copy, for the writer's thread."""
+    async def _read(self, query: Query[T]) -> T:
         async with self._answering():
-            return dict(self._engine.jobs)
+            return await self._engine.writer.read(query)
 
-    async def _read(self, task: Task[T]) -> T:
-        async with self._answering():
-            return await self._engine.writer.read(task)
+    async def _set_draining(self, name: str, draining: bool) -> None:
+        await self._engine.started.wait()
+        self._check_is_placing()
+        await self._read(lambda allocation, _now: _collector(allocation, name))  # or NOT_FOUND
+        await self._request(DrainRequested(name, draining))
 
-    async def _change(self, task: Task[T]) -> T:
+    async def _request(self, event: DrainRequested | OverrideRequested) -> None:
+        """Returns once the change is stored and served."""
         writer = self._engine.writer
         async with self._answering():
             self._check_is_placing()
-            result = await writer.change(task)
+            await writer.emit(event)
         await writer.flush()
-        self._check_is_placing()  # or the change may not have been committed
+        self._check_is_placing()  # if the Lease was lost meanwhile, nothing was committed
         if writer.store_error:
             message = f"accepted, but not in force until it can be stored: {writer.store_error}"
             raise CallError(StatusCode.FAILED_PRECONDITION, message)
-        return result
 
     def _check_is_placing(self) -> None:
         if reason := self._engine.why_not_placing():
@@ -213,10 +212,6 @@ class Service:
 
 def _not_found(message: str) -> CallError:
     return CallError(StatusCode.NOT_FOUND, message)
-
-
-def _set_draining(name: str, draining: bool, allocation: Allocation, _now: float) -> None:
-    allocation.set_draining(_collector(allocation, name), draining)
 
 
 def _collector(allocation: Allocation, name: str) -> Collector:

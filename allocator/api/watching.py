@@ -1,4 +1,4 @@
-"""The stream of assignments. A reader is owed a set of ids, so a slow one builds no backlog."""
+"""The stream of assignments. Only changed ids are kept for a reader, so it builds no backlog."""
 
 import asyncio
 import functools
@@ -20,7 +20,7 @@ _MAX_PENDING = 50_000  # beyond this, a new snapshot is as cheap
 class Watch:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
-        self._pending: set[int] | None = None  # None is everything
+        self._pending: set[int] | None = None  # None stands for a whole snapshot
         self._changed = asyncio.Event()
 
     async def messages(self) -> AsyncGenerator[pb.WatchAssignmentsResponse, None]:
@@ -43,8 +43,8 @@ class Watch:
             self._writer.subscribers.remove(self._note)
 
     def _note(self, revision: Revision) -> None:
-        if revision.target_ids:
-            self._add_pending(revision.target_ids)
+        if revision.changes.served:
+            self._add_pending(revision.changes.served)
             self._changed.set()
 
     def _add_pending(self, ids: Collection[int] | None) -> None:

@@ -1,0 +1,1 @@
+"""The daemon's flags, and what it does in place of serving when given `--once`."""

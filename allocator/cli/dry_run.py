@@ -1,7 +1,7 @@
 """`--once`: discover, place and print, without serving or storing anything."""
 
 import asyncio
-import functools
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from allocator.inputs.adoption import Adoption
 from allocator.placement.allocation import Allocation
 from allocator.placement.model import Assignment, Reason
 from allocator.placement.summary import loads_by_count, summarize
-from allocator.placement.weights import has_invalid_annotation
+from allocator.state.core import Core
 from steelyard import terminal
 from steelyard.phrases import BY_COUNT, some
 
@@ -21,16 +21,18 @@ _ROUNDS = 100
 
 async def report(config: ConfigFile, folder: Path, adoption: Adoption | None) -> bool:
     """Returns whether there was no problem, such as a failing source. Warnings do not count."""
-    engine = Engine(config, folder, None, adoption, waits_for_inputs=True)
+    core = Core(config, None, time.time())
+    engine = Engine(core, folder, adoption, waits_for_inputs=True)
     async with asyncio.TaskGroup() as group:
         running = group.create_task(engine.run())
         await engine.ready.wait()
-        await engine.writer.read(lambda allocation, _: _print(allocation, engine))
-        if adoption:
-            await engine.writer.change(functools.partial(_print_migration, adoption))
         problems = engine.problems()
         running.cancel()
     engine.writer.close()
+    core.commit(time.time())
+    _print(core.allocation, engine)
+    if adoption:
+        _print_migration(adoption, core)
     for problem in problems:
         terminal.console().print(f"problem: {terminal.printable(problem)}", style="red")
     return not problems
@@ -41,12 +43,9 @@ def _print(allocation: Allocation, engine: Engine) -> None:
     columns = "Discovered", "Dropped", "Duplicates", "Kept"
     jobs = terminal.table("Job", *columns, numeric=columns)
     for name, job in engine.jobs.items():
-        found, kept, distinct = (
-            job.target_set.discovered,
-            job.target_set.kept,
-            len(job.target_set.targets()),
-        )
-        counts = found, found - kept, kept - distinct, distinct
+        found, kept = job.target_set.discovered, job.target_set.kept
+        duplicates = job.target_set.duplicates
+        counts = found, found - kept, duplicates, kept - duplicates
         jobs.add_row(terminal.printable(name), *(f"{count:,}" for count in counts))
 
     counted = Counter(loads_by_count(allocation.table))
@@ -81,22 +80,23 @@ def _warnings(allocation: Allocation, engine: Engine) -> dict[str, list[str]]:
     def named(assignment: Assignment) -> str:
         return f"{assignment.target.labels.get('instance', '')} in job {assignment.target.job}"
 
-    assignments = allocation.table.assignments.values()
+    table = allocation.table
     return {
         "jobs that found nothing": [
             n for n, j in engine.jobs.items() if not j.target_set.discovered
         ],
-        "unassigned targets": list(map(named, allocation.table.unassigned)),
-        "targets above max_load": list(map(named, filter(allocation.is_oversize, assignments))),
+        "unassigned targets": list(map(named, table.unassigned)),
+        "targets above max_load": list(map(named, filter(table.is_oversize, table.exclusive))),
         "weight annotations that are not from 1 to 100": [
             f"{named(assignment)} has {assignment.target.annotation!r}"
-            for assignment in filter(has_invalid_annotation, assignments)
+            for assignment in table.badly_annotated
         ],
     }
 
 
-def _print_migration(adoption: Adoption, allocation: Allocation, now: float) -> None:
-    """Compares what the two allocators serve, then lets rebalancing run on a pretend clock."""
+def _print_migration(adoption: Adoption, core: Core) -> None:
+    """Compares what the two allocators serve, then lets rebalancing run on a simulated clock."""
+    allocation, now = core.allocation, time.time()
     console, assignments = terminal.console(), allocation.table.assignments
     seen, rows = set(), []
     for job, address, collector, target_id in adoption.entries():
@@ -108,10 +108,7 @@ def _print_migration(adoption: Adoption, allocation: Allocation, now: float) -> 
             owner = assignment.owner.name if assignment.owner else ""
             rows.append((job, address, collector, owner, assignment.reason.replace("_", " ")))
 
-    unmoved = sum(
-        assignment.reason is Reason.ADOPTED and assignment.discovered
-        for assignment in assignments.values()
-    )
+    unmoved = sum(a.reason is Reason.ADOPTED and a.discovered for a in assignments.values())
     new = len(assignments.keys() - seen)
     console.print(f"\nOn adoption: {unmoved:,} stay, {len(rows):,} move or stop, {new:,} are new.")
     if rows:
@@ -124,11 +121,9 @@ def _print_migration(adoption: Adoption, allocation: Allocation, now: float) -> 
     for _ in range(_ROUNDS):
         now += allocation.config.steelyard.rebalance.interval + 1
         moves = allocation.table.moves.total()
-        allocation.reconcile(now)
+        core.commit(now)
         if allocation.table.moves.total() == moves:
             break
-    if moved := [
-        assignment.weight for assignment, owner in owners.items() if assignment.owner is not owner
-    ]:
+    if moved := [a.weight for a, owner in owners.items() if a.owner is not owner]:
         share = sum(moved) / sum(assignment.weight for assignment in owners)
         console.print(f"Rebalancing would then move {len(moved):,}, with {share:.0%} of the load.")

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from allocator.config.settings import ConfigFile, Settings, Strategy
+from allocator.config.settings import ConfigFile, Settings, StrategyName
 from steelyard.daemon import documents, schema
 from steelyard.daemon.documents import ConfigError, Document, Problem
 from steelyard.daemon.fields import sections
@@ -79,7 +79,7 @@ def _warnings(config: ConfigFile, document: Document) -> Iterator[Problem]:
         message = "no collector is listed, so every target stays unassigned"
         yield document.problem(("steelyard", "collectors"), message)
     uses_weights = settings.weight_overrides or settings.max_load or settings.rebalances
-    if uses_weights and strategy is not Strategy.LEAST_WEIGHTED:
+    if uses_weights and strategy is not StrategyName.LEAST_WEIGHTED:
         message = f"{strategy} ignores weights and never rebalances; set least-weighted to use them"
         yield document.problem(("allocation_strategy",), message)
 

@@ -27,7 +27,7 @@ MAX_WEIGHT = 10**12
 Weight = Annotated[int, pydantic.Field(ge=1, le=MAX_WEIGHT)]
 
 
-class Strategy(StrEnum):
+class StrategyName(StrEnum):
     LEAST_WEIGHTED = "least-weighted"
     CONSISTENT_HASHING = "consistent-hashing"
     PER_NODE = "per-node"
@@ -183,10 +183,10 @@ class ConfigFile(Section):
     """A second listener. Read at start-up only."""
     allow_insecure_auth_secrets: bool = False
     """Serve jobs' passwords and keys over plain HTTP, where they are otherwise masked."""
-    allocation_strategy: Strategy = Strategy.CONSISTENT_HASHING
+    allocation_strategy: StrategyName = StrategyName.CONSISTENT_HASHING
     """least-weighted balances by weight. The others ignore weights."""
     allocation_fallback_strategy: Annotated[
-        Strategy | None,
+        StrategyName | None,
         pydantic.BeforeValidator(
             lambda value: value or None,
             json_schema_input_type=Literal["least-weighted", "consistent-hashing", ""],
@@ -214,7 +214,7 @@ class ConfigFile(Section):
         if not (self.config.scrape_configs or self.prometheus_cr.enabled):
             message = "at least one job is required, unless prometheus_cr is enabled"
             raise InvalidKey(("config", "scrape_configs"), message)
-        if self.allocation_fallback_strategy is Strategy.PER_NODE:
+        if self.allocation_fallback_strategy is StrategyName.PER_NODE:
             raise InvalidKey("allocation_fallback_strategy", "cannot itself be per-node")
         if self.collector_selector and not self.collector_namespace:
             raise InvalidKey("collector_selector", "needs collector_namespace or OTELCOL_NAMESPACE")

@@ -15,7 +15,7 @@ from steelyard.daemon import http_errors
 from steelyard.daemon.redaction import without_password
 
 _TIMEOUT_SECONDS = 15.0
-_STRAGGLER_SECONDS = 2.0  # for the last jobs, while the lists already read grow stale
+_LAST_JOBS_SECONDS = 2.0  # once some lists have been read, since those grow stale meanwhile
 _RETRY_SECONDS = 0.5
 _REQUEST_SECONDS = 60.0
 
@@ -29,7 +29,7 @@ class _Group(msgspec.Struct):
     labels: dict[str, str] | None = None
 
 
-class _Share(msgspec.Struct):
+class _CollectorList(msgspec.Struct):
     targets: list[_Group] | None = None
 
 
@@ -44,7 +44,9 @@ class Adoption:
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/")
         self.problems: list[str] = []
-        self.lists: dict[str, dict[str, _Share]] = {}  # by job, then collector; not yet taken
+        self.lists: dict[
+            str, dict[str, _CollectorList]
+        ] = {}  # by job, then collector; not yet taken
         self._taken: list[Entry] = []
 
     async def fetch(self) -> None:
@@ -53,7 +55,7 @@ class Adoption:
         deadline = loop.time() + _TIMEOUT_SECONDS
         while problem := await self._fetch_missing():
             if self.lists:
-                deadline = min(deadline, loop.time() + _STRAGGLER_SECONDS)
+                deadline = min(deadline, loop.time() + _LAST_JOBS_SECONDS)
             if loop.time() > deadline:
                 self.problems = [f"cannot adopt from {without_password(self.url)}: {problem}"]
                 log.error("placing afresh whatever was not adopted", error=self.problems[0])
@@ -98,13 +100,13 @@ class Adoption:
                 return None
 
             for job in (await get("/jobs", dict[str, object]) or {}).keys() - self.lists.keys():
-                lists = await get(f"/jobs/{quote_plus(job)}/targets", dict[str, _Share])
+                lists = await get(f"/jobs/{quote_plus(job)}/targets", dict[str, _CollectorList])
                 if lists is not None:
                     self.lists[job] = lists
         return problem
 
 
-def _unpack(lists: dict[str, _Share]) -> Iterator[tuple[str, str, dict[str, str]]]:
+def _unpack(lists: dict[str, _CollectorList]) -> Iterator[tuple[str, str, dict[str, str]]]:
     for collector in sorted(lists):
         for group in lists[collector].targets or ():
             yield from ((collector, address, group.labels or {}) for address in group.targets)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import structlog
 
 from allocator.config.settings import ConfigFile, ListedCollector
-from allocator.state.writer import Writer
+from allocator.placement.events import CollectorsChanged, Emit
 from steelyard.daemon import waiting
 from steelyard.kubernetes.api import Query
 from steelyard.kubernetes.clusters import Cluster
@@ -22,13 +22,13 @@ log = structlog.get_logger()
 class Fleet(NamedTuple):
     members: Sequence[ListedCollector] = ()
     unready: frozenset[str] = frozenset()  # for longer than the grace period
-    excused_until: float = 0.0  # until then, no more of them are counted as unready
-    next_change: float = math.inf  # if no pod changes first
+    excused_until: float = 0.0  # after all were unready: no more are counted until then
+    next_change: float = math.inf  # when the next grace period ends
 
 
 def fleet_of(pods: Iterable[Pod], grace: float, now: float, last: Fleet) -> Fleet:
-    """A pod has its grace from the start, so it gets targets before it is ready. It has to: the
-    collector may not report ready until it has heard from the allocator."""
+    """The grace period covers a new pod too, so it gets targets before it is ready. It must,
+    because a collector may not report ready until it has heard from the allocator."""
     placed = [pod for pod in pods if pod.spec.node_name and not pod.metadata.deletion_timestamp]
     placed.sort(key=lambda pod: pod.metadata.name)
     since = {pod.metadata.name: _unready_since(pod) if grace else math.inf for pod in placed}
@@ -64,41 +64,41 @@ def _unready_since(pod: Pod) -> float:
 
 
 class CollectorPods:
-    def __init__(self, config: ConfigFile, cluster: Cluster) -> None:
+    def __init__(self, config: ConfigFile, cluster: Cluster, emit: Emit) -> None:
         selector = config.collector_selector
         self.attempted = asyncio.Event()
         self.problems: list[str] = []
         self._query = Query(PODS, config.collector_namespace, selector.query if selector else "")
         self._grace = config.collector_not_ready_grace_period
-        self._cluster = cluster
+        self._cluster, self._emit = cluster, emit
         self._fleet: Fleet | None = None
 
-    async def run(self, writer: Writer) -> None:
-        news, next_change = asyncio.Event(), math.inf
-        with self._cluster.subscribe(self._query, Pod, news) as pods:
+    async def run(self) -> None:
+        changed, next_change = asyncio.Event(), math.inf
+        with self._cluster.subscribe(self._query, Pod, changed) as pods:
             while True:
-                await waiting.set_or_after(min(next_change - time.time(), 3600), news)
-                news.clear()
+                await waiting.set_or_after(min(next_change - time.time(), 3600), changed)
+                changed.clear()
                 pods.take()
                 next_change = math.inf
                 # While the API is away, a pod that looks unready may long since have recovered.
-                # Without leave to watch, though, they are still listed again and again.
+                # If only `watch` is forbidden, the pods are listed repeatedly, so they are current.
                 error = pods.error
                 is_current = not error or (error.verb, error.status) == ("watch", 403)
                 if pods.is_listed and (is_current or not self._fleet):
                     last = self._fleet or Fleet()
                     fleet = fleet_of(pods.objects.values(), self._grace, time.time(), last)
-                    await self._publish(fleet, writer)
+                    await self._publish(fleet)
                     next_change = fleet.next_change
                 self._report(error)
                 self.attempted.set()
 
-    async def _publish(self, fleet: Fleet, writer: Writer) -> None:
+    async def _publish(self, fleet: Fleet) -> None:
         last, self._fleet = self._fleet, fleet
         if last and (last.members, last.unready) == (fleet.members, fleet.unready):
             return
         log.info("collector pods changed", pods=len(fleet.members), unready=sorted(fleet.unready))
-        await writer.change(lambda a, now: a.set_collectors(fleet.members, now, fleet.unready))
+        await self._emit(CollectorsChanged(fleet.members, fleet.unready))
 
     def _report(self, error: Exception | None) -> None:
         problem = str(error) if error else ""

@@ -10,7 +10,6 @@ from allocator.config.jobs import Job
 from allocator.config.loading import masked
 from allocator.config.settings import ConfigFile
 from allocator.monitors import watcher
-from allocator.state.writer import Writer
 from steelyard.kubernetes.clusters import Clusters
 
 log = structlog.get_logger()
@@ -22,14 +21,17 @@ class GeneratedJobs:
         config: ConfigFile,
         clusters: Clusters,
         on_change: Callable[[Sequence[Job]], Awaitable[None]],
+        can_serve_secrets: Callable[[], bool],
     ) -> None:
+        """The engine gets the jobs, since it must start and stop their discovery."""
+        self._can_serve_secrets = can_serve_secrets
         self._jobs: Sequence[Job] | None = None
         self.skipped = 0
         self.problems: list[str] = []
         self.attempted = asyncio.Event()
         self._config, self._clusters, self._on_change = config, clusters, on_change
 
-    async def run(self, writer: Writer) -> None:
+    async def run(self) -> None:
         config = self._config
         changes = watcher.follow(self._clusters, config.prometheus_cr, config.collector_namespace)
         async with contextlib.aclosing(changes):
@@ -38,7 +40,7 @@ class GeneratedJobs:
                     log.warning("trouble with prometheus_cr", problem=problem)
                 self.problems, self.skipped = list(found.problems), found.skipped
                 if found.jobs is not None and found.jobs != self._jobs:
-                    if not writer.published.latest.config.can_serve_secrets:
+                    if not self._can_serve_secrets():
                         await asyncio.to_thread(self._warn_of_secrets, found.jobs)
                     self._jobs = found.jobs
                     await self._on_change(found.jobs)

@@ -1,46 +1,42 @@
-"""Follows metricsd's pipelines. While it is away, what it said last stands."""
+"""Follows metricsd's pipelines. While metricsd is away, its last loads and filter stay in force."""
 
 import asyncio
-import functools
 from collections.abc import Callable
 from pathlib import Path
 
 import structlog
 
 from allocator.config.settings import Settings
-from allocator.placement.allocation import Allocation
-from allocator.state.writer import Writer
+from allocator.placement.events import CollectorsFiltered, Emit, Event, LoadsReported
 from steelyard import client
+
+# Makes an event of a pipeline's decisions if it can, and says what is wrong with them, if anything.
+_Translate = Callable[[client.Decisions], tuple[Event | None, str | None]]
 
 log = structlog.get_logger()
 
 
 class MetricsdWatcher:
     def __init__(
-        self,
-        endpoint: client.Endpoint,
-        pipeline: str,
-        apply: Callable[[Allocation, client.Decisions], str | None],
+        self, endpoint: client.Endpoint, pipeline: str, translate: _Translate, emit: Emit
     ) -> None:
-        """`apply` runs in the writer's thread, and returns what is wrong with the data, if any."""
         self.pipeline = pipeline
         self.attempted = asyncio.Event()
         self.connected = False
         self._problem: str | None = None
-        self._endpoint, self._apply = endpoint, apply
+        self._endpoint, self._translate, self._emit = endpoint, translate, emit
 
     @property
     def problems(self) -> list[str]:
         place = f"metricsd at {self._endpoint.address}, pipeline {self.pipeline}"
         return [f"{place}: {self._problem}"] if self._problem else []
 
-    async def run(self, writer: Writer) -> None:
+    async def run(self) -> None:
         async for decisions in client.follow(self._endpoint, self.pipeline, on_error=self._failed):
-            problem = await writer.change(functools.partial(self._take, decisions))
+            event, problem = self._translate(decisions)
+            if event:
+                await self._emit(event)
             self._report(problem, connected=True)
-
-    def _take(self, decisions: client.Decisions, allocation: Allocation, _now: float) -> str | None:
-        return self._apply(allocation, decisions)
 
     def _failed(self, problem: str) -> None:
         self._report(problem, connected=False)
@@ -54,28 +50,27 @@ class MetricsdWatcher:
         self.attempted.set()
 
 
-def watchers_for(settings: Settings, folder: Path) -> list[MetricsdWatcher]:
+def watchers_for(settings: Settings, folder: Path, emit: Emit) -> list[MetricsdWatcher]:
     link = settings.metricsd
     names = link.ca_file, link.cert_file, link.key_file, link.token_file
     ca, cert, key, token = (folder / name if name else None for name in names)
     endpoint = client.Endpoint(link.address, ca, cert, key, token, link.server_name)
-    uses = (link.load_pipeline, _apply_loads), (link.collector_pipeline, _apply_filter)
-    return [MetricsdWatcher(endpoint, pipeline, apply) for pipeline, apply in uses if pipeline]
+    uses = (link.load_pipeline, _as_loads), (link.collector_pipeline, _as_filter)
+    return [MetricsdWatcher(endpoint, name, translate, emit) for name, translate in uses if name]
 
 
-def _apply_loads(allocation: Allocation, decisions: client.Decisions) -> str | None:
+def _as_loads(decisions: client.Decisions) -> tuple[Event | None, str | None]:
     if not decisions.weighers:
-        return "it has no weigher to take loads from"
+        return None, "it has no weigher to take loads from"
     weigher = decisions.weighers[0]
-    allocation.set_loads(decisions.key_labels, weigher.values)
-    return "its data is stale, so the last loads stand" if weigher.stale else None
+    problem = "its data is stale, so the last loads stand" if weigher.stale else None
+    return LoadsReported(decisions.key_labels, weigher.values), problem
 
 
-def _apply_filter(allocation: Allocation, decisions: client.Decisions) -> str | None:
+def _as_filter(decisions: client.Decisions) -> tuple[Event | None, str | None]:
     if len(decisions.key_labels) > 1:
-        return "it must map series to collector names, not to compound keys"
-    allocation.filtered_out = _Excluded(decisions)
-    return None
+        return None, "it must map series to collector names, not to compound keys"
+    return CollectorsFiltered(_Excluded(decisions)), None
 
 
 class _Excluded:

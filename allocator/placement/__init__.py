@@ -1,1 +1,5 @@
-"""Who scrapes what. Plain synchronous code: no I/O, and time is an argument."""
+"""Decides which collector scrapes which target.
+
+Everything here is plain synchronous code with no I/O, and the time is an argument. Start at
+`placer`, which applies `events` to an `allocation` and lets one of the `strategies` choose owners.
+"""

@@ -1,4 +1,4 @@
-"""Tells a silent collector from a silent network."""
+"""Notices collectors that have stopped polling."""
 
 from collections.abc import Iterable
 
@@ -10,13 +10,14 @@ MISSED_POLLS = 3
 class Liveness:
     """Measures silence on a clock that runs only while some collector is polling.
 
-    If nobody polls, the fault is probably the allocator's, and nobody is blamed for it.
+    If none polls, the fault is probably in the allocator or the network, so none is overdue.
     """
 
     def __init__(self) -> None:
         self._clock = 0.0
         self._latest: Poll | None = None
-        self._heard: dict[str, tuple[float, float | None]] = {}  # the clock then, and its period
+        # By collector: the clock at its last poll, and how often it polls.
+        self._heard: dict[str, tuple[float, float | None]] = {}
 
     def expect(self, names: Iterable[str]) -> None:
         self._heard = {name: self._heard.get(name, (self._clock, None)) for name in names}
@@ -29,7 +30,7 @@ class Liveness:
             self._heard[poll.collector] = self._clock, poll.period
 
     def timeout(self, name: str, at_least: float) -> float:
-        """How long it may go without polling. Until it has polled, another's period stands in."""
+        """How long it may go without polling. Until it has polled, another's period is assumed."""
         if self._latest is None:
             return at_least
         _, period = self._heard.get(name, (self._clock, None))

@@ -1,4 +1,4 @@
-"""The records that placement works on. Only the ledger changes who owns what."""
+"""The records that placement works on. Change their stored fields only through AssignmentTable."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ class Reason(StrEnum):
     MADE_ROOM = "made_room"
     DRAINED = "drained"
     OVER_MAX_LOAD = "over_max_load"
-    # Why it is nowhere.
+    # Why it has no owner.
     NO_COLLECTOR = "no_collector"
     NO_ROOM = "no_room"
     NO_COLLECTOR_ON_NODE = "no_collector_on_node"
@@ -45,23 +45,31 @@ class Reason(StrEnum):
 PLANNED_MOVES = (Reason.REBALANCED, Reason.MADE_ROOM, Reason.DRAINED, Reason.OVER_MAX_LOAD)
 
 
+class Unfetched(NamedTuple):
+    """A job's list has lost a target since the collector last fetched it."""
+
+    revision: int  # the first one without that target
+    scrape_interval: float  # the longest among the targets that it lost
+
+
 @dataclass(slots=True, eq=False)
 class Collector:
     name: str
     node: str = ""
     capacity: float = 1.0
+    last_poll: float | None = None
+
+    # Stored.
     lost: bool = False
     draining: bool = False
-    quarantine: bool = False
+    quarantine: bool = False  # it holds the targets that are suspected of crashing collectors
+    unfetched: dict[str, Unfetched] = field(default_factory=dict)  # by job
+    quiet_at: float = 0.0  # by then it has sent stale markers for the targets that it has dropped
 
+    # Derived from the assignments. Both indexes are by job, then by target id.
     load: int = 0
-    owned: dict[str, dict[int, "Assignment"]] = field(default_factory=dict)  # by job, then id
-    leaving: dict[str, dict[int, "Assignment"]] = field(default_factory=dict)  # being handed on
-
-    last_poll: float | None = None
-    # Lists that lost a target since it last fetched them: the revision, and the scrape interval.
-    unfetched: dict[str, tuple[int, float]] = field(default_factory=dict)
-    quiet_at: float = 0.0  # by then it has said goodbye to every target that it knows it lost
+    owned: dict[str, dict[int, "Assignment"]] = field(default_factory=dict)
+    leaving: dict[str, dict[int, "Assignment"]] = field(default_factory=dict)  # being handed off
 
     @property
     def in_service(self) -> bool:
@@ -69,6 +77,7 @@ class Collector:
 
     @property
     def level(self) -> float:
+        """Load per unit of capacity, which is what balancing evens out."""
         return self.load / self.capacity
 
     @property
@@ -76,12 +85,12 @@ class Collector:
         return sum(map(len, self.owned.values()))
 
     def assignments(self) -> Iterator["Assignment"]:
-        for assignments in self.owned.values():
-            yield from assignments.values()
+        for of_job in self.owned.values():
+            yield from of_job.values()
 
     def leaving_assignments(self) -> Iterator["Assignment"]:
-        for assignments in self.leaving.values():
-            yield from assignments.values()
+        for of_job in self.leaving.values():
+            yield from of_job.values()
 
     def listed(self, job: str) -> list["Assignment"]:
         """What it must scrape for this job."""
@@ -90,6 +99,8 @@ class Collector:
 
 @dataclass(slots=True)
 class Handoff:
+    """A move in progress: the previous owner goes on scraping until the new one has begun."""
+
     previous: Collector
     revision: int  # the first in which the new owner's list has the target
     ends_at: float | None = None  # known once the new owner has fetched that list
@@ -97,32 +108,43 @@ class Handoff:
 
 @dataclass(slots=True, eq=False)
 class Assignment:
-    """One target's weight and place."""
+    """One target, with its weight and its owner."""
 
     target: Target
+
+    # Stored.
     weight: int = 1
     source: WeightSource = WeightSource.DEFAULT
     dedicated: bool = False
     measured: int = 0  # the last good measurement; 0 if there has been none
-    inherited: int = 0  # its predecessor's
-    load_key: tuple[str, ...] = ()
-    override: WeightOverride | None = None
-
+    inherited: int = 0  # the size of the target that it replaced; 0 if unknown
     owner: Collector | None = None
     handoff: Handoff | None = None
     reason: Reason = Reason.NO_COLLECTOR
-    since: float = 0.0
-    former_owner: str = ""
+    since: float = 0.0  # when the owner last changed
     crash_count: int = 0  # owners in a row that were lost soon after receiving it
+
+    # Not stored: a new leader works these out again.
+    load_key: tuple[str, ...] = ()  # its values of the labels by which metricsd reports loads
+    override: WeightOverride | None = None
+    former_owner: str = ""
 
     @property
     def discovered(self) -> bool:
-        """False after a restart, until discovery confirms it. Meanwhile it holds its place."""
+        """False after a restart, until discovery finds it again. Meanwhile it keeps its owner."""
         return bool(self.target.entry)
 
     @property
     def suspect(self) -> bool:
+        """Whether it may be what crashed its last owners."""
         return self.crash_count >= SUSPECT_CRASH_COUNT
+
+    @property
+    def scrapers(self) -> tuple[Collector, ...]:
+        """The collectors whose lists have it."""
+        if self.owner is None:
+            return ()
+        return (self.owner, self.handoff.previous) if self.handoff else (self.owner,)
 
 
 def heaviest_first(assignment: Assignment) -> tuple[int, str, int]:
@@ -144,7 +166,7 @@ class Poll(NamedTuple):
     """A collector fetched one job's list, as of a revision."""
 
     collector: str
-    job: str
+    job: str  # empty if it got no list
     revision: int
     at: float
-    period: float
+    period: float  # how often it says that it polls

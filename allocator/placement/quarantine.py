@@ -1,8 +1,8 @@
-"""Keeps a target that crashes its owners from touring the fleet.
+"""Stops a target that crashes its owner from going on to crash every other collector.
 
-Every target of a collector that dies soon after receiving it gets a strike. Two in a row make a
-suspect, and suspects go together to one collector, the ward. If that dies too, they are tried half
-at a time, and only on a collector that has nothing to lose, until the innocent have been cleared.
+When a collector is lost soon after it received a target, that target's crash count rises. At two
+it is a suspect, and all suspects go to one quarantine collector. If that is lost too, they are
+tried half at a time, and only on an empty collector, until the harmless ones have been cleared.
 """
 
 from collections.abc import Sequence
@@ -14,62 +14,66 @@ from allocator.placement.model import (
     Reason,
     heaviest_first,
 )
-from allocator.placement.table import AssignmentTable
+from allocator.placement.pool import Pool
 
 SOON_SECONDS = 300.0
 
 
 def has_survived(assignment: Assignment, owner: Collector) -> bool:
+    """Whether the owner was still polling well after it received the target."""
     return owner.last_poll is not None and owner.last_poll - assignment.since >= SOON_SECONDS
 
 
-def crash_count_after_loss(assignment: Assignment, owner: Collector) -> int:
-    if owner.last_poll is None or owner.last_poll < assignment.since:
-        return assignment.crash_count  # it never received the target
-    return 0 if has_survived(assignment, owner) else assignment.crash_count + 1
+def count_crash(pool: Pool, lost: Collector) -> None:
+    for assignment in lost.assignments():
+        has_received = lost.last_poll is not None and lost.last_poll >= assignment.since
+        if has_received and not assignment.handoff:
+            count = 0 if has_survived(assignment, lost) else assignment.crash_count + 1
+            pool.table.set_crash_count(assignment, count)
 
 
-def clear_survivors(table: AssignmentTable, quarantine_collector: Collector) -> None:
-    for assignment in quarantine_collector.assignments():
-        if assignment.suspect and has_survived(assignment, quarantine_collector):
-            assignment.crash_count = 0
-            table.mark(assignment)
+def clear_survivors(pool: Pool) -> None:
+    if collector := _quarantine_collector(pool):
+        for assignment in collector.assignments():
+            if assignment.suspect and has_survived(assignment, collector):
+                pool.table.set_crash_count(assignment, 0)
 
 
-def confine(table: AssignmentTable, candidates: Sequence[Collector], now: float) -> None:
-    """Give waiting suspects to the ward, which is picked from `candidates` if there is none."""
-    quarantine_collector = next((c for c in table.collectors.values() if c.quarantine), None)
-    is_busy = quarantine_collector is not None and any(
-        assignment.suspect for assignment in quarantine_collector.assignments()
-    )
-    if quarantine_collector and quarantine_collector.draining:
-        for assignment in [
-            assignment for assignment in quarantine_collector.assignments() if assignment.suspect
-        ]:
+def release(pool: Pool) -> None:
+    """Ends the quarantine, for a strategy that does not keep one."""
+    if collector := _quarantine_collector(pool):
+        pool.table.update_collector(collector, quarantine=False)
+    for assignment in pool.assignments.values():
+        if assignment.suspect:
+            pool.table.set_crash_count(assignment, 0)
+
+
+def confine(pool: Pool, candidates: Sequence[Collector], now: float) -> None:
+    """Gives unassigned suspects to the quarantine collector, or makes one of `candidates` that."""
+    table, collector = pool.table, _quarantine_collector(pool)
+    on_trial = [a for a in collector.assignments() if a.suspect] if collector else []
+    if collector and collector.draining:
+        for assignment in on_trial:
             table.assign(assignment, None, Reason.AWAITING_TRIAL, now)
-    waiting = sorted(
-        (assignment for assignment in table.unassigned if assignment.suspect), key=heaviest_first
-    )
-    if quarantine_collector and not (quarantine_collector.in_service and (waiting or is_busy)):
-        quarantine_collector.quarantine = is_busy = False
-        table.mark(quarantine_collector)
-        quarantine_collector = None
+    waiting = sorted((a for a in pool.unassigned if a.suspect), key=heaviest_first)
+    if collector and not (collector.in_service and (waiting or on_trial)):
+        table.update_collector(collector, quarantine=False)
+        collector, on_trial = None, []
     if not waiting:
         return
 
-    if quarantine_collector is None and (
-        quarantine_collector := _choose_collector(candidates, waiting, now)
-    ):
-        quarantine_collector.quarantine = True
-        table.mark(quarantine_collector)
-    admitted = (
-        set(_next_trial(waiting, trial_is_running=is_busy)) if quarantine_collector else set()
-    )
+    if collector is None and (collector := _choose_collector(candidates, waiting, now)):
+        table.update_collector(collector, quarantine=True)
+    admitted = set(_next_trial(waiting, trial_is_running=bool(on_trial))) if collector else set()
     for assignment in waiting:
         if assignment in admitted:
-            table.assign(assignment, quarantine_collector, Reason.QUARANTINED, now)
+            table.assign(assignment, collector, Reason.QUARANTINED, now)
         else:
             table.assign(assignment, None, Reason.AWAITING_TRIAL, now)
+
+
+def _quarantine_collector(pool: Pool) -> Collector | None:
+    return next((c for c in pool.collectors.values() if c.quarantine), None)
 
 
 def _choose_collector(
@@ -79,13 +83,14 @@ def _choose_collector(
     if lightest is None or not lightest.owned:
         return lightest
     if any(assignment.crash_count > SUSPECT_CRASH_COUNT for assignment in waiting):
-        return None  # a ward has died of them: that is no coincidence
-    # The last one standing is risked only after the others have had time to come back.
+        return None  # they have crashed a quarantine collector too, so risk no other target
+    # Risk the only collector in service only after the others have had time to come back.
     has_waited = all(now - assignment.since >= SOON_SECONDS for assignment in waiting)
     return lightest if len(candidates) > 1 or has_waited else None
 
 
 def _next_trial(waiting: list[Assignment], *, trial_is_running: bool) -> list[Assignment]:
+    """New suspects are tried together. Those that have failed a trial are tried by halves."""
     fewest = min(assignment.crash_count for assignment in waiting)
     group = [assignment for assignment in waiting if assignment.crash_count == fewest]
     if fewest == SUSPECT_CRASH_COUNT:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import msgspec
 
 from allocator.config.settings import Rebalance
+from allocator.placement.fair_share import FairShare
 
 BAND = 0.02
 _HOSTS_TRIED = 3
@@ -23,7 +24,7 @@ _weight = attrgetter("weight")
 
 
 class Item(msgspec.Struct, frozen=True, order=True, gc=False):
-    """Each round makes one for every target. As tuples, they would set off a full collection."""
+    """A target. Not a tuple, because 100,000 new tuples would start a full garbage collection."""
 
     weight: int
     id: int
@@ -37,12 +38,12 @@ class Bin:
     capacity: float
     items: list[Item]  # free to move
     pinned: list[Item] = field(default_factory=list)
-    accepts: bool = True
+    accepts: bool = True  # whether it may be given targets
 
     def __post_init__(self) -> None:
         self.items.sort()
         self.load = sum(item.weight for item in (*self.items, *self.pinned))
-        self.fair = self.low = self.high = 0.0
+        self.fair = self.low = self.high = 0.0  # its fair share, and the band around that
 
     @property
     def level(self) -> float:
@@ -76,65 +77,66 @@ def plan(
     bins: Sequence[Bin], policy: Rebalance, max_load: int | None = None, *, resume: bool = False
 ) -> Plan:
     total = sum(b.load for b in bins)
-    homes, share = house_giants(bins)
-    rest = [b for b in bins if b not in homes]
-    board = _Board(rest, share, policy.tolerance, max_load or math.inf)
-    crowded = any(
-        giant not in (*home.items, *home.pinned)
-        or home.load > max(giant.weight, (1 + policy.tolerance) * share * home.capacity)
-        for home, giant in homes.items()
+    giants, share = _isolate_giants(bins)
+    rest = [b for b in bins if b not in giants]
+    planner = _Planner(rest, share.of(), policy.tolerance, max_load or math.inf)
+    giant_shares = any(
+        giant not in (*exclusive.items, *exclusive.pinned)
+        or exclusive.load > max(giant.weight, (1 + policy.tolerance) * share.of(exclusive.capacity))
+        for exclusive, giant in giants.items()
     )
 
     def unevenness() -> float:
-        company = (
-            home.load / max(g.weight, share * home.capacity) - 1 for home, g in homes.items()
+        others = (
+            exclusive.load / max(g.weight, share.of(exclusive.capacity)) - 1
+            for exclusive, g in giants.items()
         )
-        return sum(map(abs, board.deviations().values())) + sum(max(c, 0) for c in company)
+        return sum(map(abs, planner.deviations().values())) + sum(max(c, 0) for c in others)
 
-    if not board.receivers or not (crowded or resume or board.deviations()):
+    if not planner.receivers or not (giant_shares or resume or planner.deviations()):
         return Plan()
     before = unevenness()
-    board.clear_homes(homes, bins)
-    free = len(board.journal)
-    step_ends = board.level_out()
+    planner.clear_for_giants(giants, bins)
+    free = len(planner.moves)
+    step_ends = planner.level_out()
 
-    # Large targets can make evenness impossible. Passing the overload from one collector to
-    # another, or polishing the rest, would then only chase noise.
-    filled = {move.destination for move in board.journal}
-    overload = sum(1 + d for b, d in board.deviations().items() if d > 0 and b in filled)
-    worth_it = policy.tolerance * (2 * overload + (0 if crowded else 0.5))
-    if not resume and before - unevenness() <= worth_it:
+    # Large targets can make evenness impossible. Drop a plan that gains little, or that only
+    # passes the overload to another collector: noise in the weights would repeat it for ever.
+    filled = {move.destination for move in planner.moves}
+    overload = sum(1 + d for b, d in planner.deviations().items() if d > 0 and b in filled)
+    least_gain = policy.tolerance * (2 * overload + (0 if giant_shares else 0.5))
+    if not resume and before - unevenness() <= least_gain:
         return Plan()
 
-    end = _affordable(board.journal, free, step_ends, policy.max_moved * total)
-    result = Plan(unfinished=end < len(board.journal))
-    cleared = {move.item.id for move in board.journal[:free]}
-    for target_id, destination in _net(board.journal[:end]).items():
+    end = _affordable(planner.moves, free, step_ends, policy.max_moved * total)
+    result = Plan(unfinished=end < len(planner.moves))
+    cleared = {move.item.id for move in planner.moves[:free]}
+    for target_id, destination in _net(planner.moves[:end]).items():
         (result.making_room if target_id in cleared else result.balancing)[target_id] = destination
     return result
 
 
-def house_giants(bins: Sequence[Bin]) -> tuple[dict[Bin, Item], float]:
-    """The collector for each giant, and the others' fair load per unit of capacity."""
+def _isolate_giants(bins: Sequence[Bin]) -> tuple[dict[Bin, Item], FairShare]:
+    """Picks a collector for each giant, and returns those with the others' fair share."""
     free = list(bins)
-    load = sum(b.load for b in bins)
-    homes: dict[Bin, Item] = {}
+    share = FairShare(sum(b.load for b in bins), [b.capacity for b in bins])
+    giants: dict[Bin, Item] = {}
     heavy = [(item, b) for b in bins for item in (*b.items[-len(bins) :], *b.pinned)]
     for item, owner in sorted(heavy, key=lambda pair: pair[0], reverse=True):
         biggest = max(b.capacity for b in free)
-        if len(free) == 1 or item.weight < biggest * load / sum(b.capacity for b in free):
+        if not share.is_giant(item.weight, biggest):
             break
         if owner in free and owner.capacity == biggest:
-            home = owner
+            exclusive = owner
         else:
             options = [b for b in free if b.accepts and b.capacity == biggest]
             if not options or item in owner.pinned:
                 break
-            home = min(options, key=lambda b: (b.load, b.name))
-        homes[home] = item
-        free.remove(home)
-        load -= item.weight
-    return homes, load / sum(b.capacity for b in free) if free else 0.0
+            exclusive = min(options, key=lambda b: (b.load, b.name))
+        giants[exclusive] = item
+        free.remove(exclusive)
+        share.set_aside(item.weight, biggest)
+    return giants, share
 
 
 class _Move(NamedTuple):
@@ -143,13 +145,13 @@ class _Move(NamedTuple):
     destination: Bin
 
 
-class _Board:
-    """Tries moves on the bins. Every step lowers `_strain`, which is why planning ends."""
+class _Planner:
+    """Tries moves on the bins. Every step lowers `_penalty`, so planning always ends."""
 
     def __init__(self, bins: list[Bin], share: float, tolerance: float, max_load: float) -> None:
         self.bins = bins
         self.receivers = [b for b in bins if b.accepts]
-        self.journal: list[_Move] = []
+        self.moves: list[_Move] = []
         self._share, self._tolerance, self._max_load = share, tolerance, max_load
         band = min(BAND, tolerance / 2)
         for b in bins:
@@ -163,26 +165,31 @@ class _Board:
         limit = self._tolerance
         return {b: d for b, d in off.items() if d > limit or (d < -limit and b.accepts)}
 
-    def clear_homes(self, homes: dict[Bin, Item], everyone: Sequence[Bin]) -> None:
-        for home, giant in homes.items():
-            for owner in everyone:
-                if owner is not home and giant in owner.items[-len(everyone) :]:
-                    self._move(giant, owner, home)
-        company = [(item, home) for home in homes for item in home.items if item != homes[home]]
-        for item, home in sorted(company, key=lambda pair: pair[0], reverse=True):
+    def clear_for_giants(self, giants: dict[Bin, Item], all_bins: Sequence[Bin]) -> None:
+        for exclusive, giant in giants.items():
+            for owner in all_bins:
+                if owner is not exclusive and giant in owner.items[-len(all_bins) :]:
+                    self._move(giant, owner, exclusive)
+        others = [
+            (item, exclusive)
+            for exclusive in giants
+            for item in exclusive.items
+            if item != giants[exclusive]
+        ]
+        for item, exclusive in sorted(others, key=lambda pair: pair[0], reverse=True):
             receiver = self._emptiest()
             if receiver.load + item.weight <= self._max_load:
-                self._move(item, home, receiver)
+                self._move(item, exclusive, receiver)
 
     def level_out(self) -> list[int]:
-        """Returns the journal's length after each step: the places where a plan may be cut."""
+        """Returns the number of moves after each step: the places where a plan may be cut."""
         ends = []
-        # Small targets are no use to a collector whose large ones alone are too much.
+        # Where the large targets alone are too much, moving small ones would not help.
         for donor in self._overloaded():
-            while self._is_lumpy(donor) and self._displace(donor):
-                ends.append(len(self.journal))
+            while self._has_too_many_large(donor) and self._displace(donor):
+                ends.append(len(self.moves))
         while self._shed(self._overloaded()) or self._fill() or self._force():
-            ends.append(len(self.journal))
+            ends.append(len(self.moves))
         return ends
 
     def _shed(self, donors: list[Bin]) -> bool:
@@ -201,6 +208,7 @@ class _Board:
         return best is not None
 
     def _fill(self) -> bool:
+        """Move a target to the emptiest collector, if that is below its band."""
         receiver = self._emptiest()
         if receiver.load >= receiver.low:
             return False
@@ -212,11 +220,12 @@ class _Board:
         return False
 
     def _force(self) -> bool:
+        """The last resort, when no single move keeps both sides within their bands."""
         starved = any(b.load < b.low for b in self.receivers)
         donors = self._overloaded() or (self._fullest_first()[:_HOSTS_TRIED] if starved else [])
         return any(self._displace(donor) for donor in donors)
 
-    def _is_lumpy(self, donor: Bin) -> bool:
+    def _has_too_many_large(self, donor: Bin) -> bool:
         return donor.load - donor.load_up_to(_slack(donor, self._emptiest())) > donor.high
 
     def _displace(self, donor: Bin) -> bool:
@@ -224,23 +233,25 @@ class _Board:
         fitting = donor.count_up_to(_slack(donor, self._emptiest()))
         if fitting == len(donor.items):
             return False
-        lump = donor.items[fitting]
+        large = donor.items[fitting]
         hosts = sorted((b for b in self.receivers if b is not donor), key=_emptiest_first)
-        able = [b for b in hosts if b.load - b.load_up_to(lump.weight - 1) + lump.weight <= b.high]
-        margin = min(lump.weight / donor.capacity / 2, self._tolerance * self._share)
+        able = [
+            b for b in hosts if b.load - b.load_up_to(large.weight - 1) + large.weight <= b.high
+        ]
+        margin = min(large.weight / donor.capacity / 2, self._tolerance * self._share)
         goal = max(donor.level - margin, donor.high / donor.capacity)
 
-        start, strain = len(self.journal), self._strain()
+        start, penalty = len(self.moves), self._penalty()
         for host in dict.fromkeys(able[:_HOSTS_TRIED] + hosts[:1]):
-            self._move(lump, donor, host)
+            self._move(large, donor, host)
             while host.load > host.high and self._shed([host]):
                 pass
-            if host.level <= goal and host.load <= self._max_load and self._strain() < strain:
+            if host.level <= goal and host.load <= self._max_load and self._penalty() < penalty:
                 return True
             self._undo(start)
         return False
 
-    def _strain(self) -> float:
+    def _penalty(self) -> float:
         return math.fsum(
             max(b.load - b.high, b.low - b.load, 0) ** 2 / b.capacity for b in self.bins
         )
@@ -256,11 +267,11 @@ class _Board:
 
     def _move(self, item: Item, source: Bin, destination: Bin) -> None:
         _transfer(item, source, destination)
-        self.journal.append(_Move(item, source, destination))
+        self.moves.append(_Move(item, source, destination))
 
     def _undo(self, length: int) -> None:
-        while len(self.journal) > length:
-            item, source, destination = self.journal.pop()
+        while len(self.moves) > length:
+            item, source, destination = self.moves.pop()
             _transfer(item, destination, source)
 
 
@@ -280,12 +291,12 @@ def _transfer(item: Item, source: Bin, destination: Bin) -> None:
     destination.load += item.weight
 
 
-def _affordable(journal: list[_Move], free: int, step_ends: list[int], budget: float) -> int:
-    """How much of the journal the budget buys: whole steps, and always the first."""
-    paid = {move.item for move in journal[:free]}
+def _affordable(moves: list[_Move], free: int, step_ends: list[int], budget: float) -> int:
+    """How many of the moves fit the budget: whole steps, and always the first."""
+    paid = {move.item for move in moves[:free]}
     end = free
     for step_end in step_ends:
-        items = {move.item for move in journal[end:step_end]} - paid
+        items = {move.item for move in moves[end:step_end]} - paid
         budget -= sum(item.weight for item in items)
         if budget < 0 and end > free:
             break
@@ -294,8 +305,8 @@ def _affordable(journal: list[_Move], free: int, step_ends: list[int], budget: f
     return end
 
 
-def _net(journal: list[_Move]) -> dict[int, str]:
+def _net(moves: list[_Move]) -> dict[int, str]:
     """Where each target ends up, leaving out those that end where they began."""
-    origins = {move.item.id: move.source for move in reversed(journal)}
-    ends = {move.item.id: move.destination for move in journal}
+    origins = {move.item.id: move.source for move in reversed(moves)}
+    ends = {move.item.id: move.destination for move in moves}
     return {item_id: end.name for item_id, end in ends.items() if end is not origins[item_id]}

@@ -9,8 +9,8 @@ import msgspec
 from allocator.placement.model import Assignment
 from allocator.targets.target import Target
 
-REMEMBER_SECONDS = 900.0
-HOLD_PLACE_SECONDS = 120.0
+REMEMBER_SECONDS = 900.0  # how long a departed target can be a predecessor
+ROLLOUT_SECONDS = 120.0  # how long an arrival or a departure may be half of a replacement
 
 _WorkloadKey = tuple[str, str]  # job, workload
 
@@ -23,90 +23,87 @@ class Predecessor(msgspec.Struct, frozen=True, gc=False):
 
 
 class ReplacementTracker:
+    """The old pod may leave first, as in a StatefulSet, or the new one come first, as in a
+    Deployment. Either way, each predecessor is given to one successor."""
+
     def __init__(self) -> None:
-        self._by_age: OrderedDict[tuple[_WorkloadKey, str], Predecessor] = OrderedDict()
+        # Departed targets that have no successor yet, oldest first, by workload and replica key.
+        self._departed: OrderedDict[tuple[_WorkloadKey, str], Predecessor] = OrderedDict()
         self._replica_keys: dict[_WorkloadKey, dict[str, None]] = {}
-        # A Deployment starts the new pod first. These may yet turn out to be successors.
-        self.early: dict[Assignment, tuple[_WorkloadKey, float]] = {}  # by time of arrival
+        # Recent arrivals whose predecessor may not have left yet, oldest first, with their times.
+        self.early: dict[Assignment, tuple[_WorkloadKey, float]] = {}
         self._early_by_workload: dict[_WorkloadKey, dict[Assignment, None]] = {}
 
-    def arrive_early(self, assignment: Assignment, now: float) -> None:
-        if assignment.target.workload:
-            self.early[assignment] = workload_key_of(assignment.target), now
-            self._early_by_workload.setdefault(workload_key_of(assignment.target), {})[
-                assignment
-            ] = None
-
-    def depart(self, assignment: Assignment, now: float) -> tuple[Assignment, Predecessor] | None:
-        """Returns the target's successor, if that is here already."""
-        workload_key, replica_key = (
-            workload_key_of(assignment.target),
-            assignment.target.replica_key,
-        )
-        owner = assignment.owner.name if assignment.owner else None
-        predecessor = Predecessor(
-            owner, assignment.weight, assignment.measured or assignment.inherited, now
-        )
-        if assignment in self.early:
-            self._settle_in(assignment)
-        elif successor := next(iter(self._early_by_workload.get(workload_key, ())), None):
-            self._settle_in(successor)
-            return successor, predecessor
-        self._by_age[workload_key, replica_key] = predecessor
-        self._by_age.move_to_end((workload_key, replica_key))
-        self._replica_keys.setdefault(workload_key, {})[replica_key] = None
-        return None
-
     def claim(self, arrivals: Sequence[Target]) -> dict[int, Predecessor]:
-        """Each arrival's predecessor: the one from its own seat, else any of its workload."""
-        if not self._by_age:
+        """Each arrival's predecessor: the one with its replica key, else any of its workload."""
+        if not self._departed:
             return {}
         found = {
-            target.id: self._take(workload_key_of(target), target.replica_key)
+            target.id: self._take(workload_key(target), target.replica_key)
             for target in arrivals
-            if (workload_key_of(target), target.replica_key) in self._by_age
+            if (workload_key(target), target.replica_key) in self._departed
         }
         for target in arrivals:
-            if target.id not in found and (
-                replica_keys := self._replica_keys.get(workload_key_of(target))
-            ):
-                found[target.id] = self._take(workload_key_of(target), next(iter(replica_keys)))
+            if target.id not in found and (keys := self._replica_keys.get(workload_key(target))):
+                found[target.id] = self._take(workload_key(target), next(iter(keys)))
         return found
 
+    def note_arrival(self, assignment: Assignment, now: float) -> None:
+        """For a new target for which `claim` found no predecessor."""
+        if assignment.target.workload:
+            workload = workload_key(assignment.target)
+            self.early[assignment] = workload, now
+            self._early_by_workload.setdefault(workload, {})[assignment] = None
+
+    def note_departure(self, gone: Assignment, now: float) -> tuple[Assignment, Predecessor] | None:
+        """Returns the target's successor, if that has arrived already."""
+        workload, replica = workload_key(gone.target), gone.target.replica_key
+        owner = gone.owner.name if gone.owner else None
+        predecessor = Predecessor(owner, gone.weight, gone.measured or gone.inherited, now)
+        if gone in self.early:
+            self._forget_arrival(gone)
+        elif successor := next(iter(self._early_by_workload.get(workload, ())), None):
+            self._forget_arrival(successor)
+            return successor, predecessor
+        self._departed[workload, replica] = predecessor
+        self._departed.move_to_end((workload, replica))
+        self._replica_keys.setdefault(workload, {})[replica] = None
+        return None
+
     def forget_old(self, now: float) -> None:
-        expired = takewhile(lambda s: now - self.early[s][1] >= HOLD_PLACE_SECONDS, self.early)
+        expired = takewhile(lambda a: now - self.early[a][1] >= ROLLOUT_SECONDS, self.early)
         for assignment in list(expired):
-            self._settle_in(assignment)
-        while self._by_age:
-            key, oldest = next(iter(self._by_age.items()))
+            self._forget_arrival(assignment)
+        while self._departed:
+            key, oldest = next(iter(self._departed.items()))
             if now - oldest.left_at < REMEMBER_SECONDS:
                 return
             self._take(*key)
 
-    def load_in_flux(self, now: float) -> Counter[str | None]:
-        """Per collector, the load that a rollout has just taken, or may only have lent it."""
-        flux: Counter[str | None] = Counter()
-        for assignment in self.early:
-            if assignment.owner:
-                flux[assignment.owner.name] = max(flux[assignment.owner.name], assignment.weight)
-        for predecessor in reversed(self._by_age.values()):
-            if now - predecessor.left_at >= HOLD_PLACE_SECONDS:
+    def load_in_rollout(self, now: float) -> Counter[str | None]:
+        """By collector, the load that has just come or gone, and that a rollout may yet undo."""
+        load: Counter[str | None] = Counter()
+        for arrival in self.early:
+            if arrival.owner:
+                load[arrival.owner.name] = max(load[arrival.owner.name], arrival.weight)
+        for predecessor in reversed(self._departed.values()):
+            if now - predecessor.left_at >= ROLLOUT_SECONDS:
                 break
-            flux[predecessor.owner] += predecessor.weight
-        return flux
+            load[predecessor.owner] += predecessor.weight
+        return load
 
-    def _settle_in(self, assignment: Assignment) -> None:
-        workload_key, _ = self.early.pop(assignment)
-        del self._early_by_workload[workload_key][assignment]
-        if not self._early_by_workload[workload_key]:
-            del self._early_by_workload[workload_key]
+    def _forget_arrival(self, assignment: Assignment) -> None:
+        workload, _ = self.early.pop(assignment)
+        del self._early_by_workload[workload][assignment]
+        if not self._early_by_workload[workload]:
+            del self._early_by_workload[workload]
 
-    def _take(self, workload_key: _WorkloadKey, replica_key: str) -> Predecessor:
-        del self._replica_keys[workload_key][replica_key]
-        if not self._replica_keys[workload_key]:
-            del self._replica_keys[workload_key]
-        return self._by_age.pop((workload_key, replica_key))
+    def _take(self, workload: _WorkloadKey, replica: str) -> Predecessor:
+        del self._replica_keys[workload][replica]
+        if not self._replica_keys[workload]:
+            del self._replica_keys[workload]
+        return self._departed.pop((workload, replica))
 
 
-def workload_key_of(target: Target) -> _WorkloadKey:
+def workload_key(target: Target) -> _WorkloadKey:
     return target.job, target.workload

@@ -1,4 +1,4 @@
-"""The measured targets' sizes, kept so that their medians need no pass over the fleet."""
+"""Counts the measured targets by size, so that their medians need no pass over the fleet."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -9,7 +9,7 @@ from allocator.placement.model import Assignment
 
 
 class Sizes:
-    """It must be told of each change to a slot's measurement, job or workload."""
+    """It must be told of each change to a target's measurement, job or workload."""
 
     def __init__(self) -> None:
         self._by_job: defaultdict[str, defaultdict[int, int]] = defaultdict(
@@ -30,18 +30,17 @@ class Sizes:
             if not self._workloads[workload_key]:
                 del self._workloads[workload_key]
 
-    def resize(self, assignment: Assignment, size: int) -> None:
-        """Sets the measurement of a slot that has been added."""
-        before, assignment.measured = assignment.measured, size
+    def note_resize(self, assignment: Assignment, before: int) -> None:
+        """Call it when `measured` has changed, on a target that has been added."""
         if before:
             counts = self._by_job[assignment.target.job]
             counts[before] -= 1
-            counts[size] += 1
+            counts[assignment.measured] += 1
         else:
             self.add(assignment)
 
     def medians(self) -> tuple[int | None, dict[str, int]]:
-        """That of all targets, and that of each job."""
+        """The median of all targets, and that of each job."""
         everything: Counter[int] = Counter()
         for job, counts in list(self._by_job.items()):
             for size in [size for size, count in counts.items() if not count]:
@@ -54,9 +53,7 @@ class Sizes:
 
     def workload_median(self, job: str, workload: str) -> int | None:
         assignments = self._workloads.get((job, workload))
-        return (
-            median_low(assignment.measured for assignment in assignments) if assignments else None
-        )
+        return median_low(a.measured for a in assignments) if assignments else None
 
 
 def _median(counts: dict[int, int]) -> int:

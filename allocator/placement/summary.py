@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from allocator.placement.allocation import Allocation
+from allocator.placement.fair_share import FairShare
 from allocator.placement.model import Collector, Reason, WeightSource
 from allocator.placement.table import AssignmentTable
 
@@ -45,40 +46,40 @@ def summarize(allocation: Allocation) -> Summary:
         moves=dict(table.moves),
         unassigned=len(table.unassigned),
         moving=len(table.handoffs),
-        oversize=sum(map(allocation.is_oversize, allocation.exclusive)),
+        oversize=sum(map(table.is_oversize, table.exclusive)),
         suspects=sum(assignment.suspect for assignment in (*confined, *table.unassigned)),
-        invalid_annotations=len(allocation.badly_annotated),
+        invalid_annotations=len(table.badly_annotated),
         imbalance=imbalance(c for c in collectors if c.in_service),
         advised_collectors=_advise(allocation),
     )
 
 
 def imbalance(collectors: Iterable[Collector]) -> float:
-    """The highest level over the mean, leaving out collectors that one giant fills."""
+    """The highest load over its fair share, leaving out collectors that hold only a giant."""
     rest = sorted(collectors, key=lambda collector: collector.level)
-    load, capacity = sum(c.load for c in rest), sum(c.capacity for c in rest)
-    while len(rest) > 1 and rest[-1].target_count == 1:
+    share = FairShare(sum(c.load for c in rest), [c.capacity for c in rest])
+    while rest and rest[-1].target_count == 1 and share.is_giant(rest[-1].load, rest[-1].capacity):
         alone = rest.pop()
-        load, capacity = load - alone.load, capacity - alone.capacity
-    return rest[-1].level / (load / capacity) if load else 1.0
+        share.set_aside(alone.load, alone.capacity)
+    return rest[-1].level / share.of() if share.of() else 1.0
 
 
 def loads_by_count(table: AssignmentTable) -> dict[str, int]:
-    """What each collector would carry if the targets were dealt out evenly, ignoring weights."""
+    """What each collector would carry if the targets were shared out evenly, ignoring weights."""
     weights = [table.assignments[target_id].weight for target_id in sorted(table.assignments)]
     names = sorted(name for name, c in table.collectors.items() if c.in_service)
     return {name: sum(weights[turn :: len(names)]) for turn, name in enumerate(names)}
 
 
 def _advise(allocation: Allocation) -> int | None:
-    """One collector for each solitary target, however large, and enough for the rest."""
+    """One collector for each exclusive target, however large, and enough for the rest."""
     max_load, table = allocation.config.steelyard.max_load, allocation.table
     if max_load is None:
         return None
     total = sum(c.load for c in table.collectors.values())
     total += sum(assignment.weight for assignment in table.unassigned)
-    shared = total - sum(assignment.weight for assignment in allocation.exclusive)
-    needed = len(allocation.exclusive) + math.ceil(shared / max_load)
+    shared = total - sum(assignment.weight for assignment in table.exclusive)
+    needed = len(table.exclusive) + math.ceil(shared / max_load)
     if any(assignment.reason is Reason.NO_ROOM for assignment in table.unassigned):
         # Targets do not pack perfectly, and the fleet as it stands has proved too small.
         needed = max(needed, sum(c.in_service for c in table.collectors.values()) + 1)

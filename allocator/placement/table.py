@@ -1,11 +1,20 @@
-"""Keeps owners, loads and indexes in step, and records what has yet to be stored and served."""
+"""Collectors, assignments and overrides: the state that is stored and copied to followers."""
 
+import math
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from allocator.config.settings import WeightOverride
-from allocator.placement.model import Assignment, Collector, Handoff, Move, Reason, WeightSource
+from allocator.placement.model import (
+    Assignment,
+    Collector,
+    Handoff,
+    Move,
+    Reason,
+    Unfetched,
+    WeightSource,
+)
 from allocator.targets.target import Target
 
 MOVES_REMEMBERED = 200
@@ -13,10 +22,10 @@ MOVES_REMEMBERED = 200
 
 @dataclass
 class Changes:
-    """What differs from the last revision. An id that the ledger lacks has been removed."""
+    """What differs from the last revision. An id or name that the table lacks has been removed."""
 
-    stored: set[int] = field(default_factory=set)
-    served: set[int] = field(default_factory=set)  # owner or labels changed
+    stored: set[int] = field(default_factory=set)  # targets with a stored field changed
+    served: set[int] = field(default_factory=set)  # targets with new labels or new scrapers
     lists: set[tuple[str, str]] = field(default_factory=set)  # job, collector
     collectors: set[str] = field(default_factory=set)
     overrides: bool = False
@@ -30,13 +39,21 @@ class Changes:
 
 
 class AssignmentTable:
+    """The only code that writes a stored field.
+
+    Each method keeps the indexes and the collectors' loads right, and notes in `changes` what has
+    to be stored and served. Callers may read the attributes, but must not write them.
+    """
+
     def __init__(self) -> None:
         self.collectors: dict[str, Collector] = {}
-        self.assignments: dict[int, Assignment] = {}
-        self.overrides: list[WeightOverride] = []  # set by RPC, newest first
+        self.assignments: dict[int, Assignment] = {}  # by target id
+        self.overrides: Sequence[WeightOverride] = []  # set by RPC, newest first
 
         self.unassigned: set[Assignment] = set()
         self.handoffs: set[Assignment] = set()
+        self.exclusive: set[Assignment] = set()  # dedicated or oversize: each needs a collector
+        self.badly_annotated: set[Assignment] = set()
         self.by_job: Counter[str] = Counter()
         self.by_source: Counter[WeightSource] = Counter()
         self.moves: Counter[Reason] = Counter()
@@ -44,48 +61,113 @@ class AssignmentTable:
 
         self.revision = 1  # the one that `changes` will become
         self.changes = Changes()
+        self._max_load = math.inf
 
-    def close_revision(self) -> None:
-        self.revision += 1
-        self.changes = Changes()
+    def close_revision(self) -> Changes:
+        """Call it once the changes are stored. Without any, the revision number stays."""
+        changes, self.changes = self.changes, Changes()
+        self.revision += bool(changes)
+        return changes
+
+    def set_overrides(self, overrides: Sequence[WeightOverride]) -> None:
+        self.changes.overrides |= overrides != self.overrides
+        self.overrides = overrides
+
+    def set_max_load(self, max_load: int | None) -> None:
+        before, self._max_load = self._max_load, max_load or math.inf
+        if self._max_load != before:
+            self.exclusive = set(filter(self._is_exclusive, self.assignments.values()))
+
+    def is_oversize(self, assignment: Assignment) -> bool:
+        return assignment.weight > self._max_load
+
+    # Collectors
+
+    def ensure_collector(self, name: str) -> Collector:
+        if name not in self.collectors:
+            self.collectors[name] = Collector(name)
+            self.changes.collectors.add(name)
+        return self.collectors[name]
+
+    def remove_collector(self, name: str) -> None:
+        """It must have no targets left."""
+        del self.collectors[name]
+        self.changes.collectors.add(name)
+
+    def update_collector(self, collector: Collector, **fields: object) -> None:
+        for name, value in fields.items():
+            if getattr(collector, name) != value:
+                setattr(collector, name, value)
+                self.changes.collectors.add(collector.name)
+
+    # Targets
 
     def add(self, assignment: Assignment) -> None:
         self.assignments[assignment.target.id] = assignment
-        self.by_job[assignment.target.job] += 1
-        self.by_source[assignment.source] += 1
-        self._enter(assignment)
+        self._count(assignment, 1)
+        self._link(assignment)
+        self._note_served(assignment)
 
     def remove(self, assignment: Assignment) -> None:
-        self._leave(assignment, staying_on=())
-        self.by_job[assignment.target.job] -= 1
-        self.by_source[assignment.source] -= 1
+        self._release(assignment, staying_on=())
+        self._count(assignment, -1)
         del self.assignments[assignment.target.id]
 
-    def refresh(self, assignment: Assignment, target: Target) -> None:
-        """The same target, with other discovered labels."""
-        if (target.workload, target.replica_key) != (
-            assignment.target.workload,
-            assignment.target.replica_key,
-        ):
-            self.mark(assignment)
-        assignment.target = target
-        self._mark_served(assignment)
+    def replace(self, assignment: Assignment) -> None:
+        """Puts a follower's new copy of an assignment in the place of its old one, if any."""
+        old = self.assignments.get(assignment.target.id)
+        if old and (old.target, old.scrapers) == (assignment.target, assignment.scrapers):
+            # No list changes, so none has to be built again.
+            self._unlink(old)
+            self._count(old, -1)
+            self.assignments[assignment.target.id] = assignment
+            self._count(assignment, 1)
+            self._link(assignment)
+            return
+        if old:
+            self.remove(old)
+        self.add(assignment)
 
-    def reweigh(
+    def set_target(self, assignment: Assignment, target: Target) -> None:
+        """The same target, with other discovered labels."""
+        old, assignment.target = assignment.target, target
+        stored = target.interval, target.workload, target.replica_key
+        if stored != (old.interval, old.workload, old.replica_key):
+            self.changes.stored.add(target.id)
+        _set_member(self.badly_annotated, assignment, target.has_invalid_annotation)
+        self._note_served(assignment)
+
+    def set_weight(
         self, assignment: Assignment, weight: int, source: WeightSource, dedicated: bool
     ) -> None:
-        if (weight, source, dedicated) == (
-            assignment.weight,
-            assignment.source,
-            assignment.dedicated,
-        ):
+        a = assignment
+        if (weight, source, dedicated) == (a.weight, a.source, a.dedicated):
             return
-        if assignment.owner:
-            assignment.owner.load += weight - assignment.weight
-        self.by_source[assignment.source] -= 1
-        self.by_source[source] += 1
-        assignment.weight, assignment.source, assignment.dedicated = weight, source, dedicated
-        self.mark(assignment)
+        if a.owner:
+            a.owner.load += weight - a.weight
+        if source is not a.source:
+            self.by_source[a.source] -= 1
+            self.by_source[source] += 1
+        a.weight, a.source, a.dedicated = weight, source, dedicated
+        _set_member(self.exclusive, a, self._is_exclusive(a))
+        self.changes.stored.add(a.target.id)
+
+    def set_measured(self, assignment: Assignment, size: int) -> None:
+        if size != assignment.measured:
+            assignment.measured = size
+            self.changes.stored.add(assignment.target.id)
+
+    def set_inherited(self, assignment: Assignment, size: int) -> None:
+        if size != assignment.inherited:
+            assignment.inherited = size
+            self.changes.stored.add(assignment.target.id)
+
+    def set_crash_count(self, assignment: Assignment, count: int) -> None:
+        if count != assignment.crash_count:
+            assignment.crash_count = count
+            self.changes.stored.add(assignment.target.id)
+
+    # Owners
 
     def assign(
         self,
@@ -97,34 +179,25 @@ class AssignmentTable:
         overlap: bool = False,
     ) -> None:
         """With `overlap`, whoever is scraping the target keeps it until `end_handoff`."""
-        if owner is assignment.owner and (owner or reason is assignment.reason):
+        a = assignment
+        if owner is a.owner and (owner or reason is a.reason):
             return
-        if assignment.owner:
-            assignment.former_owner = assignment.owner.name
-        if (
-            owner
-            and (assignment.owner or reason is Reason.OWNER_LOST)
-            and reason is not Reason.ADOPTED
-        ):
+        if a.owner:
+            a.former_owner = a.owner.name
+        if owner and (a.owner or reason is Reason.OWNER_LOST) and reason is not Reason.ADOPTED:
             self.moves[reason] += 1
-            move = Move(
-                assignment.target,
-                assignment.weight,
-                assignment.former_owner,
-                owner.name,
-                reason,
-                now,
-            )
+            move = Move(a.target, a.weight, a.former_owner, owner.name, reason, now)
             self.recent_moves.appendleft(move)
-        scraper = assignment.handoff.previous if assignment.handoff else assignment.owner
+        scraper = a.handoff.previous if a.handoff else a.owner
         previous = scraper if overlap and owner and owner is not scraper else None
-        self._leave(assignment, staying_on=(owner, previous))
-        assignment.owner, assignment.reason, assignment.since = owner, reason, now
-        assignment.handoff = Handoff(previous, self.revision) if previous else None
-        self._enter(assignment)
+        self._release(a, staying_on=(owner, previous))
+        a.owner, a.reason, a.since = owner, reason, now
+        a.handoff = Handoff(previous, self.revision) if previous else None
+        self._link(a)
+        self._note_served(a)
 
-    def place(self, choices: Iterable[tuple[Assignment, Collector]], now: float) -> None:
-        """`assign` for slots that have no owner and have lost none, in a fraction of the time."""
+    def assign_new(self, choices: Iterable[tuple[Assignment, Collector]], now: float) -> None:
+        """A faster `assign`, for targets that have no owner and have not just lost one."""
         reason, lists, placed = Reason.LEAST_LOADED, self.changes.lists, []
         for assignment, owner in choices:
             assignment.owner, assignment.reason, assignment.since = owner, reason, now
@@ -142,64 +215,75 @@ class AssignmentTable:
         else:
             self.unassigned.difference_update([self.assignments[i] for i in placed])
 
+    def schedule_handoff_end(self, assignment: Assignment, at: float) -> None:
+        assert assignment.handoff
+        assignment.handoff.ends_at = at
+        self.changes.stored.add(assignment.target.id)
+
     def end_handoff(self, assignment: Assignment) -> None:
-        self._leave(assignment, staying_on=(assignment.owner,))
+        self._release(assignment, staying_on=(assignment.owner,))
         assignment.handoff = None
-        self._enter(assignment)
+        self._link(assignment)
 
-    def mark(self, record: Assignment | Collector) -> None:
-        """Have a record stored again, after changing a field that the ledger does not manage."""
-        if isinstance(record, Assignment):
-            self.changes.stored.add(record.target.id)
-        else:
-            self.changes.collectors.add(record.name)
+    def _is_exclusive(self, assignment: Assignment) -> bool:
+        return assignment.dedicated or assignment.weight > self._max_load
 
-    def _enter(self, assignment: Assignment) -> None:
+    def _count(self, assignment: Assignment, step: int) -> None:
+        """Adds it to the indexes that do not depend on its owner, or with -1 removes it."""
+        self.by_job[assignment.target.job] += step
+        self.by_source[assignment.source] += step
+        if self._is_exclusive(assignment):
+            _set_member(self.exclusive, assignment, step > 0)
+        if assignment.target.has_invalid_annotation:
+            _set_member(self.badly_annotated, assignment, step > 0)
+
+    def _link(self, assignment: Assignment) -> None:
+        """Adds it to its scrapers' indexes."""
         job, target_id = assignment.target.job, assignment.target.id
-        if assignment.owner:
-            assignment.owner.owned.setdefault(job, {})[target_id] = assignment
-            assignment.owner.load += assignment.weight
+        if owner := assignment.owner:
+            owner.owned.setdefault(job, {})[target_id] = assignment
+            owner.load += assignment.weight
         else:
             self.unassigned.add(assignment)
         if assignment.handoff:
             assignment.handoff.previous.leaving.setdefault(job, {})[target_id] = assignment
             self.handoffs.add(assignment)
         self.changes.stored.add(target_id)
-        self._mark_served(assignment)
 
-    def _leave(self, assignment: Assignment, staying_on: tuple[Collector | None, ...]) -> None:
-        self.mark(assignment)
-        self._mark_served(assignment)
-        if assignment.owner:
-            _unlist(assignment.owner.owned, assignment.target)
-            assignment.owner.load -= assignment.weight
+    def _unlink(self, assignment: Assignment) -> None:
+        if owner := assignment.owner:
+            _unlist(owner.owned, assignment.target)
+            owner.load -= assignment.weight
         else:
             self.unassigned.remove(assignment)
         if assignment.handoff:
             _unlist(assignment.handoff.previous.leaving, assignment.target)
             self.handoffs.remove(assignment)
+        self.changes.stored.add(assignment.target.id)
 
-        job = assignment.target.job
-        for collector in _scrapers(assignment):
+    def _release(self, assignment: Assignment, staying_on: tuple[Collector | None, ...]) -> None:
+        """Unlinks it, and notes which collectors have yet to learn that they have lost it."""
+        self._note_served(assignment)
+        self._unlink(assignment)
+        target = assignment.target
+        for collector in assignment.scrapers:
             if collector not in staying_on:
-                _, interval = collector.unfetched.get(job, (0, 0.0))
-                collector.unfetched[job] = self.revision, max(interval, assignment.target.interval)
-                self.mark(collector)
+                _, interval = collector.unfetched.get(target.job, (0, 0.0))
+                longest = max(interval, target.interval)
+                collector.unfetched[target.job] = Unfetched(self.revision, longest)
+                self.changes.collectors.add(collector.name)
 
-    def _mark_served(self, assignment: Assignment) -> None:
+    def _note_served(self, assignment: Assignment) -> None:
         self.changes.served.add(assignment.target.id)
-        for collector in _scrapers(assignment):
+        for collector in assignment.scrapers:
             self.changes.lists.add((assignment.target.job, collector.name))
 
 
-def _scrapers(assignment: Assignment) -> tuple[Collector, ...]:
-    if assignment.owner is None:
-        return ()
-    return (
-        (assignment.owner, assignment.handoff.previous)
-        if assignment.handoff
-        else (assignment.owner,)
-    )
+def _set_member(members: set[Assignment], assignment: Assignment, belongs: bool) -> None:
+    if belongs:
+        members.add(assignment)
+    else:
+        members.discard(assignment)
 
 
 def _unlist(jobs: dict[str, dict[int, Assignment]], target: Target) -> None:

@@ -1,109 +1,132 @@
 """What a target weighs: its measurement, else an override, its annotation, an estimate, or 1."""
 
 import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from allocator.config.settings import MAX_WEIGHT, WeightOverride
+from allocator.placement.allocation import Allocation
 from allocator.placement.model import Assignment, WeightSource
 from allocator.placement.sizes import Sizes
 
-Loads = Mapping[tuple[str, ...], float]
-
-_ANNOTATION = re.compile(r"\+?0*(100|[1-9][0-9]?)")
-
-
-def annotated_weight(annotation: str | None) -> int | None:
-    """The annotation's value, if it is an integer from 1 to 100."""
-    match = _ANNOTATION.fullmatch(annotation) if annotation else None
-    return int(match[1]) if match else None
-
-
-def has_invalid_annotation(assignment: Assignment) -> bool:
-    return (
-        assignment.target.annotation is not None
-        and annotated_weight(assignment.target.annotation) is None
-    )
-
 
 class WeightResolver:
-    def __init__(self) -> None:
-        self.overrides: Sequence[WeightOverride] = ()
-        self.key_labels: tuple[str, ...] = ()
-        self.loads: Loads = {}
-        self.unit = 1  # what one unit of static weight is worth
+    """Keeps the weights in the table up to date. Tell it what changes, then call `update`."""
+
+    def __init__(self, allocation: Allocation) -> None:
+        self._allocation, self._table = allocation, allocation.table
+        self._overrides: Sequence[WeightOverride] = ()
         self._sizes = Sizes()
-        self._by_job: dict[str, int] = {}  # medians
-        self._by_workload: dict[tuple[str, str], int | None] = {}  # medians, as they are needed
-        self._changed: set[tuple[str, ...]] = set()  # keys, since the last calibration
+        self._job_medians: dict[str, int] = {}
+        self._workload_medians: dict[tuple[str, str], int | None] = {}  # filled as needed
+
+        # Work that is pending until `update`.
+        self._changed_keys: set[tuple[str, ...]] = set()
+        self._matches_are_stale = self._estimates_are_stale = False
 
     @property
     def has_measured(self) -> bool:
-        return bool(self._by_job)
+        return bool(self._job_medians)
 
-    def set_loads(self, loads: Loads) -> None:
-        before, self.loads = self.loads.get, loads
-        self._changed.update([key for key, load in loads.items() if before(key) != load])
+    def invalidate_matches(self) -> None:
+        """Has every target's override and load key looked up again."""
+        self._matches_are_stale = True
 
-    def enter(self, assignment: Assignment) -> None:
-        """Find a target's override and its load, and count it among the sizes."""
-        self._sizes.add(assignment)
-        if assignment.discovered:
-            labels = assignment.target.labels if self.key_labels or self.overrides else {}
-            assignment.load_key = tuple([labels.get(name, "") for name in self.key_labels])
-            assignment.override = next(
-                (rule for rule in self.overrides if rule.matches(labels)), None
-            )
-            self._measure(assignment)
+    def invalidate_estimates(self) -> None:
+        """Has the medians taken again, and the unmeasured targets weighed by them."""
+        self._estimates_are_stale = True
 
-    def leave(self, assignment: Assignment) -> None:
-        """Call it before a slot is removed, or given another target."""
+    def set_loads(
+        self, key_labels: tuple[str, ...], loads: Mapping[tuple[str, ...], float]
+    ) -> None:
+        allocation, before = self._allocation, self._allocation.loads.get
+        self._matches_are_stale |= key_labels != allocation.load_key_labels
+        self._changed_keys.update([key for key, load in loads.items() if before(key) != load])
+        allocation.load_key_labels, allocation.loads = key_labels, loads
+        self._estimates_are_stale = True
+
+    def forget_loads(self) -> None:
+        self.set_loads((), {})
+        for assignment in self._table.assignments.values():
+            self._table.set_measured(assignment, 0)
+            self._table.set_inherited(assignment, 0)
+        self.invalidate_matches()
+
+    def add(self, assignment: Assignment) -> None:
+        """Call it when a target has been discovered, or has been given other labels."""
+        self._match(assignment)
+        if assignment.measured or not self._estimates_are_stale:  # `update` weighs the others
+            self._weigh(assignment)
+
+    def remove(self, assignment: Assignment) -> None:
+        """Call it before a target is removed, or is given other labels."""
         self._sizes.discard(assignment)
 
-    def start_over(self, assignments: Iterable[Assignment]) -> None:
-        """For when the key labels or the overrides have changed."""
-        self._sizes = Sizes()
-        self._changed.clear()
-        for assignment in assignments:
-            self.enter(assignment)
+    def update(self) -> None:
+        if not (self._matches_are_stale or self._estimates_are_stale):
+            return
+        assignments = self._table.assignments.values()
+        if self._matches_are_stale:
+            in_file = self._allocation.config.steelyard.weight_overrides
+            self._overrides = (*self._table.overrides, *in_file)
+            self._sizes = Sizes()
+            for assignment in assignments:
+                self._match(assignment)
+            affected = list(assignments)
+        else:
+            changed = self._changed_keys
+            affected = [a for a in assignments if not a.measured or a.load_key in changed]
+            for assignment in affected:
+                self._measure(assignment)
+        self._update_estimates()
+        for assignment in affected:
+            if assignment.discovered:
+                self._weigh(assignment)
+        self._changed_keys = set()
+        self._matches_are_stale = self._estimates_are_stale = False
 
-    def update_estimates(self, assignments: Iterable[Assignment]) -> list[Assignment]:
-        """Take in the new loads, and learn what to expect of the targets that have none.
-
-        Returns the slots whose weight may have changed.
-        """
-        changed, self._changed = self._changed, set()
-        unsettled = [
-            assignment
-            for assignment in assignments
-            if not assignment.measured or assignment.load_key in changed
-        ]
-        for assignment in unsettled:
+    def _match(self, assignment: Assignment) -> None:
+        """Finds a target's override and its load, and counts it in the medians."""
+        self._sizes.add(assignment)
+        if assignment.discovered:
+            key_labels, overrides = self._allocation.load_key_labels, self._overrides
+            labels = assignment.target.labels if key_labels or overrides else {}
+            assignment.load_key = tuple([labels.get(name, "") for name in key_labels])
+            assignment.override = next((rule for rule in overrides if rule.matches(labels)), None)
             self._measure(assignment)
-        overall, self._by_job = self._sizes.medians()
-        self.unit, self._by_workload = overall or 1, {}
-        return unsettled
-
-    def weigh(self, assignment: Assignment) -> tuple[int, WeightSource]:
-        target = assignment.target
-        if assignment.measured:
-            return assignment.measured, WeightSource.MEASURED
-        if assignment.override and assignment.override.weight:
-            return min(assignment.override.weight * self.unit, MAX_WEIGHT), WeightSource.OVERRIDE
-        if annotated := annotated_weight(target.annotation):
-            return min(annotated * self.unit, MAX_WEIGHT), WeightSource.ANNOTATION
-        estimate = assignment.inherited or self._like_its_siblings(target.job, target.workload)
-        return (estimate, WeightSource.ESTIMATE) if estimate else (self.unit, WeightSource.DEFAULT)
 
     def _measure(self, assignment: Assignment) -> None:
-        """A target that is down reads 0. That means unknown, so the last value stands."""
-        load = self.loads.get(assignment.load_key, 0)
+        """A target that is down reads 0. That means unknown, so its last size stays."""
+        load = self._allocation.loads.get(assignment.load_key, 0)
         if load > 0:
-            self._sizes.resize(assignment, math.ceil(load) if load < MAX_WEIGHT else MAX_WEIGHT)
+            before = assignment.measured
+            size = math.ceil(load) if load < MAX_WEIGHT else MAX_WEIGHT
+            self._table.set_measured(assignment, size)
+            self._sizes.note_resize(assignment, before)
 
-    def _like_its_siblings(self, job: str, workload: str) -> int | None:
-        if job not in self._by_job:
+    def _update_estimates(self) -> None:
+        overall, self._job_medians = self._sizes.medians()
+        self._allocation.weight_unit, self._workload_medians = overall or 1, {}
+
+    def _weigh(self, assignment: Assignment) -> None:
+        weight, source = self._weight_of(assignment)
+        dedicated = bool(assignment.override and assignment.override.dedicated)
+        self._table.set_weight(assignment, weight, source, dedicated)
+
+    def _weight_of(self, assignment: Assignment) -> tuple[int, WeightSource]:
+        if assignment.measured:
+            return assignment.measured, WeightSource.MEASURED
+        target, unit = assignment.target, self._allocation.weight_unit
+        if assignment.override and assignment.override.weight:
+            return min(assignment.override.weight * unit, MAX_WEIGHT), WeightSource.OVERRIDE
+        if annotated := target.annotated_weight:
+            return min(annotated * unit, MAX_WEIGHT), WeightSource.ANNOTATION
+        estimate = assignment.inherited or self._sibling_median(target.job, target.workload)
+        return (estimate, WeightSource.ESTIMATE) if estimate else (unit, WeightSource.DEFAULT)
+
+    def _sibling_median(self, job: str, workload: str) -> int | None:
+        """That of the workload's measured targets, else that of the job's."""
+        if job not in self._job_medians:
             return None
-        if workload and (job, workload) not in self._by_workload:
-            self._by_workload[job, workload] = self._sizes.workload_median(job, workload)
-        return self._by_workload.get((job, workload)) or self._by_job[job]
+        if workload and (job, workload) not in self._workload_medians:
+            self._workload_medians[job, workload] = self._sizes.workload_median(job, workload)
+        return self._workload_medians.get((job, workload)) or self._job_medians[job]

@@ -1,1 +1,1 @@
-"""Several allocators as one: a Kubernetes Lease names the leader, and the others mirror it."""
+"""Several replicas: electing a leader by a Kubernetes Lease, and copying its state to followers."""

@@ -43,7 +43,7 @@ class Election:
     def __init__(self, namespace: str, name: str, identity: str, timing: Timing) -> None:
         self.identity = identity
         self.seen = ObservedLease()
-        self.renewed_at = self.failed_at = -math.inf  # when such an attempt last began
+        self.renewed_at = self.failed_at = -math.inf  # when the last attempt of each kind began
         self.problem: str | None = None
         self.has_predecessor = False  # another replica held the Lease before this one
         self.leader_changed = asyncio.Event()
@@ -65,7 +65,9 @@ class Election:
                 try:
                     await self._attempt(cluster, candidate, began)
                 except ApiError as error:
-                    if error.status != HTTPStatus.CONFLICT:  # then another was quicker
+                    if (
+                        error.status != HTTPStatus.CONFLICT
+                    ):  # a conflict only means that another was quicker
                         self._fail(str(error), began)
                 else:
                     if self.problem:
@@ -99,7 +101,7 @@ class Election:
         except ApiError as error:
             if not error.is_absent:
                 raise
-            # Deleting the Lease deposes nobody: the last one seen has to run out.
+            # A deleted Lease is not free: the last one that we saw must still run out.
             return _Lease({"name": self._name})
         self._see(lease.spec, began)
         return lease
@@ -123,7 +125,7 @@ class Election:
 
     def _see(self, spec: _Spec, began: float) -> None:
         last, duration = self.seen, spec.lease_duration_seconds or self._timing.lease
-        self.seen = last.then(
+        self.seen = last.updated(
             spec.holder_identity, spec.renew_time, duration, began, time.monotonic()
         )
         if self.seen.holder != last.holder:

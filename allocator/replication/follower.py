@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import math
 import time
 from collections.abc import AsyncGenerator, Awaitable, Iterator
@@ -13,10 +12,8 @@ import grpc.aio
 import structlog
 
 from allocator.errors import CallError
-from allocator.placement.allocation import Allocation
-from allocator.replication import records
+from allocator.replication import wire
 from allocator.replication.lease_rules import SyncPoint, Timing
-from allocator.state.shadow import Shadow
 from allocator.state.writer import Writer
 from steelyard.connection import Endpoint
 from steelyard.daemon import waiting
@@ -79,7 +76,7 @@ class Follower:
         return getattr(stub, method)(request, metadata=self._endpoint.metadata())
 
     async def _while_connected(self, reply: Awaitable[T]) -> T:
-        """A frozen leader refuses nothing. It is the mirror's silence that gives it away."""
+        """A call to a frozen leader would hang, so give up once its heartbeats stop."""
         task = asyncio.ensure_future(reply)
         try:
             while not (await asyncio.wait([task], timeout=self._timing.heartbeat))[0]:
@@ -90,32 +87,33 @@ class Follower:
             task.cancel()
 
     async def _mirror(self) -> None:
-        self._revision, assembly = None, records.Assembly()
+        self._revision, reader = None, wire.Reader()
         async with self._endpoint.async_channel() as channel:
             stub: Any = ReplicationServiceStub(channel)
             call = stub.Mirror(metadata=self._endpoint.metadata())
-            # The leader speaks first. A write that races with a refusal would hide its cause.
+            # Read before writing: if the leader refuses, a write would fail without its reason.
             message = await waiting.within(self._timing.lease, call.read())
             reporting = asyncio.create_task(self._report(call))
             try:
                 while message:
                     self._heard_at = time.monotonic()
-                    await self._take(message, assembly)
+                    await self._take(message, reader)
                     message = await waiting.within(self._timing.lease, call.read())
             finally:
                 self._heard_at = -math.inf
                 reporting.cancel()
 
-    async def _take(self, message: pb.MirrorResponse, assembly: records.Assembly) -> None:
+    async def _take(self, message: pb.MirrorResponse, reader: wire.Reader) -> None:
         writer = self._writer
-        if message.targets or message.HasField("begin") or message.HasField("end"):
-            await writer.change(functools.partial(_apply, assembly, message))
+        if events := reader.events(message):
+            await writer.emit(*events)
         if message.HasField("end"):
             await writer.flush()
             if not writer.store_error and message.end.revision != self._revision:
                 if self._revision is None:
                     log.info("mirroring the leader", leader=self._leader)
-                    writer.take_polls()  # their revisions may be another leader's
+                    # Discard them: their revision numbers may be an earlier leader's.
+                    writer.take_polls()
                 self._revision, self.problem = message.end.revision, None
                 self._applied.set()
         if (
@@ -126,7 +124,7 @@ class Follower:
             self.sync_point = SyncPoint(self._leader, message.echo)
 
     async def _report(self, call: Any) -> None:
-        # Whatever ends the call, the reader is told why.
+        # `_mirror` reads the same call, and reports why it ended.
         with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
             while True:
                 self._applied.clear()
@@ -140,13 +138,6 @@ class Follower:
                     )
                 await call.write(request)
                 await waiting.set_or_after(self._timing.heartbeat, self._applied)
-
-
-def _apply(
-    assembly: records.Assembly, message: pb.MirrorResponse, allocation: Allocation, _now: float
-) -> None:
-    assert isinstance(allocation, Shadow)
-    assembly.apply(message, allocation)
 
 
 @contextlib.contextmanager

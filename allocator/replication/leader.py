@@ -1,4 +1,4 @@
-"""The leader's end of `ReplicationService`. A follower is owed a set of ids, not a backlog."""
+"""The leader's end of `ReplicationService`. Per follower it keeps changed ids, not a queue."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from allocator.engine import Engine
 from allocator.placement.allocation import Allocation
 from allocator.placement.model import Poll
 from allocator.placement.table import Changes
-from allocator.replication import records
+from allocator.replication import wire
 from allocator.replication.lease_rules import Timing
 from allocator.state.publishing import Revision
 from steelyard.daemon import waiting
@@ -48,7 +48,7 @@ class Followers:
             log.info("a follower left", peer=context.peer())
             self._links = tuple(each for each in self._links if each is not link)
             self.last_left_at = time.monotonic()
-            engine.writer.serve_shared()
+            engine.writer.serve_replicated()
 
     def are_listening(self) -> bool:
         heard = (time.monotonic() - link.heard_at <= self._timing.lag for link in self._links)
@@ -70,16 +70,16 @@ class _Link:
         self.heard_at = time.monotonic()
         self._engine, self._writer, self._timing = engine, engine.writer, timing
         self._context = context
-        self._pending: Changes | None = None  # None is everything; the writer's thread owns it
+        self._pending: Changes | None = None  # None asks for a snapshot; writer's thread only
         self.confirmed: int | None = None
         self._stored = 0
         self._awaited_since: float | None = None
         self._echo = 0.0
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
 
     async def run(self) -> None:
         self._writer.subscribers.append(self._note)
-        tasks = asyncio.create_task(self._listen()), asyncio.create_task(self._speak())
+        tasks = asyncio.create_task(self._receive()), asyncio.create_task(self._send_updates())
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
@@ -102,37 +102,37 @@ class _Link:
         if revision.number > self._stored:
             self._stored = revision.number
             self._awaited_since = self._awaited_since or time.monotonic()
-            self._news.set()
+            self._changed.set()
 
-    async def _listen(self) -> None:
+    async def _receive(self) -> None:
         with contextlib.suppress(TimeoutError):
             while request := await waiting.within(self._timing.lease, self._context.read()):
-                self._hear(request)
+                self._take_request(request)
 
-    def _hear(self, request: pb.MirrorRequest) -> None:
+    def _take_request(self, request: pb.MirrorRequest) -> None:
         self.heard_at, self._echo = time.monotonic(), request.clock
         for poll in request.polls:
-            # Dated now: later than it was, which only makes a handoff safer.
+            # The poll was a little earlier than now. Dating it late only lengthens a handoff.
             self._writer.note_poll(
                 Poll(poll.collector, poll.job, poll.revision, time.time(), poll.period)
             )
         if request.HasField("revision") and request.revision != self.confirmed:
             self.confirmed = request.revision
             self._awaited_since = None if request.revision >= self._stored else self.heard_at
-            self._writer.serve_shared()
+            self._writer.serve_replicated()
 
-    async def _speak(self) -> None:
+    async def _send_updates(self) -> None:
         while self._engine.leads:
-            self._news.clear()
+            self._changed.clear()
             update = await self._next_update()
             for message in update.messages() if update else [pb.MirrorResponse()]:
                 await self._send(message)
-            await waiting.set_or_after(self._timing.heartbeat, self._news)
+            await waiting.set_or_after(self._timing.heartbeat, self._changed)
 
-    async def _next_update(self) -> records.Update | None:
+    async def _next_update(self) -> wire.Update | None:
         """Sends heartbeats meanwhile, since the writer may be busy for seconds."""
 
-        async def capture() -> records.Update | None:
+        async def capture() -> wire.Update | None:
             await self._engine.started.wait()
             return await self._writer.read(self._capture)
 
@@ -144,16 +144,15 @@ class _Link:
         finally:
             task.cancel()
 
-    def _capture(self, allocation: Allocation, _now: float) -> records.Update | None:
+    def _capture(self, allocation: Allocation, _now: float) -> wire.Update | None:
         if allocation.table.changes:
-            return None  # not stored, so not to be served by anyone
+            return None  # the changes could not be stored, so followers must not serve them
         pending, self._pending = self._pending, Changes()
-        return records.capture(allocation, pending)
+        return wire.capture(allocation, pending)
 
     async def _send(self, message: pb.MirrorResponse) -> None:
-        if (
-            self._engine.leads and not self._writer.leadership.why_behind()
-        ):  # or else it vouches for nothing
+        # The echo tells the follower that it is current, so send it only if we are.
+        if self._engine.leads and not self._writer.leadership.why_behind():
             message.echo = self._echo
         message.served_revision = self._writer.published.latest.number
         await self._context.write(message)

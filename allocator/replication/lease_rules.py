@@ -43,13 +43,13 @@ class ObservedLease:
 
     holder: str = ""
     leader: str = ""  # the last holder, which a release does not erase
-    renewal: str | None = None  # it only matters whether this differs from the last
+    renewal: str | None = None  # compared with the last value, never read as a time
     duration: float = 0.0
     changed_at: float = -math.inf
     read_at: float = -math.inf
-    watched_since: float = -math.inf  # with no long break
+    watched_since: float = -math.inf  # since the last long gap between reads
 
-    def then(
+    def updated(
         self, holder: str, renewal: str | None, duration: float, asked_at: float, now: float
     ) -> Self:
         is_same = (holder, renewal) == (self.holder, self.renewal)
@@ -66,22 +66,23 @@ class ObservedLease:
 
     def is_free(self, now: float, takeover_delay: float) -> bool:
         if self.renewal is None and not self.holder:
-            return True  # nobody has ever held it, so nobody knows more
+            return True  # nobody has ever held it, so no replica has better state
         runs_out_at = self.changed_at + (self.duration if self.holder else 0)
-        # A handicap that passed while the API was away would have given nobody a start.
+        # Restart the takeover delay after an API outage. Otherwise every replica's delay has
+        # expired, and a stale one may win.
         return now >= max(runs_out_at, self.watched_since) + takeover_delay
 
 
 @dataclass(frozen=True)
 class SyncPoint:
-    """A follower's proof: at `as_of`, `leader` had served nothing that this replica lacks."""
+    """At `as_of`, this follower had everything that `leader` had served."""
 
     leader: str = ""
     as_of: float = -math.inf
 
 
 def takeover_delay(timing: Timing, *, is_current: bool, has_state: bool, can_store: bool) -> float:
-    """How long to leave a free Lease to a replica that knows more, and so would move less."""
+    """How long to wait before taking a free Lease, so that a replica with newer state wins."""
     if not can_store:
         return timing.lease
     if is_current:
@@ -107,7 +108,7 @@ def lapsed_leader_is_current(
     """Whether a leader that cannot renew has evidence that nobody has replaced it.
 
     `failed_at` is when its last failed attempt began. If that is long ago, it has been frozen,
-    and what its followers seem to say is as old.
+    so its followers' heartbeats may be old ones that were buffered meanwhile.
     """
     if now - seen.read_at <= timing.lag:
         return True

@@ -28,7 +28,8 @@ class Membership:
 
 
 class Replica(Leadership):
-    is_elected = True
+    """Starts as a follower. It belongs to the event loop."""
+
     _engine: Engine  # once it runs
 
     def __init__(self, membership: Membership) -> None:
@@ -122,10 +123,10 @@ class Replica(Leadership):
         found = leaderless, self._election.problem, follower.problem if follower else None
         return list(filter(None, found))
 
-    def share(self, changes: Changes) -> None:
+    def replicate(self, changes: Changes) -> None:
         self.followers.add_pending(changes)
 
-    def is_shared(self, revision: int) -> bool:
+    def is_replicated(self, revision: int) -> bool:
         return self.followers.have(revision)
 
 

@@ -1,10 +1,13 @@
-"""What an allocator may do, given the other replicas. This one, which is alone, may do anything."""
+"""What the engine and the writer need to know about other replicas."""
 
 from allocator.placement.table import Changes
 
 
 class Leadership:
-    is_elected = False  # if so, it starts as a follower
+    """That of an allocator with no other replica, which may always place and serve.
+
+    `replication.Replica` overrides it.
+    """
 
     def why_not_placing(self) -> str | None:
         """Also asked from the writer's thread, just before each commit."""
@@ -17,9 +20,9 @@ class Leadership:
     def problems(self) -> list[str]:
         return []
 
-    def share(self, changes: Changes) -> None:
-        """Told of each commit, in the writer's thread."""
+    def replicate(self, changes: Changes) -> None:
+        """Called in the writer's thread after each commit."""
 
-    def is_shared(self, revision: int) -> bool:
-        """Whether the revision would outlive this replica, and so may be served."""
+    def is_replicated(self, revision: int) -> bool:
+        """Whether the followers have the revision. Only then may it be served."""
         return True

@@ -1,20 +1,21 @@
-"""The step from decided to served: settle, store, and only then hand over new lists."""
+"""What collectors are served. The event loop reads it without waiting for the writer."""
 
 import functools
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Self
 
 from allocator.config.jobs import Job
 from allocator.config.settings import ConfigFile
 from allocator.placement.allocation import Allocation
 from allocator.placement.summary import Summary, summarize
-from allocator.state.store import Store
+from allocator.placement.table import Changes
 
 ENTRIES_PER_PIECE = 200
 
 
 class TargetList:
-    """One collector's targets for one job. A kept reply would hold every entry twice."""
+    """One collector's targets for one job. The reply is joined for each poll, to save memory."""
 
     def __init__(self, entries: Iterable[bytes]) -> None:
         self.entries = tuple(entries)
@@ -50,35 +51,28 @@ class Revision:
     jobs: Mapping[str, Job] | None  # None until the whole list is known
     fleet_is_known: bool
     known_jobs: frozenset[str]  # those whose lists may be served
-    lists: Mapping[tuple[str, str], TargetList]  # by job and collector
-    target_ids: Collection[int]
+    lists: Mapping[tuple[str, str], TargetList]  # those that changed, by job and collector
+    changes: Changes
     summary: Summary
 
+    @classmethod
+    def of(cls, allocation: Allocation, changes: Changes) -> Self:
+        table = allocation.table
 
-def commit(allocation: Allocation, store: Store | None, now: float) -> Revision:
-    """Raises StateError if the changes cannot be stored. They then wait for the next commit."""
-    allocation.reconcile(now)
-    table = allocation.table
-    changes = table.changes
-    if changes:
-        if store:
-            store.save(table)
-        table.close_revision()
+        def target_list(job: str, name: str) -> TargetList:
+            listed = table.collectors[name].listed(job) if name in table.collectors else ()
+            return TargetList([assignment.target.entry for assignment in listed])
 
-    def target_list(job: str, name: str) -> TargetList:
-        assignments = table.collectors[name].listed(job) if name in table.collectors else ()
-        return TargetList([assignment.target.entry for assignment in assignments])
-
-    return Revision(
-        number=table.revision - 1,
-        config=allocation.config,
-        jobs=allocation.jobs,
-        fleet_is_known=allocation.fleet_is_known,
-        known_jobs=frozenset(allocation.known_jobs if allocation.fleet_is_known else ()),
-        lists={key: target_list(*key) for key in changes.lists},
-        target_ids=tuple(changes.served),
-        summary=summarize(allocation),
-    )
+        return cls(
+            number=table.revision - 1,
+            config=allocation.config,
+            jobs=allocation.jobs,
+            fleet_is_known=allocation.fleet_is_known,
+            known_jobs=frozenset(allocation.known_jobs if allocation.fleet_is_known else ()),
+            lists={key: target_list(*key) for key in changes.lists},
+            changes=changes,
+            summary=summarize(allocation),
+        )
 
 
 class Published:

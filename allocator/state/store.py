@@ -1,26 +1,27 @@
-"""Keeps the ledger in SQLite, so that a restart moves nothing."""
+"""Keeps the assignment table in SQLite, so that a restart moves nothing."""
 
 import contextlib
 import fcntl
 import json
 import os
 import sqlite3
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from allocator.config.settings import WeightOverride
-from allocator.placement.model import Assignment, Collector, Handoff, Reason, WeightSource
+from allocator.placement.model import Collector
 from allocator.placement.table import AssignmentTable
-from allocator.targets.target import Target
+from allocator.state.records import AssignmentRecord, CollectorRecord
 from steelyard.daemon.listeners import StartupError
 
 FILE_NAME = "allocator.db"
 SCHEMA_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"Stly")
 
-# Times are seconds since 1970. Labels are not stored: discovery supplies them again.
+# `records` describes the columns.
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE collectors (
@@ -54,8 +55,6 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {SCHEMA_VERSION};
 COMMIT;
 """
-_SAVE_ASSIGNMENT = """REPLACE INTO targets
-VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULLIF(?, ''), ?, ?, ?, NULLIF(?, ''), NULLIF(?, ''))"""
 
 
 class StateError(StartupError):
@@ -86,19 +85,21 @@ class Store:
         table = AssignmentTable()
         with self._reporting("read"):
             try:
-                for row in self._db.execute("SELECT * FROM collectors ORDER BY name"):
-                    table.collectors[row[0]] = _collector(*row)
-                for row in self._db.execute("SELECT * FROM targets"):
-                    table.add(_assignment(row, table.collectors))
-                for (text,) in self._db.execute("SELECT override FROM overrides ORDER BY position"):
-                    table.overrides.append(WeightOverride.model_validate_json(text))
+                select = self._db.execute
+                for row in select(_select_from("collectors", CollectorRecord) + " ORDER BY name"):
+                    collector = _read_collector(row)
+                    table.collectors[collector.name] = collector
+                for row in select(_select_from("targets", AssignmentRecord)):
+                    table.add(AssignmentRecord(*row).restore(table.collectors))
+                rows = select("SELECT override FROM overrides ORDER BY position")
+                table.set_overrides([WeightOverride.model_validate_json(text) for (text,) in rows])
             except (KeyError, TypeError, ValueError) as error:
                 raise self._damaged(f"a row makes no sense: {error!r}") from None
         table.close_revision()
         return table
 
     def save(self, table: AssignmentTable) -> None:
-        """Write the ledger's changes, all or none."""
+        """Write the table's changes, all or none."""
         changes, db = table.changes, self._db
         collectors, assignments = table.collectors, table.assignments
         with self._reporting("write"), db:
@@ -107,7 +108,7 @@ class Store:
                 [(name,) for name in changes.collectors if name not in collectors],
             )
             db.executemany(
-                "REPLACE INTO collectors VALUES (?, ?, ?, ?, ?, ?)",
+                _replace_into("collectors", CollectorRecord),
                 (_collector_row(collectors[n]) for n in changes.collectors if n in collectors),
             )
             db.executemany(
@@ -115,7 +116,10 @@ class Store:
                 [(i,) for i in changes.stored if i not in assignments],
             )
             present = sorted([i for i in changes.stored if i in assignments])
-            db.executemany(_SAVE_ASSIGNMENT, (_assignment_row(assignments[i]) for i in present))
+            records = map(AssignmentRecord.of, map(assignments.__getitem__, present))
+            db.executemany(
+                _replace_into("targets", AssignmentRecord), map(msgspec.structs.astuple, records)
+            )
             if changes.overrides:
                 db.execute("DELETE FROM overrides")
                 db.executemany(
@@ -157,68 +161,24 @@ class Store:
         )
 
 
-def _collector_row(c: Collector) -> tuple[object, ...]:
-    unfetched = json.dumps({job: interval for job, (_, interval) in c.unfetched.items()})
-    return c.name, c.lost, c.draining, c.quarantine, unfetched, c.quiet_at
+def _replace_into(name: str, record: type[msgspec.Struct]) -> str:
+    columns = record.__struct_fields__
+    return f"REPLACE INTO {name} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
 
 
-def _collector(
-    name: str, lost: int, draining: int, quarantine: int, unfetched: str, quiet_at: float
-) -> Collector:
-    return Collector(
-        name,
-        lost=bool(lost),
-        draining=bool(draining),
-        quarantine=bool(quarantine),
-        # Revision 0: whatever this run serves comes after what the last run stored.
-        unfetched={job: (0, interval) for job, interval in json.loads(unfetched).items()},
-        quiet_at=quiet_at,
-    )
+def _select_from(name: str, record: type[msgspec.Struct]) -> str:
+    return f"SELECT {', '.join(record.__struct_fields__)} FROM {name}"
 
 
-def _assignment_row(assignment: Assignment) -> tuple[str | float, ...]:
-    """Plain text and numbers only: sqlite3 seeks an adapter for each None, bool and enum."""
-    target, handoff = assignment.target, assignment.handoff
-    return (
-        target.id,
-        target.job,
-        target.interval,
-        target.workload,
-        target.replica_key,
-        assignment.weight,
-        str(assignment.source),
-        int(assignment.dedicated),
-        assignment.measured,
-        assignment.inherited,
-        assignment.owner.name if assignment.owner else "",
-        str(assignment.reason),
-        assignment.since,
-        assignment.crash_count,
-        handoff.previous.name if handoff else "",
-        handoff.ends_at if handoff and handoff.ends_at is not None else "",
-    )
+def _collector_row(collector: Collector) -> tuple[object, ...]:
+    fields = msgspec.structs.asdict(CollectorRecord.of(collector))
+    intervals = {job: each.scrape_interval for job, each in collector.unfetched.items()}
+    return tuple((fields | {"unfetched": json.dumps(intervals)}).values())
 
 
-def _assignment(row: tuple[Any, ...], collectors: dict[str, Collector]) -> Assignment:
-    target_id, job, interval, workload, replica_key = row[:5]
-    weight, source, dedicated, measured, inherited = row[5:10]
-    owner, reason, since, crash_count, previous, ends_at = row[10:]
-    return Assignment(
-        Target(
-            target_id,
-            sys.intern(job),
-            interval=interval,
-            workload=workload,
-            replica_key=replica_key,
-        ),
-        weight=weight,
-        source=WeightSource(source),
-        dedicated=bool(dedicated),
-        measured=measured,
-        inherited=inherited,
-        owner=collectors[owner] if owner else None,
-        handoff=Handoff(collectors[previous], 0, ends_at) if previous else None,
-        reason=Reason(reason),
-        since=since,
-        crash_count=crash_count,
-    )
+def _read_collector(row: tuple[Any, ...]) -> Collector:
+    fields = dict(zip(CollectorRecord.__struct_fields__, row, strict=True))
+    # Revision numbers start again with each run, and any list of this run is new enough.
+    unfetched = {job: (0, interval) for job, interval in json.loads(fields["unfetched"]).items()}
+    record = msgspec.convert(fields | {"unfetched": unfetched}, CollectorRecord, strict=False)
+    return Collector(**msgspec.structs.asdict(record))

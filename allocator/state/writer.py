@@ -1,4 +1,4 @@
-"""The one thread that may touch the allocation.
+"""Runs the core on a thread of its own.
 
 Placing or storing 100,000 targets takes seconds. The event loop meanwhile goes on answering
 polls and probes from `published`, which only ever holds what has been stored, and copied to any
@@ -15,139 +15,126 @@ from typing import TypeVar
 
 import structlog
 
-from allocator.config.settings import ConfigFile
 from allocator.placement.allocation import Allocation
+from allocator.placement.events import CollectorsPolled
 from allocator.placement.model import Poll
-from allocator.placement.table import AssignmentTable
+from allocator.state.core import Core, CoreEvent, ListsOutdated
 from allocator.state.leadership import Leadership
-from allocator.state.publishing import Published, Revision, commit
-from allocator.state.shadow import Shadow
-from allocator.state.store import StateError, Store
+from allocator.state.publishing import Published, Revision
+from allocator.state.store import StateError
 from steelyard.daemon import waiting
 
 _TICK_SECONDS = 0.25
 
 T = TypeVar("T")
-Task = Callable[[Allocation, float], T]  # gets the allocation and the time
+Query = Callable[[Allocation, float], T]  # gets the allocation and the time, and changes nothing
 
 log = structlog.get_logger()
 
 
 class Writer:
-    def __init__(
-        self, config: ConfigFile, store: Store | None, leadership: Leadership | None = None
-    ) -> None:
+    """Call it from the event loop. Its thread takes events and queries in the order of the calls.
+
+    Until `close`, nothing else may use the core.
+    """
+
+    def __init__(self, core: Core, leadership: Leadership | None = None) -> None:
         """Raises StateError."""
-        self._store = store
+        self._core = core
         self.leadership = leadership or Leadership()
-        kind = Shadow if self.leadership.is_elected else Allocation
-        self._allocation = kind(config, store.load() if store else AssignmentTable(), time.time())
         self._unserved: deque[tuple[Revision, asyncio.Event]] = deque()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="writer")
         self._polls: dict[tuple[str, str], Poll] = {}
         self._changed = asyncio.Event()
-        self.published = Published(commit(self._allocation, store, time.time()))
+        self.published = Published(core.commit(time.time()))
         self.subscribers: list[Callable[[Revision], None]] = []
         self.store_error: str | None = None
         self.last_unlisted_poll: Poll | None = None
 
-    @property
-    def _is_following(self) -> bool:
-        return isinstance(self._allocation, Shadow)
-
     async def run(self) -> None:
+        """Commits after each burst of events, and on a timer for what only time changes."""
         while True:
             self._changed.clear()
             await self.read(_nothing)
-            self.serve_shared()
+            self.serve_replicated()
             await waiting.set_or_after(_TICK_SECONDS, self._changed)
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
+    async def emit(self, *events: CoreEvent) -> None:
+        """Applies these with no commit between them. Raises Refused."""
+
+        def apply(now: float) -> None:
+            for event in events:
+                self._core.apply(event, now)
+
+        try:
+            await self._in_thread(apply)
+        finally:
+            self._changed.set()
+
     def note_poll(self, poll: Poll) -> None:
+        """Polls are too frequent to emit one by one, so the latest wait for the next commit."""
         if poll.collector in self.published.latest.summary.collectors:
             self._polls[poll.collector, poll.job] = poll
-        else:  # anyone can make up names, so they share one place
+        else:  # one key for all unknown names, or a caller could fill our memory with them
             self._polls["", ""] = self.last_unlisted_poll = poll
 
     def take_polls(self) -> Collection[Poll]:
         polls, self._polls = self._polls, {}
         return polls.values()
 
-    async def set_following(self, following: bool) -> None:
-        """A follower's allocation only mirrors the leader's, and its polls wait to be taken."""
-
-        def switch(allocation: Allocation, now: float) -> None:
-            if isinstance(allocation, Shadow):
-                self._allocation = allocation if following else allocation.promoted(now)
-            elif following:
-                self._allocation = Shadow.of(allocation, now)
-
-        await asyncio.shield(self._in_thread(switch))
-
     async def withhold_lists(self) -> None:
-        """They may be out of date. As after a restart, each waits for its job's discovery."""
-
-        def forget(allocation: Allocation, _now: float) -> None:
-            allocation.known_jobs, allocation.fleet_is_known = set(), False
-
-        await self.change(forget)
-        # Not left to a commit, which a full disk would refuse.
+        """Stops serving each job's lists until it has been discovered again."""
+        await self.emit(ListsOutdated())
+        # At once, because on a full disk the next commit would fail.
         latest = self.published.latest
         self.published.latest = replace(latest, known_jobs=frozenset(), fleet_is_known=False)
 
-    async def change(self, task: Task[T]) -> T:
-        """Run a task that changes the allocation. A burst of them is settled together."""
-        try:
-            return await self._in_thread(task)
-        finally:
-            self._changed.set()
+    async def read(self, query: Query[T]) -> T:
+        """Commits, and then runs a query in the writer's thread."""
+        # A follower's polls are taken by its link to the leader.
+        polled = CollectorsPolled(self.take_polls() if self._core.leads else ())
+        loop, core = asyncio.get_running_loop(), self._core
 
-    async def read(self, task: Task[T]) -> T:
-        """Run a task on the settled allocation."""
-        polls = () if self._is_following else self.take_polls()
-        loop = asyncio.get_running_loop()
-
-        def commit_then_read(allocation: Allocation, now: float) -> T:
-            allocation.note_polls(polls)
-            if self._is_following or not self.leadership.why_not_placing():
-                changes = allocation.table.changes
+        def commit_then_query(now: float) -> T:
+            core.apply(polled, now)
+            if not (core.leads and self.leadership.why_not_placing()):
                 try:
-                    revision = commit(allocation, self._store, now)
-                    self.leadership.share(changes)
+                    revision = core.commit(now)
+                    self.leadership.replicate(revision.changes)
                     # Not through the result, which is lost if the caller is cancelled.
                     loop.call_soon_threadsafe(self._publish, revision)
                 except StateError as error:
                     loop.call_soon_threadsafe(self._report, str(error))
-            return task(allocation, now)
+            return query(core.allocation, now)
 
-        # Shielded, or a cancelled caller would take the polls with it.
-        return await asyncio.shield(self._in_thread(commit_then_read))
+        # Shielded, or cancelling the caller would lose the polls.
+        return await asyncio.shield(self._in_thread(commit_then_query))
 
     async def flush(self) -> None:
-        """Settle, store and publish. Check `store_error` afterwards."""
+        """Commits, and waits for the result to be served. Check `store_error` afterwards."""
         await self.read(_nothing)
         await self.served()
 
     async def served(self) -> None:
-        """Wait for what is stored to be served. A follower may be serving it already."""
+        """Waits until all that is stored is served here too. A follower may be ahead of us."""
         if self._unserved:
             await self._unserved[-1][1].wait()
 
-    def serve_shared(self) -> None:
-        """Serve what the followers have confirmed."""
-        while self._unserved and self.leadership.is_shared(self._unserved[0][0].number):
+    def serve_replicated(self) -> None:
+        """Serves the revisions that the followers have confirmed."""
+        while self._unserved and self.leadership.is_replicated(self._unserved[0][0].number):
             revision, served = self._unserved.popleft()
-            if not self._is_following:
+            if self._core.leads:
                 _log_changes(self.published.latest, revision)
             self.published.apply(revision)
             served.set()
 
-    def _in_thread(self, task: Task[T]) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(
-            self._thread, lambda: task(self._allocation, time.time())
-        )
+    def _in_thread(self, work: Callable[[float], T]) -> asyncio.Future[T]:
+        loop = asyncio.get_running_loop()
+        return loop.run_in_executor(self._thread, lambda: work(time.time()))
 
     def _publish(self, revision: Revision) -> None:
         if self.store_error:
@@ -156,7 +143,7 @@ class Writer:
         for subscriber in self.subscribers:
             subscriber(revision)
         self._unserved.append((revision, asyncio.Event()))
-        self.serve_shared()
+        self.serve_replicated()
 
     def _report(self, problem: str) -> None:
         if problem != self.store_error:

@@ -1,0 +1,1 @@
+"""Turns discovered labels into targets: relabeling, ids and duplicates. It does no I/O."""

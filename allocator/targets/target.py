@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 import sys
 
 import msgspec
@@ -12,6 +13,7 @@ from allocator.targets.relabel import Labels
 from steelyard import durations
 
 WEIGHT_ANNOTATION = "__meta_kubernetes_pod_annotation_opentelemetry_io_target_allocation_weight"
+_VALID_WEIGHT = re.compile(r"\+?0*(100|[1-9][0-9]?)")
 _NODE_NAMES = [f"__meta_kubernetes_{of}node_name" for of in ("pod_", "", "endpoint_")]
 # prometheus-operator's sharding rule lets a target through when this label is set.
 _NO_SHARDING = "__tmp_disable_sharding"
@@ -35,15 +37,25 @@ class Target(msgspec.Struct, frozen=True, gc=False):
     entry: bytes = b""  # as collectors are served it; empty while only the stored state knows it
     labels_json: bytes = b"{}"
     interval: float = 60.0
-    annotation: str | None = None
+    annotation: str | None = None  # the pod's weight annotation, as written
     node: str = ""
-    workload: str = ""  # shared with its replicas, and kept through rollouts
-    replica_key: str = ""  # what its successor has in common with it, and its replicas do not
+    workload: str = ""  # the pod's controller and container, which a rollout does not change
+    replica_key: str = ""  # tells replicas apart: a StatefulSet pod's name, a DaemonSet's node
 
     @property
     def labels(self) -> Labels:
         """The final labels."""
         return _decode_labels(self.labels_json)
+
+    @property
+    def annotated_weight(self) -> int | None:
+        """The annotation's value, if it is an integer from 1 to 100."""
+        match = _VALID_WEIGHT.fullmatch(self.annotation) if self.annotation else None
+        return int(match[1]) if match else None
+
+    @property
+    def has_invalid_annotation(self) -> bool:
+        return self.annotation is not None and self.annotated_weight is None
 
 
 class Dropped(msgspec.Struct, frozen=True, gc=False):
@@ -58,7 +70,7 @@ def format_id(target_id: int) -> str:
 
 
 def _encode(value: object) -> bytes:
-    """Through a buffer, because the encoder's own bytes grow in many steps and keep spare room."""
+    """As JSON. Through a buffer, because the bytes that msgspec returns waste memory."""
     buffer = bytearray(4096)
     _encode_sorted(value, buffer)
     return bytes(buffer)
@@ -121,7 +133,7 @@ class TargetBuilder:
         labels_json = _encode(labels)
         digest = hashlib.sha256(self._id_prefix + labels_json).digest()
         node = _node(discovered)
-        workload, replica_key = _lineage(discovered, node)
+        workload, replica_key = _workload_of(discovered, node)
         return Target(
             id=int.from_bytes(digest[:8]) >> 1,
             job=self._job,
@@ -154,7 +166,7 @@ def _is_meta(name: str) -> bool:
     return name.startswith("__meta_")
 
 
-# A fleet has few sets of label names, so these two are nearly always answered from memory.
+# A fleet has few distinct sets of label names, so these two caches nearly always hit.
 @functools.lru_cache(maxsize=1024)
 def _relevant(chain: relabel.Chain, names: tuple[str, ...]) -> list[str]:
     """Leaves out the `__meta_` labels that no rule reads, which is most of them."""
@@ -193,8 +205,8 @@ def _node(discovered: Labels) -> str:
     return ""
 
 
-def _lineage(discovered: Labels, node: str) -> tuple[str, str]:
-    """A pod's workload and seat. Outside Kubernetes, a whole job is one workload."""
+def _workload_of(discovered: Labels, node: str) -> tuple[str, str]:
+    """A pod's workload and replica key. Outside Kubernetes, a whole job is one workload."""
     controller = discovered.get("__meta_kubernetes_pod_controller_name")
     if not controller:
         return "", ""

@@ -13,12 +13,12 @@ from allocator.targets.target import Dropped, Target, TargetBuilder, entry_of
 MAX_TARGETS_PER_SOURCE = 1_000_000
 MAX_BYTES_PER_SOURCE = 1_500_000_000  # a group's labels count once for each of its targets
 
-# What one source lists, by served entry. The keys are the outcomes' own bytes, not copies.
+# What relabeling made of one source's label sets, by their JSON. The keys share the values' bytes.
 Outcomes = dict[bytes, Target | Dropped]
 
 
 class _KeptOnly(Outcomes):
-    """The outcomes of part of a listing, without those that were dropped."""
+    """The outcomes of part of a DiscoveredLabels, without those that were dropped."""
 
 
 class DiscoveredLabels(Protocol):
@@ -26,14 +26,14 @@ class DiscoveredLabels(Protocol):
 
     @property
     def origin(self) -> Hashable:
-        """Listings of one origin have the same label sets."""
+        """Two with the same origin have the same label sets."""
 
     def __len__(self) -> int: ...
     def __iter__(self) -> Iterator[Labels]: ...
 
 
 class LabelFilter:
-    """Picks label sets out of listings for one search, reading those of one origin only once."""
+    """Picks out label sets for one search, reading each origin once however many jobs use it."""
 
     def __init__(self, is_wanted: Callable[[Labels], bool]) -> None:
         self._is_wanted = is_wanted
@@ -52,13 +52,15 @@ class Difference:
 
 
 class TargetSet:
+    """Only `prepare` and the counts are safe outside the thread that calls `commit`."""
+
     def __init__(self, builder: TargetBuilder, shared: Sequence[DiscoveredLabels] = ()) -> None:
         self._builder, self._shared = builder, shared
         self._sources: dict[Hashable, Outcomes] = {}
         # Several discovered entries can relabel to one target. The last of them is served.
         self._served: dict[int, Target] = {}
-        self._shadowed: dict[int, list[Target]] = {}  # the others, oldest first
-        self._discovered_here = 0  # not in a listing
+        self._duplicates: dict[int, list[Target]] = {}  # the others, oldest first
+        self._discovered_here = 0  # not counting the shared label sets
         self.kept = 0  # duplicates included
 
     def __contains__(self, source: Hashable) -> bool:
@@ -67,6 +69,10 @@ class TargetSet:
     @property
     def discovered(self) -> int:
         return self._discovered_here + sum(map(len, self._shared))
+
+    @property
+    def duplicates(self) -> int:
+        return self.kept - len(self._served)
 
     def prepare(self, source: Hashable, found: Iterable[Labels]) -> Outcomes:
         """The slow half of an update. It changes nothing, so it may run in any thread."""
@@ -85,7 +91,7 @@ class TargetSet:
         return outcomes
 
     def prepare_kept(self, found: Iterable[Labels]) -> Outcomes:
-        """As `prepare`, for part of a listing. What is dropped takes no memory here."""
+        """As `prepare`, for shared label sets. What is dropped takes no memory here."""
         kept = _KeptOnly()
         for discovered in found:
             if isinstance(outcome := self._builder.build(discovered, b""), Target):
@@ -107,7 +113,7 @@ class TargetSet:
                 touched[target.id] = None
             for target in _kept_only_in(new, old):
                 if target.id in self._served:
-                    self._shadowed.setdefault(target.id, []).append(self._served[target.id])
+                    self._duplicates.setdefault(target.id, []).append(self._served[target.id])
                 self._served[target.id] = target
                 self.kept += 1
                 touched[target.id] = None
@@ -124,9 +130,9 @@ class TargetSet:
         return list(self._served.values())
 
     def outcomes(self, label_filter: LabelFilter, start: int = 0) -> Iterator[Target | Dropped]:
-        """Where to look for dropped targets: those held here, then what `sieve` picks of listings.
+        """Where to look for dropped targets: those held here, then shared ones that pass.
 
-        The picking is done at once. Each pick is relabeled again, but only when it is reached.
+        The filtering is done at once. What passes is relabeled again, when it is reached.
         """
         held = [
             o for each in self._sources.values() for o in each.values() if isinstance(o, Dropped)
@@ -140,13 +146,13 @@ class TargetSet:
         )
 
     def _withdraw(self, target: Target) -> None:
-        claims = [*self._shadowed.pop(target.id, ()), self._served.pop(target.id)]
+        claims = [*self._duplicates.pop(target.id, ()), self._served.pop(target.id)]
         claims.remove(target)
         self.kept -= 1
         if claims:
             self._served[target.id] = claims.pop()
         if claims:
-            self._shadowed[target.id] = claims
+            self._duplicates[target.id] = claims
 
 
 def _kept_only_in(these: Outcomes, others: Outcomes) -> Iterator[Target]:

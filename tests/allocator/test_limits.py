@@ -4,14 +4,14 @@ import pytest
 
 from allocator.config.discovery import HttpSdConfig
 from allocator.config.jobs import Global, Job
-from allocator.config.settings import ConfigFile, WeightOverride
+from allocator.config.settings import WeightOverride
 from allocator.discovery import http
-from allocator.placement.allocation import MAX_OVERRIDES, Allocation, Refused
-from allocator.placement.table import AssignmentTable
+from allocator.placement.events import OverrideRequested
+from allocator.placement.placer import MAX_OVERRIDES, Refused
 from allocator.targets import target_set
 from allocator.targets.target import TargetBuilder
 from lab.exporters import Exporter
-from lab.stack import allocator_config
+from lab.simulation import Simulation
 
 
 def test_targets_from_one_source(monkeypatch):
@@ -33,17 +33,16 @@ def test_label_bytes_from_one_source(monkeypatch):
 
 def test_at_the_limit_an_override_can_be_changed_but_not_added():
     def override(n, weight=2):
-        return {"job": str(n)}, WeightOverride(match={"job": str(n)}, weight=weight)
+        match = {"job": str(n)}
+        return OverrideRequested(match, WeightOverride(match=match, weight=weight))
 
-    allocation = Allocation(
-        ConfigFile.model_validate(allocator_config({"j": []}, [], "1m")), AssignmentTable(), 0
-    )
-    allocation.table.overrides = [override(n)[1] for n in range(1, MAX_OVERRIDES)]
-    allocation.set_override(*override(0))
+    simulation = Simulation(0)
+    simulation.table.set_overrides([override(n).override for n in range(1, MAX_OVERRIDES)])
+    simulation.emit(override(0))
     with pytest.raises(Refused, match="limit of 1,000"):
-        allocation.set_override(*override(MAX_OVERRIDES))
-    allocation.set_override(*override(0, weight=3))
-    assert (len(allocation.table.overrides), allocation.table.overrides[0].weight) == (1000, 3)
+        simulation.emit(override(MAX_OVERRIDES))
+    simulation.emit(override(0, weight=3))
+    assert (len(simulation.table.overrides), simulation.table.overrides[0].weight) == (1000, 3)
 
 
 async def test_the_size_of_a_reply_to_http_discovery(monkeypatch, start, tmp_path):

@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from allocator.config.settings import WeightOverride
-from allocator.placement.allocation import Refused
+from allocator.placement import events
 from allocator.placement.model import Collector, Handoff, Reason
+from allocator.placement.placer import Refused
 from lab.simulation import Simulation
 
 JOBS = ["a", "b"]
+CONTROLLER = "__meta_kubernetes_pod_controller_name"
 NOWHERE = (Reason.NO_COLLECTOR, Reason.NO_ROOM, Reason.AWAITING_TRIAL)
 
 collector_names = st.sampled_from([f"c{n}" for n in range(5)])
@@ -46,6 +48,20 @@ def records_of(table):
         {name: fields(c, "owned", "leaving") for name, c in table.collectors.items()},
         table.overrides,
     )
+
+
+def stored_fields_of(table):
+    """Leaves out only what a restart learns again, so that a new field must be stored or named."""
+    assignments, collectors, overrides = records_of(table)
+    for fields in assignments.values():
+        target = fields["target"]
+        fields["target"] = target.job, target.interval, target.workload, target.replica_key
+        if fields["handoff"]:
+            del fields["handoff"]["revision"]
+    for fields in collectors.values():
+        fields["unfetched"] = {job: u.scrape_interval for job, u in fields["unfetched"].items()}
+        del fields["node"], fields["capacity"], fields["last_poll"]
+    return assignments, collectors, overrides
 
 
 def entries(target_list):
@@ -79,10 +95,14 @@ class Allocator(RuleBasedStateMachine):
             self.simulation.close()
             self.folder.cleanup()
 
-    @rule(job=st.sampled_from(JOBS), numbers=target_sets)
-    def discover(self, job, numbers):
+    @rule(job=st.sampled_from(JOBS), numbers=target_sets, shift=st.sampled_from([0, 0, 1]))
+    def discover(self, job, numbers, shift=0):
         self.expected[job] = {f"{job}{n}" for n in numbers}
-        self.simulation.discover(sorted(self.expected[job]), job)
+        pods = [
+            {"__address__": f"{job}{n}", CONTROLLER: f"app{(n + shift) % 3}" if n % 2 else ""}
+            for n in numbers
+        ]
+        self.simulation.discover(pods, job)
 
     @rule(random=st.randoms(use_true_random=True), top=st.sampled_from([10, 100, 3000]))
     def measure(self, random, top):
@@ -102,6 +122,11 @@ class Allocator(RuleBasedStateMachine):
         overrides = [{"match": {"instance": dedicated}, "dedicated": True}]
         self.simulation.configure(max_load=max_load, weight_overrides=overrides, handoff=handoff)
 
+    @rule()
+    def measuring_is_turned_off_and_on(self):
+        self.simulation.configure(metricsd={})
+        self.simulation.configure(metricsd={"load_pipeline": "load"})
+
     @rule(name=collector_names, draining=st.booleans())
     def drain(self, name, draining):
         table = self.simulation.table
@@ -113,13 +138,12 @@ class Allocator(RuleBasedStateMachine):
 
     @rule(names=st.sets(collector_names))
     def filter_collectors(self, names):
-        self.simulation.allocation.filtered_out = names
+        self.simulation.emit(events.CollectorsFiltered(names))
 
     @rule(pattern=st.sampled_from(["a.*", "b[0-3]"]), weight=st.sampled_from([1, 30]))
     def override(self, pattern, weight):
         override = WeightOverride.model_validate({"match": {"instance": pattern}, "weight": weight})
-        self.simulation.allocation.set_override(override.patterns, override)
-        self.simulation.reconcile()
+        self.simulation.emit(events.OverrideRequested(override.patterns, override))
 
     @rule(name=collector_names)
     def poll(self, name):
@@ -136,7 +160,9 @@ class Allocator(RuleBasedStateMachine):
 
     @rule(blow=st.sampled_from([Simulation.restart, Simulation.fail_over]))
     def a_restart_or_a_failover_changes_nothing(self, blow):
-        self.simulation.allocation.filtered_out = ()  # metricsd says it again after a restart
+        self.simulation.emit(
+            events.CollectorsFiltered(())
+        )  # metricsd says it again after a restart
         self.simulation.wait(60)
         self.simulation.measure({})  # estimates are brought up to date by each word from metricsd
         before = self.snapshot()
@@ -176,13 +202,18 @@ class Allocator(RuleBasedStateMachine):
 
     @invariant()
     def a_follower_holds_and_serves_the_same(self):
-        leader, served = self.simulation.allocation, self.simulation.published
-        follower, mirrored = self.simulation.mirror()
+        leader, follower = self.simulation.leader, self.simulation.follower()
+        served, mirrored = leader.published, follower.published
         assert records_of(follower.table) == records_of(leader.table)
         assert mirrored.latest.number == served.latest.number
         assert mirrored.latest.known_jobs == served.latest.known_jobs
         for key in itertools.product(JOBS, leader.table.collectors):
             assert entries(mirrored.target_list(*key)) == entries(served.target_list(*key))
+
+    @invariant()
+    def what_is_stored_equals_what_is_in_memory(self):
+        for replica in self.simulation.leader, self.simulation.follower():
+            assert stored_fields_of(replica.store.load()) == stored_fields_of(replica.table)
 
     @invariant()
     def a_target_is_unscraped_only_for_cause(self):

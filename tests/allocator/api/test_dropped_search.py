@@ -4,11 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from allocator.api import job_messages, messages
+from allocator.api import job_messages
 from allocator.config.jobs import Global, Job
 from allocator.targets.target import TargetBuilder
 from allocator.targets.target_set import TargetSet
-from lab.simulation import Simulation
 from steelyard.v1 import allocator_pb2 as pb
 
 POD = "__meta_kubernetes_pod_name"
@@ -64,6 +63,6 @@ def test_a_search_reads_a_shared_cluster_once():
 
 def test_so_does_an_explanation_which_takes_only_whole_names():
     jobs, request = running(cluster := Cluster()).values(), pb.ExplainTargetRequest(target="web-1")
-    reply = messages.explanation(request, jobs, Simulation(1).allocation, 0)
-    assert [each.discovered_labels[POD] for each in reply.dropped] == ["web-1"] * 3
+    dropped = job_messages.explain_dropped(request, jobs)
+    assert [each.discovered_labels[POD] for each in dropped] == ["web-1"] * 3
     assert cluster.passes == 1

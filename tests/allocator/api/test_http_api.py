@@ -7,6 +7,8 @@ import pytest
 from aiohttp import test_utils, web
 
 from allocator.api.http_api import CollectorApi
+from allocator.placement import events
+from allocator.state.core import Core
 from allocator.state.publishing import ENTRIES_PER_PIECE
 from allocator.state.writer import Writer
 from allocator.targets.target import Target
@@ -14,9 +16,9 @@ from lab.simulation import Simulation
 
 
 async def test_polls_leave_nothing_behind_whatever_names_they_use():
-    with contextlib.closing(Writer(Simulation(10).config, None)) as writer:
+    with contextlib.closing(Writer(Core(Simulation(10).config, None, 0))) as writer:
         targets = [Target(n, "app", b"{}") for n in range(100)]
-        await writer.change(lambda allocation, now: allocation.set_job("app", targets, now))
+        await writer.emit(events.TargetsListed("app", targets))
         await writer.flush()
         api, app = CollectorApi(writer), web.Application()
         app.add_routes(api.routes())
@@ -40,16 +42,16 @@ async def test_polls_leave_nothing_behind_whatever_names_they_use():
         ):
             warm = await objects_after(range(150))
             assert await objects_after(range(150, 300)) - warm < 450  # a tenth of the polls
-        assert len(api._strangers) == 100
+        assert len(api._unlisted_names) == 100
 
 
 @pytest.mark.parametrize("pieces", [0, 1, 3])
 @pytest.mark.parametrize("extra", [0, 1])
 async def test_a_list_is_whole_however_many_pieces_it_is_sent_in(pieces, extra):
     count = pieces * ENTRIES_PER_PIECE + extra
-    with contextlib.closing(Writer(Simulation(1).config, None)) as writer:
+    with contextlib.closing(Writer(Core(Simulation(1).config, None, 0))) as writer:
         targets = [Target(n, "app", b"%d" % n) for n in range(count)]
-        await writer.change(lambda allocation, now: allocation.set_job("app", targets, now))
+        await writer.emit(events.TargetsListed("app", targets))
         await writer.flush()
         app = web.Application()
         app.add_routes(CollectorApi(writer).routes())

@@ -6,6 +6,7 @@ import pytest
 
 from allocator.config.settings import ListedCollector
 from allocator.inputs.collector_pods import Fleet, fleet_of
+from allocator.placement import events
 from lab.simulation import Simulation
 from steelyard.kubernetes.objects import Pod
 
@@ -69,9 +70,9 @@ def test_when_none_is_ready_all_keep_their_targets_and_get_a_new_grace_period():
 def test_an_unready_pod_is_lost_even_if_it_polls_and_is_back_once_ready():
     simulation, members = Simulation(2), [ListedCollector(name=name) for name in ("c0", "c1")]
     simulation.discover(["a", "b"])
-    simulation.allocation.set_collectors(members, simulation.now, unready={"c0"})
+    simulation.emit(events.CollectorsChanged(members, unready={"c0"}))
     simulation.run(600)
     assert simulation.loads() == {"c0": 0, "c1": 2}
-    simulation.allocation.set_collectors(members, simulation.now)
+    simulation.emit(events.CollectorsChanged(members))
     simulation.run(60)
     assert simulation.loads() == {"c0": 1, "c1": 1}

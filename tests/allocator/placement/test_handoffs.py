@@ -1,8 +1,9 @@
 import pytest
 
-from allocator.placement.allocation import Refused
+from allocator.placement import events
 from allocator.placement.handoffs import safe_to_stop
 from allocator.placement.model import Poll, Reason
+from allocator.placement.placer import Refused
 from lab.simulation import SCRAPE_SECONDS, Simulation
 
 HOLD = 10 + SCRAPE_SECONDS
@@ -36,8 +37,10 @@ def test_the_old_owner_keeps_a_target_until_the_new_one_has_had_time_to_scrape_i
 def test_a_fetch_of_an_older_list_or_of_another_job_does_not_count():
     simulation = moving(jobs=["app", "other"])
     revision, now = simulation.published.latest.number, simulation.now
-    simulation.allocation.note_polls(
-        [Poll("c1", "app", revision - 1, now, 30), Poll("c1", "other", revision, now, 30)]
+    simulation.emit(
+        events.CollectorsPolled(
+            [Poll("c1", "app", revision - 1, now, 30), Poll("c1", "other", revision, now, 30)]
+        )
     )
     simulation.wait(HOLD * 2)
     assert scrapers(simulation) == {"c0", "c1"}

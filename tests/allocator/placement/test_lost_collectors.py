@@ -1,6 +1,7 @@
 import pytest
 
 from allocator.api import messages
+from allocator.placement import events
 from allocator.placement.model import Poll
 from lab.simulation import Simulation
 
@@ -33,9 +34,9 @@ def test_after_three_missed_polls_only_its_targets_move_and_at_once():
 def test_patience_is_three_polls_and_ninety_seconds_at_least(period, timeout):
     simulation = Simulation(2)
     began = simulation.now
-    simulation.allocation.note_polls([Poll("c1", "app", 0, began, period)])
+    simulation.emit(events.CollectorsPolled([Poll("c1", "app", 0, began, period)]))
     while not lost(simulation):
-        simulation.allocation.note_polls([Poll("c0", "app", 0, simulation.now, 2)])
+        simulation.emit(events.CollectorsPolled([Poll("c0", "app", 0, simulation.now, 2)]))
         simulation.wait(2)
     assert timeout < simulation.now - began <= timeout + 4
 
@@ -44,7 +45,7 @@ def test_patience_is_three_polls_and_ninety_seconds_at_least(period, timeout):
 def test_it_is_called_silent_after_the_same_patience(period, timeout):
     simulation = Simulation(1)
     allocation, began = simulation.allocation, simulation.now
-    allocation.note_polls([Poll("c0", "app", 0, began, period)])
+    simulation.emit(events.CollectorsPolled([Poll("c0", "app", 0, began, period)]))
     reports = [
         messages.collector(simulation.table.collectors["c0"], allocation, began, began + seconds)
         for seconds in (timeout, timeout + 1)

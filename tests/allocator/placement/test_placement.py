@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 
 from allocator.config.settings import WeightOverride
+from allocator.placement import events
 from allocator.placement.model import Reason
 from lab.simulation import Simulation
 
@@ -206,31 +207,30 @@ class TestMaxLoad:
         simulation.measure({"small": 100})
         assert simulation.owners()["spiked"] is None
         override = WeightOverride.model_validate({"match": {"instance": "spiked"}, "weight": 2})
-        simulation.allocation.set_override(override.patterns, override)
-        simulation.reconcile()
+        simulation.emit(events.OverrideRequested(override.patterns, override))
         assert simulation.loads() == {"c0": 300}
 
 
 class TestCollectorPipeline:
     def test_waiting_targets_are_placed_when_the_filter_lets_go(self):
         simulation = Simulation(2, max_load=2, metricsd={})
-        simulation.allocation.filtered_out = {"c0"}
+        simulation.emit(events.CollectorsFiltered({"c0"}))
         simulation.discover(names(4))
-        simulation.allocation.filtered_out = ()
+        simulation.emit(events.CollectorsFiltered(()))
         simulation.run(60)
         assert simulation.loads() == {"c0": 2, "c1": 2}
 
     def test_a_filtered_collector_keeps_its_targets_and_gets_no_more(self):
         simulation = Simulation(2)
         simulation.discover(names(4))
-        simulation.allocation.filtered_out = {"c0"}
+        simulation.emit(events.CollectorsFiltered({"c0"}))
         simulation.discover(names(20))
         simulation.run(600)
         assert simulation.loads() == {"c0": 2, "c1": 18}
 
     def test_unless_all_are_filtered(self):
         simulation = Simulation(2)
-        simulation.allocation.filtered_out = {"c0", "c1"}
+        simulation.emit(events.CollectorsFiltered({"c0", "c1"}))
         simulation.discover(names(20))
         assert simulation.loads() == {"c0": 10, "c1": 10}
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from allocator.placement.choosing import LeastLoaded
+from allocator.placement.least_loaded import LeastLoaded
 from allocator.placement.model import Assignment, Collector, Reason
 from allocator.placement.table import AssignmentTable
 from allocator.targets.target import Target
@@ -40,16 +40,16 @@ def state(table):
     )
 
 
-def test_dealing_leaves_the_ledger_as_choosing_one_by_one_does():
+def test_placing_a_batch_leaves_the_table_as_choosing_one_by_one_does():
     for seed in range(200):
-        dealt, waiting, chooser = waiting_fleet(seed)
-        dealt.place(chooser.deal(waiting), NOW)
+        batched, waiting, chooser = waiting_fleet(seed)
+        batched.assign_new(chooser.choose_each(waiting), NOW)
 
         chosen, waiting, chooser = waiting_fleet(seed)
         for assignment in waiting:
             if owner := chooser.choose(assignment):
                 chosen.assign(assignment, owner, Reason.LEAST_LOADED, NOW)
-        assert state(dealt) == state(chosen), f"seed {seed}"
+        assert state(batched) == state(chosen), f"seed {seed}"
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -68,7 +68,7 @@ def test_weighing_what_changed_gives_what_weighing_everything_does(seed):
 
     for _ in range(10):
         for _ in range(4):
-            simulation.discover(map(pod, chance.sample(names, 9)), reconcile=chance.random() < 0.5)
+            simulation.discover(map(pod, chance.sample(names, 9)), commit=chance.random() < 0.5)
             loads |= {name: chance.choice([0, 10, 200, 3000]) for name in chance.sample(names, 3)}
             loads.pop(chance.choice(names), None)
             simulation.measure(loads)

@@ -22,7 +22,8 @@ def test_the_medians_are_those_of_the_targets_that_are_left(events):
         elif size == LEAVES:
             sizes.discard(present.pop(n))
         else:
-            sizes.resize(present[n], size)
+            before, present[n].measured = present[n].measured, size
+            sizes.note_resize(present[n], before)
 
         def median(jobs, workloads="xyz"):
             assignments = [s for s in present.values() if s.target.job in jobs]

@@ -1,8 +1,9 @@
 import pytest
 
 from allocator.config.settings import WeightOverride
-from allocator.placement.allocation import Refused
+from allocator.placement import events
 from allocator.placement.model import Reason, WeightSource
+from allocator.placement.placer import Refused
 from allocator.targets.target import WEIGHT_ANNOTATION
 from lab.simulation import Simulation
 
@@ -54,8 +55,7 @@ def test_measurement_beats_rpc_beats_file_beats_annotation():
     assert weighed(simulation, "a") == (500, WeightSource.OVERRIDE)
 
     by_rpc = WeightOverride.model_validate({"match": {"job": "a.*"}, "weight": 700})
-    simulation.allocation.set_override(by_rpc.patterns, by_rpc)
-    simulation.reconcile()
+    simulation.emit(events.OverrideRequested(by_rpc.patterns, by_rpc))
     assert weighed(simulation, "a") == (700, WeightSource.OVERRIDE)
 
     simulation.measure({"a": 42})
@@ -64,7 +64,7 @@ def test_measurement_beats_rpc_beats_file_beats_annotation():
 
 def test_clearing_an_override_that_was_never_set_is_refused():
     with pytest.raises(Refused, match="no override"):
-        Simulation(1).allocation.set_override({"job": "app"}, None)
+        Simulation(1).emit(events.OverrideRequested({"job": "app"}, None))
 
 
 def test_a_unit_of_static_weight_is_worth_the_median_target():
@@ -97,8 +97,9 @@ def test_loads_join_on_final_labels_and_a_missing_label_is_empty():
     job = {"job_name": "app", "relabel_configs": [{"target_label": "job", "replacement": "shop"}]}
     simulation = Simulation(1, jobs=[job])
     simulation.discover(["a:80"])
-    simulation.allocation.set_loads(("job", "instance", "metrics_path"), {("shop", "a:80", ""): 7})
-    simulation.reconcile()
+    simulation.emit(
+        events.LoadsReported(("job", "instance", "metrics_path"), {("shop", "a:80", ""): 7})
+    )
     assert weighed(simulation, "a:80") == (7, WeightSource.MEASURED)
 
 

@@ -10,7 +10,7 @@ def seen(*readings):
     """Each reading is a time, a holder and a renewal stamp."""
     sighting = ObservedLease()
     for now, holder, renewal in readings:
-        sighting = sighting.then(holder, renewal, 10, now, now)
+        sighting = sighting.updated(holder, renewal, 10, now, now)
     return sighting
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from allocator.config.settings import WeightOverride
+from allocator.placement import events
 from allocator.placement.handoffs import safe_to_stop
 from allocator.placement.model import Reason, WeightSource
 from allocator.state.store import FILE_NAME, StateError, Store
@@ -84,21 +85,20 @@ def test_a_job_that_is_not_known_yet_holds_its_place(simulation):
 
 def test_overrides_survive_a_restart(simulation):
     override = WeightOverride.model_validate({"match": {"instance": "t[01]"}, "weight": 9})
-    simulation.allocation.set_override(override.patterns, override)
-    simulation.reconcile()
+    simulation.emit(events.OverrideRequested(override.patterns, override))
     simulation.restart()
     assert simulation.assignment("t1").weight == 9
 
 
 def test_on_a_full_disk_nothing_unstored_is_served_and_nothing_is_lost(simulation):
     many = [f"t{n}" for n in range(900)]
-    simulation.store._db.execute("PRAGMA max_page_count = 1")
+    simulation.leader.store._db.execute("PRAGMA max_page_count = 1")
     with pytest.raises(StateError, match=f"cannot write .*{FILE_NAME}: database or disk is full"):
         simulation.discover(many)
     assert len(simulation.served("c0")) == 4
 
-    simulation.store._db.execute("PRAGMA max_page_count = 1000000")
-    simulation.reconcile()
+    simulation.leader.store._db.execute("PRAGMA max_page_count = 1000000")
+    simulation.commit()
     before = simulation.owners()
     assert len(simulation.served("c0")) == 300
     simulation.restart(rediscover=False)
@@ -135,7 +135,7 @@ def sql(statement):
     ids=["garbage", "one byte", "cut off", "overwritten", "bad row", "foreign", "newer"],
 )
 def test_a_file_that_cannot_be_trusted_is_refused_and_left_alone(simulation, damage, message):
-    path = simulation.store.path
+    path = simulation.leader.store.path
     simulation.close()
     damage(path)
     content = path.read_bytes()

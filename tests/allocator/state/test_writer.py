@@ -5,7 +5,9 @@ import threading
 import pytest
 
 from allocator.api.watching import Watch
+from allocator.placement import events
 from allocator.placement.model import Poll
+from allocator.state.core import Core
 from allocator.state.store import Store
 from allocator.state.writer import Writer
 from allocator.targets.target import Target
@@ -20,13 +22,13 @@ def store(tmp_path):
 
 @pytest.fixture
 def writer(store):
-    with contextlib.closing(Writer(Simulation(1).config, store)) as writer:
+    with contextlib.closing(Writer(Core(Simulation(1).config, store, 0))) as writer:
         yield writer
 
 
 async def discover(writer, count):
     targets = [Target(n, "app", b"{}") for n in range(count)]
-    await writer.change(lambda allocation, now: allocation.set_job("app", targets, now))
+    await writer.emit(events.TargetsListed("app", targets))
     await writer.flush()
 
 
@@ -50,7 +52,7 @@ async def test_neither_collectors_nor_watchers_see_what_could_not_be_stored(writ
 
 async def test_a_cancelled_reader_loses_no_poll(writer):
     release = threading.Event()
-    busy = asyncio.ensure_future(writer.change(lambda *_: release.wait()))
+    busy = asyncio.ensure_future(writer.read(lambda *_: release.wait()))
     writer.note_poll(Poll("c0", "app", 0, at=5, period=30))
     reader = asyncio.ensure_future(writer.flush())
     await asyncio.sleep(0)  # lets both queue up

@@ -1,15 +1,10 @@
-"""Picks a collector for one target: by load, by hash or by node."""
+"""Picks the collector with the least load for a target."""
 
-import bisect
-import hashlib
 import heapq
 import math
 from collections.abc import Iterable, Iterator
 
 from allocator.placement.model import Assignment, Collector
-from allocator.targets.target import Target
-
-_RING_POINTS = 512
 
 
 class LeastLoaded:
@@ -22,7 +17,7 @@ class LeastLoaded:
     def __init__(self, collectors: Iterable[Collector], max_load: int | None) -> None:
         self.collectors = {collector.name: collector for collector in collectors}
         self._max_load = max_load or math.inf
-        self._job = ""  # whose counts are in the heap
+        self._job = ""  # the job whose target counts are in the heap
         self._heap = sorted(map(self._rank, self.collectors.values()))
 
     def choose(self, assignment: Assignment) -> Collector | None:
@@ -39,9 +34,11 @@ class LeastLoaded:
         roomy = (c for c in self.collectors.values() if self.fits(assignment, c))
         return min(roomy, key=lambda collector: (collector.level, collector.name), default=None)
 
-    def deal(self, assignments: Iterable[Assignment]) -> Iterator[tuple[Assignment, Collector]]:
-        """`choose` for each slot that fits somewhere. Assign each before taking the next."""
-        top = None  # the collector at the top of the heap, while no rank there is stale
+    def choose_each(
+        self, assignments: Iterable[Assignment]
+    ) -> Iterator[tuple[Assignment, Collector]]:
+        """A faster `choose` for each that fits somewhere. Assign each before taking the next."""
+        top = None  # the collector at the top of the heap, if its entry there is up to date
         for assignment in assignments:
             job = assignment.target.job
             if not top or job != self._job or top.load + assignment.weight > self._max_load:
@@ -74,22 +71,3 @@ class LeastLoaded:
             if collector.level == level:
                 return collector
             heapq.heapreplace(self._heap, self._rank(collector))
-
-
-class Ring:
-    """Consistent hashing: a collector that joins or leaves moves only its own share."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        points = sorted((_hash(f"{i}:{name}"), name) for name in names for i in range(_RING_POINTS))
-        self._positions = [position for position, _ in points]
-        self._names = [name for _, name in points]
-
-    def owner(self, target: Target) -> str:
-        # Not by id: an edit to the job's timeout or labels would then move all of its targets.
-        labels = target.labels
-        position = _hash(f"{target.job} {labels.get('__address__')} {labels.get('instance')}")
-        return self._names[bisect.bisect(self._positions, position) % len(self._names)]
-
-
-def _hash(text: str) -> int:
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) >> 1

@@ -1,0 +1,71 @@
+"""Turns the updates of one job's sources into events."""
+
+from collections.abc import Collection, Hashable, Sequence
+from typing import NamedTuple
+
+from allocator.config.jobs import Job
+from allocator.discovery.source import Retained, Update
+from allocator.placement.events import TargetsChanged, TargetsListed
+from allocator.targets.target import TargetBuilder
+from allocator.targets.target_set import DiscoveredLabels, Outcomes, TargetSet
+
+
+class Prepared(NamedTuple):
+    source: Hashable
+    outcomes: dict[Hashable, Outcomes]  # by source and part
+    failures: dict[str, str]  # why, by part
+
+
+class JobTargets:
+    """An update is first relabeled by `prepare`, which is slow but changes nothing, and may run in
+    any thread. `commit` and any search of `target_set` must share one thread."""
+
+    def __init__(
+        self,
+        job: Job,
+        sources: Collection[Hashable],
+        shared: Sequence[DiscoveredLabels] = (),
+        *,
+        relabels: bool,
+    ) -> None:
+        self.job = job
+        self.target_set = TargetSet(TargetBuilder(job, relabels=relabels), shared)
+        self.unheard = set(sources)  # those that have neither answered nor failed yet
+        self.is_complete = False
+        self._has_been_read: dict[Hashable, bool] = {}
+
+    def prepare(self, source: Hashable, update: Update) -> Prepared:
+        outcomes: dict[Hashable, Outcomes] = {}
+        failures = {}
+        for part, found in update.items():
+            key = source, part
+            try:
+                if isinstance(found, ValueError):
+                    raise found
+                if not isinstance(found, Retained):
+                    outcomes[key] = self.target_set.prepare(key, found)
+                elif (kept := self.target_set.prepare_kept(found)) or key in self.target_set:
+                    outcomes[key] = kept
+            except ValueError as error:
+                failures[part] = str(error)
+            except RecursionError:
+                failures[part] = "nested too deeply"
+        return Prepared(source, outcomes, failures)
+
+    def commit(self, prepared: Prepared) -> TargetsListed | TargetsChanged | None:
+        """None until every part of every source has been read once.
+
+        Before that the job's lists would be too short, and collectors would drop targets.
+        """
+        source, outcomes, failures = prepared
+        difference = self.target_set.commit(outcomes)
+        if self.is_complete:
+            return TargetsChanged(difference.changed, difference.removed)
+        self.unheard.discard(source)
+        for key in [*outcomes, *((source, part) for part in failures)]:
+            self._has_been_read[key] = key in outcomes or self._has_been_read.get(key, False)
+        if self.unheard or not all(self._has_been_read.values()):
+            return None
+        self.is_complete = True
+        self._has_been_read.clear()
+        return TargetsListed(self.job.job_name, self.target_set.targets())

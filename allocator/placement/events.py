@@ -1,0 +1,106 @@
+"""Everything that can happen to the allocation. An input reports these, and does nothing else."""
+
+from collections.abc import Awaitable, Callable, Collection, Container, Mapping, Sequence
+from dataclasses import dataclass
+
+from allocator.config.jobs import Job
+from allocator.config.settings import ConfigFile, ListedCollector, WeightOverride
+from allocator.placement.model import Poll
+from allocator.targets.target import Target
+
+
+@dataclass(frozen=True)
+class ConfigChanged:
+    """Jobs and collectors that come from Kubernetes stay as they are until their own events."""
+
+    config: ConfigFile
+
+
+@dataclass(frozen=True)
+class JobsChanged:
+    """These are all the jobs. The targets of any other are removed."""
+
+    jobs: Collection[Job]
+
+
+@dataclass(frozen=True)
+class CollectorsChanged:
+    """These are all the collectors."""
+
+    members: Sequence[ListedCollector]
+    unready: Collection[str] = ()  # these count as lost, whether or not they poll
+
+
+@dataclass(frozen=True)
+class CollectorsFiltered:
+    """metricsd's collector pipeline would keep new targets away from these."""
+
+    names: Container[str]
+
+
+@dataclass(frozen=True)
+class CollectorsPolled:
+    polls: Collection[Poll]
+
+
+@dataclass(frozen=True)
+class TargetsAdopted:
+    """Another allocator serves these targets to these collectors. Precedes TargetsListed."""
+
+    served: Sequence[tuple[Target, Sequence[str]]]
+
+
+@dataclass(frozen=True)
+class TargetsListed:
+    """These are all of a job's targets. From now on, its lists may be served."""
+
+    job: str
+    targets: Sequence[Target]
+
+
+@dataclass(frozen=True)
+class TargetsChanged:
+    """What discovery has found since a job's last event."""
+
+    changed: Sequence[Target]  # new, or with other discovered labels
+    removed: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class LoadsReported:
+    """All that metricsd's load pipeline has measured."""
+
+    key_labels: tuple[str, ...]
+    loads: Mapping[tuple[str, ...], float]  # by a target's values of those labels
+
+
+@dataclass(frozen=True)
+class DrainRequested:
+    collector: str
+    draining: bool = True
+
+
+@dataclass(frozen=True)
+class OverrideRequested:
+    """Sets the override that has exactly these patterns, or clears it."""
+
+    patterns: Mapping[str, str]
+    override: WeightOverride | None
+
+
+Event = (
+    ConfigChanged
+    | JobsChanged
+    | CollectorsChanged
+    | CollectorsFiltered
+    | CollectorsPolled
+    | TargetsAdopted
+    | TargetsListed
+    | TargetsChanged
+    | LoadsReported
+    | DrainRequested
+    | OverrideRequested
+)
+
+# Returns once the event has been applied, so a fast input cannot build a backlog.
+Emit = Callable[[Event], Awaitable[None]]

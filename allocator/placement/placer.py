@@ -1,0 +1,261 @@
+"""The leader's policy: what each event does to the allocation."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import assert_never
+
+from allocator.config.jobs import Job
+from allocator.config.settings import ConfigFile, ListedCollector
+from allocator.placement import events, handoffs, strategies
+from allocator.placement.allocation import Allocation
+from allocator.placement.model import Assignment, Collector, Poll, Reason
+from allocator.placement.pool import Pool
+from allocator.placement.replacements import Predecessor, ReplacementTracker
+from allocator.placement.weights import WeightResolver
+from allocator.targets.target import Target
+
+MAX_OVERRIDES = 1000
+
+
+class Refused(Exception):
+    """An operator's request that cannot be carried out as things stand. Nothing has changed."""
+
+
+class Placer:
+    """`apply` records what has happened, and `reconcile` then places targets to match.
+
+    They are apart so that a burst of events pays for one placement. The same events at the same
+    times always give the same owners.
+    """
+
+    def __init__(self, allocation: Allocation, now: float) -> None:
+        self._allocation, self._table = allocation, allocation.table
+        self._started = now
+        self._strategy = strategies.create(allocation.config, now)
+        self._weights = WeightResolver(allocation)
+        self._replacements = ReplacementTracker()
+        self._unready: frozenset[str] = frozenset()
+        self._has_adopted = False
+
+        # What the strategy is told at the next `reconcile`. Pool describes each.
+        self._preferred: dict[Assignment, str | None] = {}
+        self._orphans: set[Assignment] = set()
+        self._fleet_changed = False
+        self._configure(allocation.config, now)
+
+    def apply(self, event: events.Event, now: float) -> None:
+        """Raises Refused, for an operator's request only."""
+        match event:
+            case events.ConfigChanged(config):
+                self._configure(config, now)
+            case events.JobsChanged(jobs):
+                self._set_jobs(jobs, now)
+            case events.CollectorsChanged(members, unready):
+                self._set_collectors(members, unready, now)
+            case events.CollectorsFiltered(names):
+                self._allocation.filtered_out = names
+            case events.CollectorsPolled(polls):
+                self._note_polls(polls)
+            case events.TargetsAdopted(served):
+                self._adopt(served, now)
+            case events.TargetsListed(job, targets):
+                self._set_targets(job, targets, now)
+            case events.TargetsChanged(changed, removed):
+                self._update_targets(changed, removed, now)
+            case events.LoadsReported(key_labels, loads):
+                self._weights.set_loads(key_labels, loads)
+            case events.DrainRequested(name, draining):
+                self._set_draining(name, draining)
+            case events.OverrideRequested():
+                self._set_override(event)
+            case _:
+                assert_never(event)
+
+    def reconcile(self, now: float) -> None:
+        """Acts on the events so far, and on the passing of time."""
+        self._weights.update()
+        if not self._allocation.fleet_is_known:
+            return
+        for collector in self._table.collectors.values():
+            if not collector.lost and self._is_gone(collector.name):
+                self._strategy.note_loss(self._pool(), collector)
+                self._take_targets_from(collector, now)
+                self._set_lost(collector, True)
+        handoffs.end_due(self._table, now)
+        self._replacements.forget_old(now)
+        self._strategy.arrange(self._pool(), now)
+        self._preferred, self._orphans, self._fleet_changed = {}, set(), False
+
+    def _pool(self) -> Pool:
+        table, settings = self._table, self._allocation.config.steelyard
+        expects_loads = bool(settings.metricsd.load_pipeline) and not self._weights.has_measured
+        return Pool(
+            table=table,
+            settings=settings,
+            collectors=table.collectors,
+            assignments=table.assignments,
+            unassigned=table.unassigned,
+            exclusive=table.exclusive,
+            filtered_out=self._allocation.filtered_out,
+            fleet_changed=self._fleet_changed,
+            preferred=self._preferred,
+            orphans=self._orphans,
+            replacements=self._replacements,
+            # After --adopt-from, wait for measured sizes. Rebalancing on default weights would
+            # undo the adopted placement.
+            may_rebalance=settings.rebalances and not (self._has_adopted and expects_loads),
+        )
+
+    # Configuration and requests
+
+    def _configure(self, config: ConfigFile, now: float) -> None:
+        if strategies.chosen_by(config) != strategies.chosen_by(self._allocation.config):
+            self._strategy = strategies.create(config, self._started)
+        self._allocation.set_config(config)
+        if not config.prometheus_cr.enabled:
+            self._set_jobs(config.config.jobs(), now)
+        if not config.selects_collectors:
+            self._set_collectors(config.steelyard.collectors, (), now)
+        if not config.steelyard.metricsd.load_pipeline:
+            self._weights.forget_loads()
+        if not config.steelyard.metricsd.collector_pipeline:
+            self._allocation.filtered_out = ()
+        self._weights.invalidate_matches()
+        self._fleet_changed = True
+
+    def _set_override(self, request: events.OverrideRequested) -> None:
+        table, override = self._table, request.override
+        others = [each for each in table.overrides if each.patterns != request.patterns]
+        if override is None and len(others) == len(table.overrides):
+            raise Refused("no override has exactly these patterns, except perhaps in the file")
+        if len(others) >= MAX_OVERRIDES:
+            raise Refused(f"the limit of {MAX_OVERRIDES:,} overrides has been reached")
+        table.set_overrides([override, *others] if override else others)
+        self._weights.invalidate_matches()
+        for assignment in table.unassigned:
+            # Nobody scrapes it, so it is never measured again. If it kept a size that fits
+            # nowhere, it would stay unassigned for ever.
+            if override and override.weight and override.matches(assignment.target.labels):
+                table.set_measured(assignment, 0)
+
+    def _set_draining(self, name: str, draining: bool) -> None:
+        collectors = self._table.collectors
+        if not (collector := collectors.get(name)):
+            raise Refused(f"{name} is no longer a collector")
+        others = (c for c in collectors.values() if c is not collector)
+        if draining and collector.owned and not any(c.in_service for c in others):
+            raise Refused(f"no other collector is in service to take over from {name}")
+        self._table.update_collector(collector, draining=draining)
+        self._fleet_changed = True
+
+    # Collectors
+
+    def _set_collectors(
+        self, members: Iterable[ListedCollector], unready: Collection[str], now: float
+    ) -> None:
+        table, listed = self._table, {member.name: member for member in members}
+        for name in table.collectors.keys() - listed.keys():
+            self._take_targets_from(table.collectors[name], now)
+            table.remove_collector(name)
+        for name, member in listed.items():
+            collector = table.ensure_collector(name)
+            collector.node, collector.capacity = member.node, member.capacity
+            if name in self._unready and name not in unready:
+                self._set_lost(collector, False)
+        self._unready = frozenset(unready)
+        self._allocation.liveness.expect(listed.keys() - unready)
+        self._allocation.fleet_is_known = self._fleet_changed = True
+
+    def _note_polls(self, polls: Iterable[Poll]) -> None:
+        for poll in sorted(polls, key=lambda poll: poll.at):
+            if collector := self._table.collectors.get(poll.collector):
+                self._allocation.liveness.hear(poll)
+                collector.last_poll = poll.at
+                if collector.lost and collector.name not in self._unready:
+                    self._set_lost(collector, False)
+                handoffs.note_fetch(self._table, collector, poll)
+
+    def _is_gone(self, name: str) -> bool:
+        lost_after = self._allocation.config.steelyard.lost_after
+        return name in self._unready or self._allocation.liveness.is_overdue(name, lost_after)
+
+    def _set_lost(self, collector: Collector, lost: bool) -> None:
+        self._table.update_collector(collector, lost=lost)
+        self._fleet_changed = True
+
+    def _take_targets_from(self, collector: Collector, now: float) -> None:
+        table = self._table
+        for assignment in list(collector.leaving_assignments()):
+            table.end_handoff(assignment)
+        for assignment in list(collector.assignments()):
+            if assignment.handoff:
+                table.assign(assignment, assignment.handoff.previous, Reason.MOVE_CALLED_OFF, now)
+            else:
+                table.assign(assignment, None, Reason.NO_COLLECTOR, now)
+                self._orphans.add(assignment)
+
+    # Jobs and targets
+
+    def _set_jobs(self, jobs: Collection[Job], now: float) -> None:
+        table, names = self._table, {job.job_name for job in jobs}
+        self._allocation.set_jobs(jobs)
+        self._allocation.known_jobs &= names
+        if gone := (+table.by_job).keys() - names:
+            for assignment in [a for a in table.assignments.values() if a.target.job in gone]:
+                self._remove(assignment, now)
+        for collector in table.collectors.values():
+            unfetched = {job: each for job, each in collector.unfetched.items() if job in names}
+            table.update_collector(collector, unfetched=unfetched)
+
+    def _adopt(self, served: Iterable[tuple[Target, Sequence[str]]], now: float) -> None:
+        table = self._table
+        for target, names in served:
+            if target.id not in table.assignments:
+                table.add(assignment := Assignment(target, since=now))
+                # Two collectors mean a handoff. Finishing it in either direction is safe.
+                for name in names[:2]:
+                    if not self._allocation.fleet_is_known:  # trust the name until they are listed
+                        table.ensure_collector(name)
+                    if (collector := table.collectors.get(name)) and not collector.lost:
+                        table.assign(assignment, collector, Reason.ADOPTED, now, overlap=True)
+        self._has_adopted = True
+
+    def _set_targets(self, job: str, targets: Sequence[Target], now: float) -> None:
+        assignments, gone = self._table.assignments, []
+        # Count before scanning, or a restart with 1,000 jobs would scan every target 1,000 times.
+        if sum(target.id in assignments for target in targets) < self._table.by_job[job]:
+            ids = {target.id for target in targets}
+            gone = [i for i, a in assignments.items() if a.target.job == job and i not in ids]
+        self._weights.invalidate_estimates()
+        self._update_targets(targets, gone, now)
+        self._allocation.known_jobs.add(job)
+
+    def _update_targets(
+        self, changed: Sequence[Target], removed: Iterable[int], now: float
+    ) -> None:
+        table, assignments = self._table, self._table.assignments
+        for target_id in removed:
+            self._remove(assignments[target_id], now)
+        predecessors = self._replacements.claim([t for t in changed if t.id not in assignments])
+        for target in changed:
+            if (assignment := assignments.get(target.id)) is None:
+                table.add(assignment := Assignment(target, since=now))
+                if predecessor := predecessors.get(target.id):
+                    self._inherit(assignment, predecessor)
+                elif target.job in self._allocation.known_jobs:
+                    self._replacements.note_arrival(assignment, now)
+            else:
+                self._weights.remove(assignment)
+                if assignment.target != target:
+                    table.set_target(assignment, target)
+            self._weights.add(assignment)
+
+    def _remove(self, assignment: Assignment, now: float) -> None:
+        if replacement := self._replacements.note_departure(assignment, now):
+            self._inherit(*replacement)
+        self._preferred.pop(assignment, None)
+        self._weights.remove(assignment)
+        self._table.remove(assignment)
+
+    def _inherit(self, successor: Assignment, predecessor: Predecessor) -> None:
+        self._table.set_inherited(successor, predecessor.size)
+        self._preferred[successor] = predecessor.owner

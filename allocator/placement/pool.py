@@ -1,0 +1,43 @@
+"""What a strategy is given to work on."""
+
+from collections.abc import Collection, Container, Mapping
+from dataclasses import dataclass
+
+from allocator.config.settings import Settings
+from allocator.placement.model import Assignment, Collector, Reason
+from allocator.placement.replacements import ReplacementTracker
+from allocator.placement.table import AssignmentTable
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Some collectors, and the targets to be shared among them. The fleet is one pool.
+
+    A strategy finds collectors and targets here, and changes them through `table`. The collections
+    are live views, so they show each change at once.
+    """
+
+    table: AssignmentTable
+    settings: Settings
+    collectors: Mapping[str, Collector]
+    assignments: Mapping[int, Assignment]
+    unassigned: Collection[Assignment]
+    exclusive: Collection[Assignment]  # dedicated or oversize
+    filtered_out: Container[str]  # collectors that should get no new targets
+    replacements: ReplacementTracker
+    may_rebalance: bool
+
+    # Since the strategy was last called:
+    fleet_changed: bool  # the collectors or the settings did; always true at its first call
+    preferred: Mapping[Assignment, str | None]  # replacements, with their predecessors' owners
+    orphans: Collection[Assignment]  # those whose owner was lost or removed
+
+    def in_service(self) -> list[Collector]:
+        return [collector for collector in self.collectors.values() if collector.in_service]
+
+    def move(
+        self, assignment: Assignment, owner: Collector | None, reason: Reason, now: float
+    ) -> None:
+        """A planned change of owner, with a handoff if the settings ask for one."""
+        overlap = self.settings.handoff == "overlap"
+        self.table.assign(assignment, owner, reason, now, overlap=overlap)

@@ -1,0 +1,37 @@
+"""The interface between the placer and a strategy."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from allocator.placement import quarantine
+from allocator.placement.model import Assignment, Collector, Reason, heaviest_first
+from allocator.placement.pool import Pool
+
+# Where a target belongs and why, or None and why it has no place.
+Chooser = Callable[[Assignment], tuple[Collector | None, Reason]]
+
+
+class Strategy(ABC):
+    """Shares a pool's targets among its collectors. Most need only `chooser`."""
+
+    @abstractmethod
+    def chooser(self, pool: Pool) -> Chooser:
+        """For one pass, in which each target is moved before the next is asked about."""
+
+    def arrange(self, pool: Pool, now: float) -> None:
+        """Called several times a second, so it must be quick when nothing has changed."""
+        if pool.fleet_changed:
+            quarantine.release(pool)  # another strategy may have left one behind
+        ids = pool.assignments if pool.fleet_changed else pool.table.changes.served
+        if not (ids or pool.fleet_changed):
+            return
+        found = (pool.assignments[i] for i in ids if i in pool.assignments)
+        choose, has_collectors = self.chooser(pool), bool(pool.in_service())
+        for assignment in sorted((a for a in found if a.discovered), key=heaviest_first):
+            owner, reason = choose(assignment) if has_collectors else (None, Reason.NO_COLLECTOR)
+            # A draining collector keeps what nobody else can take.
+            if owner or not (assignment.owner and assignment.owner.draining):
+                pool.move(assignment, owner, reason, now)
+
+    def note_loss(self, pool: Pool, collector: Collector) -> None:  # noqa: B027
+        """Called just before a lost collector's targets are taken from it."""

@@ -1,0 +1,57 @@
+"""`consistent-hashing`: a collector that joins or leaves moves only its own share of targets."""
+
+import bisect
+import hashlib
+from collections.abc import Iterable
+
+from allocator.placement.model import Assignment, Collector, Reason
+from allocator.placement.pool import Pool
+from allocator.placement.strategies.base import Chooser, Strategy
+from allocator.targets.target import Target
+
+_POINTS_PER_COLLECTOR = 512
+
+
+class ConsistentHashing(Strategy):
+    def __init__(self) -> None:
+        self._ring: Ring | None = None
+        self._newcomers: frozenset[str] = frozenset()  # added by the last change of collectors
+
+    def chooser(self, pool: Pool) -> Chooser:
+        if self._ring is None or pool.fleet_changed:
+            last, self._ring = self._ring, Ring(c.name for c in pool.in_service())
+            self._newcomers = self._ring.names - last.names if last else frozenset()
+        ring = self._ring
+
+        def choose(assignment: Assignment) -> tuple[Collector | None, Reason]:
+            name, owner = ring.owner(assignment.target), assignment.owner
+            # The allocator that we adopted from has another ring. Keep its choice, so that the
+            # migration moves nothing, but let a new collector take its share.
+            is_adopted = owner and owner.in_service and assignment.reason is Reason.ADOPTED
+            if is_adopted and name not in self._newcomers:
+                return owner, Reason.ADOPTED
+            return pool.collectors[name], Reason.HASHED
+
+        return choose
+
+
+class Ring:
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = frozenset(names)
+        points = sorted(
+            (_hash(f"{i}:{name}"), name)
+            for name in self.names
+            for i in range(_POINTS_PER_COLLECTOR)
+        )
+        self._positions = [position for position, _ in points]
+        self._owners = [name for _, name in points]
+
+    def owner(self, target: Target) -> str:
+        # Not by id: an edit to the job's timeout or labels would then move all of its targets.
+        labels = target.labels
+        position = _hash(f"{target.job} {labels.get('__address__')} {labels.get('instance')}")
+        return self._owners[bisect.bisect(self._positions, position) % len(self._owners)]
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) >> 1
