@@ -10,7 +10,7 @@ CPU_SECONDS = 30
 
 
 def cap(pid):
-    """0 is this process."""
+    """Limits the memory and CPU time of a process. A `pid` of 0 is the calling process."""
     resource.prlimit(pid, resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     resource.prlimit(pid, resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
 
@@ -21,7 +21,7 @@ def require_caps():
 
 
 def run_capped(daemon, config, flag, **settings):
-    """The exit status, and all that was printed."""
+    """Runs a daemon with `flag` under the caps. Returns its exit status and its output."""
     require_caps()
     arguments = f"steelyard-{daemon}", f"--config-file={config}", flag
     result = run(*arguments, preexec_fn=lambda: cap(0), **settings)

@@ -30,16 +30,16 @@ def has_image(name):
 
 
 def public_image(variable):
-    """The default that users get."""
+    """The default image for this variable, from the Dockerfile or compose.yaml."""
     text = (CHECKOUT / "Dockerfile").read_text() + (CHECKOUT / "compose.yaml").read_text()
     return re.search(rf"{variable}(?:=|:-)([\w./:-]+)", text)[1]
 
 
 @pytest.fixture(scope="session")
 def base_images():
-    """By variable: the environment's, else stand-ins if they have been made, else public ones."""
+    """Each variable's image: from the environment, else a local stand-in, else the public one."""
     if problem := engine_problem():
-        pytest.skip(problem)  # even where every other component must be present
+        pytest.skip(problem)  # not missing(): CI may have no Docker engine
     given = {name: os.environ[name] for name in STAND_INS if os.environ.get(name)}
     if not given and all(map(has_image, STAND_INS.values())):
         return STAND_INS

@@ -37,7 +37,7 @@ class Credentials:
         return [f"--grpc-{name}-file={path}" for name, path in self._files("server", kinds)]
 
     def client(self, *kinds):
-        """By the names that Endpoint, nova.conf and the allocator's file share."""
+        """A client's settings, by the names that Endpoint, nova.conf and allocator.yaml use."""
         files = {f"{name}_file": str(path) for name, path in self._files("client", kinds)}
         return files | ({"server_name": SERVER_NAME} if "mtls" in kinds else {})
 

@@ -22,6 +22,7 @@ from steelyard.connection import Endpoint
 from steelyard.v1 import metricsd_pb2 as pb
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
 from steelyard.v1.metricsd_pb2_grpc import MetricsServiceStub
+from tests.support.tools import require
 
 
 class Allocator(Daemon):
@@ -103,6 +104,8 @@ class Servers(contextlib.ExitStack):
         return self.start(metricsd)
 
     def start_prometheus(self, config, *flags, server=Prometheus):
+        if server is Prometheus:
+            require("prometheus", "run scripts/get-prometheus")
         return self.start(server(self.folder / f"prometheus-{next(self._numbers)}", config, *flags))
 
     def _write(self, name, *documents):

@@ -19,7 +19,7 @@ TOLERANCE = 0.04
 
 
 def wait(condition, what):
-    """Waits out refused calls too, which a daemon gives while it starts."""
+    """Like wait_until, but also retries gRPC errors, which a daemon gives while it starts."""
 
     def attempt():
         with contextlib.suppress(grpc.RpcError):
@@ -51,7 +51,7 @@ class DemoStack:
         return {target.assignment.instance: target for target in reply.targets}
 
     def placement(self):
-        """Each target's owner, since when, and its weight: a move there and back would show."""
+        """Each target's (owner, time assigned, weight). The time reveals a move there and back."""
         return {
             name: (each.assignment.collector, each.assignment.since_time.ToSeconds(), each.weight)
             for name, each in self.targets().items()

@@ -13,7 +13,7 @@ _RESTRICTED = [f"pod-security.kubernetes.io/{mode}=restricted" for mode in ("enf
 
 
 class AuditedCluster(kubernetes.ControlPlane):
-    """It notes every request that a service account makes."""
+    """A control plane whose audit log records every request from a service account."""
 
     def __init__(self, folder):
         super().__init__(folder)

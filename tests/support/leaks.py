@@ -13,7 +13,7 @@ _MOST_PAGES = 500
 
 
 def secret(place):
-    """It names its place, so that a leak tells where it came from."""
+    """A secret that includes `place`, so that a leak shows which setting it came from."""
     return f"{_MARK}-{place}"
 
 

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.daemons import Servers
+
 TESTS = Path(__file__).resolve().parent.parent
 
 # By the end of the installer's name: scripts/get-<key>.
@@ -49,7 +51,7 @@ def pytest_collection_modifyitems(items):
 
 @functools.cache
 def installers_named_by(function):
-    """Follows calls by name to other functions under tests/."""
+    """Follows calls by name to other functions under tests/, and to the methods of Servers."""
     found, queue = set(), [function]
     for each in queue:
         each = inspect.unwrap(each)
@@ -57,6 +59,7 @@ def installers_named_by(function):
             continue
         source = inspect.getsource(each)
         found.update(re.findall(r"scripts/get-([a-z-]+)", source))
-        called = (each.__globals__.get(name) for name in re.findall(r"(\w+)\(", source))
+        known = vars(Servers) | each.__globals__
+        called = map(known.get, re.findall(r"(\w+)\(", source))
         queue += [other for other in called if inspect.isfunction(other) and other not in queue]
     return found & MARKERS.keys()

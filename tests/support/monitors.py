@@ -49,7 +49,7 @@ def secret_data(**values):
 
 
 def assert_prometheus_accepts(promtool, folder, jobs):
-    """Only the syntax, since the files that a job names are on its collectors."""
+    """Checks only the syntax, since the files that a job names exist only on collectors."""
     path = folder / "collector.yaml"
     content = json.dumps({"scrape_configs": list(jobs)}, ensure_ascii=False)
     path.write_text(content.replace("$(SHARD)", "0"), encoding="utf-8")

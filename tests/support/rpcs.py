@@ -17,7 +17,7 @@ def path_of(method):
 
 
 def first_reply(channel, path, request=b"", metadata=()):
-    """Raises grpc.RpcError. On the wire every kind of RPC is a stream both ways."""
+    """Calls any kind of RPC as a two-way stream, which all are on the wire. May raise RpcError."""
     call = channel.stream_stream(path)(iter([request]), metadata=metadata, timeout=20)
     try:
         return next(call, b"")

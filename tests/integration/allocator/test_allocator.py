@@ -10,8 +10,9 @@ import yaml
 from lab import stack
 from lab.exporters import Exporter
 from lab.processes import free_port, wait_until
-from lab.servers import Daemon, run
+from lab.servers import run
 from tests.support.allocators import served
+from tests.support.daemons import Metricsd
 
 
 @pytest.fixture
@@ -22,16 +23,6 @@ def configure(tmp_path):
         return stack.write_yaml(tmp_path / "allocator.yaml", config)
 
     return configure
-
-
-@pytest.fixture
-def allocator(start):
-    def allocator(config, *flags, **settings):
-        daemon = start(Daemon("allocator", config, *flags, **settings))
-        daemon.wait_ready()
-        return daemon
-
-    return allocator
 
 
 def static(name, *addresses, **more):
@@ -51,9 +42,9 @@ def wait_for_targets(daemon, *addresses, job="app"):
     )
 
 
-def test_the_routes_answer_as_the_target_allocators_do(configure, allocator):
+def test_the_routes_answer_as_the_target_allocators_do(configure, start_allocator):
     odd = "serviceMonitor/a b/c+d/{0}%2F"
-    daemon = allocator(configure(static(odd, "a:1"), static("empty")))
+    daemon = start_allocator(configure(static(odd, "a:1"), static("empty")))
     link = "/jobs/serviceMonitor%2Fa+b%2Fc%2Bd%2F%7B0%7D%252F/targets"
     group = {"targets": ["a:1"], "labels": {"__address__": "a:1"}}
 
@@ -77,7 +68,7 @@ def test_the_routes_answer_as_the_target_allocators_do(configure, allocator):
 
 
 def test_real_prometheus_polls_an_escaped_job_and_accepts_its_config(
-    configure, allocator, start, start_prometheus, promtool, tmp_path
+    configure, start_allocator, start, start_prometheus, promtool
 ):
     exporter, name = start(Exporter.of_size(3)), "serviceMonitor/a b/c+d/0"
     rules = [
@@ -88,7 +79,7 @@ def test_real_prometheus_polls_an_escaped_job_and_accepts_its_config(
     job = static(
         name, exporter.address, relabel_configs=rules, scrape_interval="1s", bearer_token="t"
     )
-    daemon = allocator(configure(job), "--allow-insecure-auth-secrets")
+    daemon = start_allocator(configure(job), "--allow-insecure-auth-secrets")
 
     # What the OpenTelemetry collector does: take the job as served, and add a poll.
     as_served = yaml.safe_load(daemon.get("/scrape_configs").text)[name]
@@ -103,8 +94,8 @@ def test_real_prometheus_polls_an_escaped_job_and_accepts_its_config(
     assert run(promtool, "check", "metrics", input=daemon.get("/metrics").text).returncode == 0
 
 
-def test_a_secret_is_masked_over_plain_http_with_one_warning(configure, allocator):
-    daemon = allocator(
+def test_a_secret_is_masked_over_plain_http_with_one_warning(configure, start_allocator):
+    daemon = start_allocator(
         configure(static("app", basic_auth={"username": "u", "password": "hunter2"}))
     )
     for _ in range(2):
@@ -114,11 +105,13 @@ def test_a_secret_is_masked_over_plain_http_with_one_warning(configure, allocato
     assert "hunter2" not in daemon.output()
 
 
-def test_file_discovery_follows_changes_and_outlasts_a_bad_file(configure, allocator, tmp_path):
+def test_file_discovery_follows_changes_and_outlasts_a_bad_file(
+    configure, start_allocator, tmp_path
+):
     one, two = tmp_path / "sd-1.json", tmp_path / "sd-2.yaml"
     one.write_text(json.dumps([{"targets": ["a", "b"]}]), encoding="utf-8-sig")
     job = {"job_name": "app", "file_sd_configs": [{"files": ["sd-**.json", "sd-*.yaml"]}]}
-    daemon = allocator(configure(job))
+    daemon = start_allocator(configure(job))
     before = owners(daemon)
     assert set(before) == {"a", "b"}
 
@@ -145,7 +138,7 @@ def test_file_discovery_follows_changes_and_outlasts_a_bad_file(configure, alloc
 
 
 def test_a_job_is_503_until_http_discovery_answers_and_then_outlasts_it(
-    configure, allocator, start
+    configure, start_allocator, start
 ):
     server = start(Exporter("garbage", "application/json"))
     source = {
@@ -153,7 +146,7 @@ def test_a_job_is_503_until_http_discovery_answers_and_then_outlasts_it(
         "refresh_interval": "1s",
         "authorization": {"credentials": "hunter2"},
     }
-    daemon = allocator(
+    daemon = start_allocator(
         configure(static("app", "fixed", http_sd_configs=[source]), static("other", "o"))
     )
     reply = daemon.get("/jobs/app/targets", collector_id="c0")
@@ -170,16 +163,16 @@ def test_a_job_is_503_until_http_discovery_answers_and_then_outlasts_it(
     assert "hunter2" not in daemon.output()
 
 
-def test_a_reload_applies_whole_or_not_at_all(configure, allocator):
+def test_a_reload_applies_whole_or_not_at_all(configure, start_allocator):
     path = configure(static("app", "a", "b"), static("old", "o"))
-    daemon = allocator(path)
+    daemon = start_allocator(path)
     before = owners(daemon)
 
     configure(static("app", "a", "b", "c"), static("new", "n"), max_lod=1)
     (refusal,) = wait_until(lambda: daemon.events("reload refused"), "the refusal")
     assert f"{path}:" in refusal["problems"][0]
     assert daemon.metric("steelyard_config_last_reload_successful") == 0
-    assert "max_lod" in run("steelyard", "collectors", f"--allocator={daemon.grpc_address}").stdout
+    assert "max_lod" in daemon.cli("collectors").stdout
     assert (owners(daemon), list(daemon.get("/scrape_configs").json())) == (before, ["app", "old"])
 
     configure(static("app", "a", "b", "c", scrape_interval="20s"), static("new", "n"))
@@ -194,13 +187,13 @@ def test_a_reload_applies_whole_or_not_at_all(configure, allocator):
     assert "Traceback" not in daemon.output()
 
 
-def test_a_configmap_symlink_swap_is_a_reload(configure, allocator, tmp_path):
+def test_a_configmap_symlink_swap_is_a_reload(configure, start_allocator, tmp_path):
     for version in "v1", "v2":
         (tmp_path / version).mkdir()
         configure(static("app", version)).rename(tmp_path / version / "ta.yaml")
     (tmp_path / "..data").symlink_to("v1")
     (tmp_path / "ta.yaml").symlink_to("..data/ta.yaml")
-    daemon = allocator(tmp_path / "ta.yaml")
+    daemon = start_allocator(tmp_path / "ta.yaml")
     assert set(owners(daemon)) == {"v1"}
     (tmp_path / "..new").symlink_to("v2")
     (tmp_path / "..new").replace(tmp_path / "..data")
@@ -208,21 +201,19 @@ def test_a_configmap_symlink_swap_is_a_reload(configure, allocator, tmp_path):
 
 
 def test_loads_stream_from_metricsd_and_stand_while_it_or_prometheus_is_away(
-    configure, allocator, start, start_prometheus, tmp_path
+    configure, start_allocator, start, start_prometheus, tmp_path
 ):
     exporters = [start(Exporter.of_size(size)) for size in (900, 300, 300, 300)]
     job = static("app", *(exporter.address for exporter in exporters), scrape_interval="1s")
     prometheus = start_prometheus({"scrape_configs": [job]})
     resources = stack.example_resources("target-load.yaml")
     resources[0]["spec"]["prometheus"]["maxAge"] = "3s"
-    metricsd = Daemon(
-        "metricsd",
-        stack.write_yaml(tmp_path / "m.yaml", *resources),
-        f"--prometheus-url={prometheus.url}",
-    )
+    metricsd = Metricsd(stack.write_yaml(tmp_path / "m.yaml", *resources), prometheus.url)
     link = {"address": metricsd.grpc_address, "load_pipeline": "target-load"}
     rebalance = {"interval": "200ms", "cooldown": "0s"}
-    daemon = allocator(configure(job, metricsd=link, rebalance=rebalance, handoff="immediate"))
+    daemon = start_allocator(
+        configure(job, metricsd=link, rebalance=rebalance, handoff="immediate")
+    )
 
     def loads():
         return sorted(
@@ -230,7 +221,7 @@ def test_loads_stream_from_metricsd_and_stand_while_it_or_prometheus_is_away(
         )
 
     def problems():
-        return run("steelyard", "collectors", f"--allocator={daemon.grpc_address}").stdout
+        return daemon.cli("collectors").stdout
 
     assert loads() == [2, 2]
     start(metricsd)
@@ -248,7 +239,7 @@ def test_loads_stream_from_metricsd_and_stand_while_it_or_prometheus_is_away(
 
 
 def test_the_collector_pipeline_steers_new_targets(
-    configure, allocator, start, start_prometheus, tmp_path
+    configure, start_allocator, start_prometheus, start_metricsd
 ):
     prometheus = start_prometheus({})
     query = 'label_replace(vector(1), "collector", "c0", "", "")'
@@ -266,17 +257,15 @@ def test_the_collector_pipeline_steers_new_targets(
         }
         for kind, spec in specs.items()
     )
-    path = stack.write_yaml(tmp_path / "m.yaml", *resources)
-    metricsd = start(Daemon("metricsd", path, f"--prometheus-url={prometheus.url}"))
-    metricsd.wait_ready()
+    metricsd = start_metricsd(list(resources), prometheus.url)
     link = {"address": metricsd.grpc_address, "collector_pipeline": "full"}
-    daemon = allocator(configure(static("app", "a", "b"), metricsd=link))
+    daemon = start_allocator(configure(static("app", "a", "b"), metricsd=link))
     assert owners(daemon) == {"a": "c1", "b": "c1"}
 
 
-def test_the_target_allocators_gauges_are_kept(configure, allocator):
+def test_the_target_allocators_gauges_are_kept(configure, start_allocator):
     drop = [{"source_labels": ["__address__"], "regex": "c", "action": "drop"}]
-    daemon = allocator(configure(static("app", "a", "b", "c", relabel_configs=drop)))
+    daemon = start_allocator(configure(static("app", "a", "b", "c", relabel_configs=drop)))
     expected = {
         "targets": 3,
         "targets_remaining": 2,
@@ -288,14 +277,14 @@ def test_the_target_allocators_gauges_are_kept(configure, allocator):
     assert {name: daemon.metric(f"opentelemetry_allocator_{name}") for name in expected} == expected
 
 
-def test_variables_beat_the_file_and_flags_beat_variables(configure, start, tmp_path):
+def test_variables_beat_the_file_and_flags_beat_variables(configure, start_allocator):
     by_file, by_variable = free_port(), free_port()
     path = configure(static("app", "a"), top_level={"listen_addr": f"127.0.0.1:{by_file}"})
     env = {
         "STEELYARD_LISTEN_ADDR": f"127.0.0.1:{by_variable}",
         "STEELYARD_SETTINGS": "collectors: [{name: x}]",
     }
-    daemon = start(Daemon("allocator", path, env=env))
+    daemon = start_allocator(path, env=env, ready=False)
     wait_for_targets(daemon, "a")
     assert owners(daemon) == {"a": "x"}
 
@@ -337,9 +326,9 @@ def test_the_example_collector_config_is_valid(promtool):
     )
 
 
-def test_a_failed_start_is_one_line(configure, allocator, tmp_path):
+def test_a_failed_start_is_one_line(configure, start_allocator, tmp_path):
     path = configure(static("app"))
-    running = allocator(path, f"--state-dir={tmp_path / 'state'}")
+    running = start_allocator(path, f"--state-dir={tmp_path / 'state'}")
     spare = "--listen-addr=127.0.0.1:0", "--grpc-addr=127.0.0.1:0"
     for flag, message in [
         (f"--state-dir={tmp_path / 'state'}", "another allocator is using"),

@@ -13,7 +13,7 @@ from allocator.placement.model import Reason, WeightSource
 from allocator.targets.target import WEIGHT_ANNOTATION
 from lab import stack
 from lab.processes import free_port
-from lab.servers import Daemon, run
+from lab.servers import run
 from steelyard.connection import Endpoint
 from steelyard.v1 import allocator_pb2 as pb
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
@@ -43,8 +43,8 @@ def config(tmp_path):
 
 
 @pytest.fixture
-def daemon(start, config, tmp_path):
-    return start(Daemon("allocator", config, f"--state-dir={tmp_path / 'state'}"))
+def daemon(config, tmp_path, start_allocator):
+    return start_allocator(config, f"--state-dir={tmp_path / 'state'}", ready=False)
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def cli(daemon):
     daemon.wait_ready()
 
     def cli(*arguments):
-        result = run("steelyard", *arguments, f"--allocator={daemon.grpc_address}")
+        result = daemon.cli(*arguments)
         return result.stdout if result.returncode == 0 else f"{result.returncode} {result.stderr}"
 
     return cli
@@ -224,17 +224,14 @@ def test_an_absent_daemon_is_one_line_and_a_failure():
     assert result.stderr.count("\n") == 1
 
 
-def test_mutual_tls_and_a_token_are_each_required(start, config, tmp_path):
+def test_mutual_tls_and_a_token_are_each_required(config, tmp_path, start_allocator):
     files = dict(zip(("ca", "server", "client"), key_pairs(tmp_path), strict=True))
     _, _, files["stranger"] = key_pairs(tmp_path / "stranger")
     for name, content in ("token", b"hunter2\r\n"), ("wrong", b"guess"):
         files[name] = tmp_path / name
         files[name].write_bytes(content)
     flags = {"ca": "ca", "cert": "server", "key": "server", "token": "token"}
-    daemon = start(
-        Daemon("allocator", config, *(f"--grpc-{f}-file={files[n]}" for f, n in flags.items()))
-    )
-    daemon.wait_ready()
+    daemon = start_allocator(config, *(f"--grpc-{f}-file={files[n]}" for f, n in flags.items()))
 
     def status(certificate, token):
         pem = files.get(certificate)

@@ -6,7 +6,6 @@ import pytest
 from allocator.targets.target import WEIGHT_ANNOTATION
 from lab import stack
 from lab.processes import wait_until
-from lab.servers import Daemon
 from steelyard.v1 import allocator_pb2 as pb
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
 
@@ -26,18 +25,16 @@ JOBS = {
 
 
 @pytest.fixture(scope="module")
-def daemon(tmp_path_factory):
+def daemon(module_servers):
     config = stack.allocator_config({}, ["c0", "c1", "c2"], "1s")
     config["steelyard"]["lost_after"] = "2s"
     config["config"]["scrape_configs"] = [
         *({"job_name": j, "static_configs": g, "relabel_configs": RULES} for j, g in JOBS.items()),
         {"job_name": "unreadable", "file_sd_configs": [{"files": ["broken.json"]}]},
     ]
-    folder = tmp_path_factory.mktemp("views")
+    folder = module_servers.folder
     (folder / "broken.json").write_text("[")
-    with Daemon("allocator", stack.write_yaml(folder / "allocator.yaml", config)) as daemon:
-        daemon.wait_ready()
-        yield daemon
+    return module_servers.start_allocator(config)
 
 
 @pytest.fixture
@@ -92,16 +89,6 @@ def test_a_search_reads_values_and_names_of_targets_but_not_names_of_labels(stub
         stub.ListDroppedTargets(pb.ListDroppedTargetsRequest(page_token="x"))
 
 
-def test_a_collector_is_silent_even_if_no_other_polls(stub, daemon):
-    def states():
-        return [(c.silent, c.lost) for c in stub.ListCollectors(request).collectors]
-
-    request = pb.ListCollectorsRequest()
-    wait_until(lambda: states() == [(True, False)] * 3, "silence")
-    daemon.get("/jobs/app/targets", collector_id="c0")
-    assert states()[0] == (False, False)
-
-
 def test_a_drain_shows_as_moves_in_handoff(stub):
     assert not stub.ListMoves(pb.ListMovesRequest()).moves
     drained = next(stub.DrainCollector(pb.DrainCollectorRequest(name="c2"))).collector
@@ -110,3 +97,19 @@ def test_a_drain_shows_as_moves_in_handoff(stub):
     assert {(m.from_collector, m.to_collector, m.reason, m.in_handoff) for m in reply.moves} == {
         ("c2", "c1", pb.PLACEMENT_REASON_DRAINED, True)
     }
+
+
+def test_a_collector_is_silent_even_if_no_other_polls(stub, daemon):
+    """Last in the file: once c0 has polled, the others may be lost and their targets moved."""
+
+    def states():
+        return [(c.silent, c.lost) for c in stub.ListCollectors(request).collectors]
+
+    request = pb.ListCollectorsRequest()
+    wait_until(lambda: states() == [(True, False)] * 3, "silence")
+
+    def state_after_a_poll():
+        daemon.get("/jobs/app/targets", collector_id="c0")
+        return states()[0]
+
+    wait_until(lambda: state_after_a_poll() == (False, False), "c0 to be heard")

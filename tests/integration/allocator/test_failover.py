@@ -9,7 +9,7 @@ import pytest
 from lab import failover_trial, stack
 from lab.failover_trial import election_flags, leader_of
 from lab.processes import wait_until
-from lab.servers import Daemon, run
+from lab.servers import run
 from steelyard.v1.allocator_pb2 import DrainCollectorRequest, SetWeightOverrideRequest
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
 from tests.support.allocators import served
@@ -22,10 +22,11 @@ COLLECTORS = ["c0", "c1"]
 
 
 class Replicas:
-    """Each has an account of its own, so that it can be cut off from the Lease alone."""
+    """Starts replicas, each with its own service account, so that one can be denied the Lease."""
 
-    def __init__(self, start, namespace, folder):
-        self._start, self._namespace, self._folder, self._accounts = start, namespace, folder, {}
+    def __init__(self, start_allocator, namespace, folder):
+        self._start, self._namespace, self._folder = start_allocator, namespace, folder
+        self._accounts = {}
         config = stack.allocator_config({"app": []}, COLLECTORS, "1s")
         config["config"]["scrape_configs"][0]["file_sd_configs"] = [{"files": ["targets.json"]}]
         self._config = stack.write_yaml(folder / "allocator.yaml", config)
@@ -42,10 +43,8 @@ class Replicas:
         self._namespace.allow(account, "leases", verbs=VERBS)
         kubeconfig = self._namespace.api.write_kubeconfig(self._folder / account, token)
         election = election_flags(kubeconfig, self._namespace.name, duration)
-        daemon = self._start(Daemon("allocator", self._config, *election, *flags))
+        daemon = self._start(self._config, *election, *flags, ready=ready)
         self._accounts[daemon] = account
-        if ready:
-            daemon.wait_ready()
         return daemon
 
     def allow(self, daemon, verbs):
@@ -53,12 +52,8 @@ class Replicas:
 
 
 @pytest.fixture
-def replicas(start, namespace, tmp_path):
-    return Replicas(start, namespace, tmp_path)
-
-
-def ask(daemon, *arguments):
-    return run("steelyard", *arguments, f"--allocator={daemon.grpc_address}")
+def replicas(namespace, tmp_path, start_allocator):
+    return Replicas(start_allocator, namespace, tmp_path)
 
 
 def count(daemon):
@@ -78,7 +73,7 @@ def test_killing_or_freezing_the_leader_moves_nothing(control_plane, namespace, 
 
 
 def test_a_follower_passes_on_calls_and_polls_and_carries_them_into_its_own_term(
-    replicas, namespace, tmp_path
+    replicas, namespace, tmp_path, start_allocator
 ):
     state = f"--state-dir={tmp_path / 'state'}"
     leader, follower = replicas.add(duration="30s"), replicas.add(state, duration="30s")
@@ -86,12 +81,12 @@ def test_a_follower_passes_on_calls_and_polls_and_carries_them_into_its_own_term
     for path in "/jobs", "/scrape_configs":
         assert follower.get(path).content == leader.get(path).content
 
-    assert ask(follower, "weight", "instance=t0", "--set=40").returncode == 0
-    assert "the override for instance=t0 says 40" in ask(follower, "explain", "t0").stdout
+    assert follower.cli("weight", "instance=t0", "--set=40").returncode == 0
+    assert "the override for instance=t0 says 40" in follower.cli("explain", "t0").stdout
     follower.get("/jobs/app/targets", collector_id="c-1")
     stranger = "'c-1' polls, but is not a listed collector and gets no targets; did you mean 'c1'?"
-    wait_until(lambda: stranger in ask(leader, "collectors").stdout, "the leader to hear of it")
-    assert "no collector is named 'c9'" in ask(follower, "undrain", "c9").stderr
+    wait_until(lambda: stranger in leader.cli("collectors").stdout, "the leader to hear of it")
+    assert "no collector is named 'c9'" in follower.cli("undrain", "c9").stderr
     with grpc.insecure_channel(follower.grpc_address) as channel:
         drain = AllocatorServiceStub(channel).DrainCollector(DrainCollectorRequest(name="c0"))
         assert next(drain).collector.leaving_targets == 3
@@ -109,18 +104,17 @@ def test_a_follower_passes_on_calls_and_polls_and_carries_them_into_its_own_term
     # Only the follower sees the fetch that lets the handoff end, and the leader resigns during it.
     follower.get("/jobs/app/targets", collector_id="c1")
     moving = next(iter(served(leader)["c0"]))
-    wait_until(lambda: "for another" in ask(leader, "explain", moving).stdout, "the poll to arrive")
+    wait_until(lambda: "for another" in leader.cli("explain", moving).stdout, "the poll to arrive")
     assert leader.stop() == 0
     assert "Traceback" not in leader.output()
     lease = namespace.api.call("GET", namespace.path(LEASES, LEASE))["spec"]
     assert not lease.get("holderIdentity", "").startswith(leader.grpc_address)
     wait_until(lambda: not served(follower)["c0"], "the new leader to end the handoff")
-    assert "instance=t0" in ask(follower, "weight").stdout
+    assert "instance=t0" in follower.cli("weight").stdout
 
     follower.stop()
-    with Daemon("allocator", follower.config, state) as alone:
-        alone.wait_ready()
-        assert served(alone) == {"c0": set(), "c1": {f"t{n}" for n in range(6)}}
+    alone = start_allocator(follower.config, state)
+    assert served(alone) == {"c0": set(), "c1": {f"t{n}" for n in range(6)}}
 
 
 def test_without_the_lease_nothing_is_placed_and_the_lists_are_still_served(replicas):
@@ -133,9 +127,9 @@ def test_without_the_lease_nothing_is_placed_and_the_lists_are_still_served(repl
     found = "opentelemetry_allocator_targets"
     wait_until(lambda: leader.metric(found) == 8, "the new targets to be discovered")
 
-    refused = ask(follower, "weight", "instance=t0", "--set=40")
+    refused = follower.cli("weight", "instance=t0", "--set=40")
     assert "nothing is being placed" in refused.stderr
-    assert "missing permission to get 'steelyard-allocator'" in ask(follower, "collectors").stdout
+    assert "missing permission to get 'steelyard-allocator'" in follower.cli("collectors").stdout
     assert served(leader) == served(follower) == before
 
     replicas.allow(leader, VERBS)
@@ -152,7 +146,7 @@ def test_a_leader_that_is_cut_off_and_replaced_serves_no_old_list(replicas):
     assert all(before[name] <= served(new)[name] for name in COLLECTORS)
     assert served(old) is None
     assert "may have been replaced" in old.get("/readyz").text
-    assert ask(old, "collectors").returncode == 1
+    assert old.cli("collectors").returncode == 1
 
     replicas.allow(old, VERBS)
     wait_until(lambda: served(old) == served(new), "the old leader to follow")
@@ -195,16 +189,14 @@ def test_a_leader_that_cannot_store_gives_way(replicas, tmp_path):
     wait_until(lambda: served(leader) == served(follower), "the old leader to follow")
 
 
-def test_monitors_do_not_overtake_an_adoption(start, control_plane, namespace, tmp_path):
+def test_monitors_do_not_overtake_an_adoption(control_plane, namespace, start_allocator):
     config = stack.allocator_config({"app": ["t0", "t1"]}, ["c0"], "1s")
-    old = start(Daemon("allocator", stack.write_yaml(tmp_path / "old.yaml", config)))
-    old.wait_ready()
+    old = start_allocator(config)
     old.child.send_signal(signal.SIGSTOP)
     config["steelyard"]["collectors"].append({"name": "c1"})
     config |= {"prometheus_cr": {"enabled": True}, "collector_namespace": namespace.name}
     flags = election_flags(control_plane.kubeconfig, namespace.name, "10s")
-    path = stack.write_yaml(tmp_path / "new.yaml", config)
-    new = start(Daemon("allocator", path, f"--adopt-from={old.url}", *flags))
+    new = start_allocator(config, f"--adopt-from={old.url}", *flags, ready=False)
 
     def has_renewed():
         lease = namespace.api.get(namespace.path(LEASES, LEASE)).json().get("spec", {})
@@ -250,7 +242,7 @@ def test_replicas_prove_themselves_to_each_other(replicas, tmp_path):
     ],
 )
 def test_flags_that_cannot_work_are_refused(flags, message):
-    config = "--config-file=examples/allocator.yaml"
+    config = f"--config-file={stack.CHECKOUT}/examples/allocator.yaml"
     ended = run("steelyard-allocator", config, "--leader-elect", "--lease-namespace=a", *flags)
     assert ended.returncode != 0
     assert message in ended.stderr

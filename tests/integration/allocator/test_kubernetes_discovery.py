@@ -2,41 +2,39 @@
 
 import signal
 
-import grpc
 import pytest
 
 from lab import stack
 from lab.processes import Process, wait_until
-from lab.servers import Daemon, run
+from lab.servers import run
 from steelyard.v1 import allocator_pb2 as pb
-from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
 from tests.support.tools import require
 
 
-class Allocator(Daemon):
-    def call(self, method, request):
-        with grpc.insecure_channel(self.grpc_address) as channel:
-            return getattr(AllocatorServiceStub(channel), method)(request, 30, wait_for_ready=True)
+def targets(daemon):
+    found = daemon.call("ListTargets", pb.ListTargetsRequest()).targets
+    return {target.assignment.instance: target for target in found}
 
-    def targets(self):
-        found = self.call("ListTargets", pb.ListTargetsRequest()).targets
-        return {target.assignment.instance: target for target in found}
 
-    def problems(self):
-        return "\n".join(self.call("ListCollectors", pb.ListCollectorsRequest()).problems)
+def problems(daemon):
+    return "\n".join(daemon.call("ListCollectors", pb.ListCollectorsRequest()).problems)
 
-    def served(self):
-        """None while the answer is 503."""
-        reply = self.get("/jobs/app/targets", collector_id="c0")
-        return {group["targets"][0] for group in reply.json()} if reply.ok else None
 
-    def wait_to_serve(self, *numbers):
-        wait_until(lambda: self.served() == addresses(*numbers), f"the pods {numbers}")
+def served(daemon):
+    """The addresses that c0 gets when it polls, or None while the answer is 503."""
+    reply = daemon.get("/jobs/app/targets", collector_id="c0")
+    return {group["targets"][0] for group in reply.json()} if reply.ok else None
+
+
+def wait_to_serve(daemon, *numbers):
+    wait_until(lambda: served(daemon) == addresses(*numbers), f"the pods {numbers}")
 
 
 @pytest.fixture
-def allocator(start, control_plane, namespace, tmp_path):
-    def allocator(role, token=None, **job):
+def discover(control_plane, namespace, tmp_path, start_allocator):
+    """discover(role) starts an allocator whose job `app` finds that role in the namespace."""
+
+    def discover(role, token=None, **job):
         kubeconfig = control_plane.api.write_kubeconfig(tmp_path / "kubeconfig", token)
         discovery = {
             "role": role,
@@ -45,11 +43,9 @@ def allocator(start, control_plane, namespace, tmp_path):
         }
         config = stack.allocator_config({"app": []}, ["c0"], "15s")
         config["config"]["scrape_configs"][0] |= {"kubernetes_sd_configs": [discovery], **job}
-        daemon = start(Allocator("allocator", stack.write_yaml(tmp_path / "a.yaml", config)))
-        daemon.wait_ready()
-        return daemon
+        return start_allocator(config)
 
-    return allocator
+    return discover
 
 
 def addresses(*numbers):
@@ -73,16 +69,14 @@ def crash_and_restart(api):
 
 
 @pytest.mark.parametrize("role", ["pod", "endpoints"])
-def test_kubectl_annotate_changes_a_pods_weight(
-    role, allocator, control_plane, namespace, tmp_path
-):
+def test_kubectl_annotate_changes_a_pods_weight(role, discover, control_plane, namespace, tmp_path):
     kubectl = require("kubectl", "run scripts/get-kubernetes")
     add_pods(namespace, 1, 2)
     namespace.create("endpoints", "app", subsets=subsets(namespace, 1, 2))
-    daemon = allocator(role)
+    daemon = discover(role)
 
     def weights():
-        return [target.weight for _, target in sorted(daemon.targets().items())]
+        return [target.weight for _, target in sorted(targets(daemon).items())]
 
     assert weights() == [1, 1]
     for change, expected in (("=40", [40, 1]), ("-", [1, 1])):
@@ -98,7 +92,7 @@ def test_kubectl_annotate_changes_a_pods_weight(
 
 
 def test_a_pods_weight_arrives_through_the_slices_that_kubernetes_makes(
-    allocator, control_plane, namespace, start, tmp_path
+    discover, control_plane, namespace, start, tmp_path
 ):
     manager = require("kube-controller-manager", "run scripts/get-kubernetes")
     flags = "--secure-port=0", "--leader-elect=false", "--controllers=endpointslice-controller"
@@ -114,27 +108,27 @@ def test_a_pods_weight_arrives_through_the_slices_that_kubernetes_makes(
         namespace.create(
             "services", "web", spec={"selector": {"app": "web"}, "ports": [{"port": 9100}]}
         )
-        daemon = allocator("endpointslice")
-        daemon.wait_to_serve(1)
-        assert [target.weight for target in daemon.targets().values()] == [25]
+        daemon = discover("endpointslice")
+        wait_to_serve(daemon, 1)
+        assert [target.weight for target in targets(daemon).values()] == [25]
         namespace.delete("pods", "web")
-        daemon.wait_to_serve()
+        wait_to_serve(daemon)
     finally:
         control_plane.api.call("DELETE", f"/api/v1/nodes/{namespace.name}")
 
 
 def test_a_restart_and_a_410_remove_only_what_was_deleted_in_the_gap(
-    allocator, control_plane, namespace
+    discover, control_plane, namespace
 ):
     api = control_plane.api
     add_pods(namespace, 1, 2, 3)
-    daemon = allocator("pod")
-    before = daemon.targets()
+    daemon = discover("pod")
+    before = targets(daemon)
 
     api.stop(signal.SIGKILL)
     try:
-        wait_until(lambda: "no connection to 127.0.0.1" in daemon.problems(), "the outage to show")
-        assert daemon.served() == addresses(1, 2, 3)
+        wait_until(lambda: "no connection to 127.0.0.1" in problems(daemon), "the outage to show")
+        assert served(daemon) == addresses(1, 2, 3)
         daemon.child.send_signal(signal.SIGSTOP)
     finally:
         api.start()
@@ -143,61 +137,61 @@ def test_a_restart_and_a_410_remove_only_what_was_deleted_in_the_gap(
     crash_and_restart(api)  # it now has no history from before the deletion
     daemon.child.send_signal(signal.SIGCONT)
 
-    daemon.wait_to_serve(1, 3, 4)
+    wait_to_serve(daemon, 1, 3, 4)
     assert daemon.events("watch expired")
-    wait_until(lambda: not daemon.problems(), "the problem to clear")
+    wait_until(lambda: not problems(daemon), "the problem to clear")
     # A target that had left the list, however briefly, would have been placed anew.
-    after = daemon.targets()
+    after = targets(daemon)
     assert all(after[each].assignment == before[each].assignment for each in addresses(1, 3))
     namespace.delete("pods", "pod-1")
-    daemon.wait_to_serve(3, 4)
+    wait_to_serve(daemon, 3, 4)
 
 
-def test_a_403_on_one_resource_is_named_and_shrinks_nothing(allocator, control_plane, namespace):
+def test_a_403_on_one_resource_is_named_and_shrinks_nothing(discover, control_plane, namespace):
     add_pods(namespace, 1, 2)
     namespace.create("services", "app", spec={"ports": [{"port": 9100}]})
     namespace.create("endpoints", "app", subsets=subsets(namespace, 1, 2))
     token = namespace.account("reader", "endpoints", "pods")
     # With no services to read, this rule would drop every target.
     rule = {"action": "keep", "source_labels": ["__meta_kubernetes_service_name"], "regex": "app"}
-    daemon = allocator("endpoints", token, relabel_configs=[rule])
+    daemon = discover("endpoints", token, relabel_configs=[rule])
     refusal = f"missing permission to list services in namespace {namespace.name}"
 
-    wait_until(lambda: refusal in daemon.problems(), "the refusal")
+    wait_until(lambda: refusal in problems(daemon), "the refusal")
     assert daemon.get("/jobs/app/targets", collector_id="c0").status_code == 503
     assert any(refusal in event["error"] for event in daemon.events("discovery failed"))
     namespace.allow("reader", "endpoints", "pods", "services")
-    daemon.wait_to_serve(1, 2)
-    before = daemon.targets()
+    wait_to_serve(daemon, 1, 2)
+    before = targets(daemon)
 
     namespace.allow("reader", "endpoints", "pods")
-    crash_and_restart(control_plane.api)  # an open watch outlives its permission
-    wait_until(lambda: refusal in daemon.problems(), "the second refusal")
-    assert daemon.served() == addresses(1, 2)
+    crash_and_restart(control_plane.api)  # permissions are checked only when a watch opens
+    wait_until(lambda: refusal in problems(daemon), "the second refusal")
+    assert served(daemon) == addresses(1, 2)
     namespace.patch("endpoints", "app", subsets=subsets(namespace, 1))
-    daemon.wait_to_serve(1)
-    assert daemon.targets()["198.51.100.1:9100"] == before["198.51.100.1:9100"]
+    wait_to_serve(daemon, 1)
+    assert targets(daemon)["198.51.100.1:9100"] == before["198.51.100.1:9100"]
     assert token not in daemon.output()
 
 
-def test_a_dropped_pod_is_counted_and_explained_and_can_be_kept_later(allocator, namespace):
+def test_a_dropped_pod_is_counted_and_explained_and_can_be_kept_later(discover, namespace):
     add_pods(namespace, 1, 2)
     rule = {"action": "keep", "source_labels": ["__meta_kubernetes_pod_label_on"], "regex": "yes"}
-    daemon = allocator("pod", relabel_configs=[rule])
+    daemon = discover("pod", relabel_configs=[rule])
 
-    assert daemon.served() == set()
+    assert served(daemon) == set()
     assert daemon.metric("opentelemetry_allocator_targets", job_name="app") == 2
     [dropped] = daemon.call("ExplainTarget", pb.ExplainTargetRequest(target="pod-2")).dropped
     assert dropped.explanation == "dropped by relabel_configs[0]"
     assert dropped.discovered_labels["__address__"] == "198.51.100.2:9100"
     found = daemon.call("ListDroppedTargets", pb.ListDroppedTargetsRequest(search="od-2"))
     assert dropped.read_labels == {"__meta_kubernetes_pod_label_on": ""}
-    dropped.ClearField("read_labels")  # only an explanation has them
+    dropped.ClearField("read_labels")  # ListDroppedTargets leaves this field out
     assert list(found.targets) == [dropped]
 
     namespace.patch("pods", "pod-2", metadata={"labels": {"on": "yes"}})
-    daemon.wait_to_serve(2)
+    wait_to_serve(daemon, 2)
     assert daemon.metric("opentelemetry_allocator_targets", job_name="app") == 2
     namespace.patch("pods", "pod-2", metadata={"labels": {"on": "no"}})
-    daemon.wait_to_serve()
+    wait_to_serve(daemon)
     assert daemon.stop() == 0

@@ -51,7 +51,7 @@ async def test_a_paged_list_comes_whole_and_then_only_news_does(clusters, namesp
 
     with clusters.default().subscribe(Query(CONFIG_MAPS, namespace.name), Object) as maps:
         assert names((await first(maps)).changed) == list("abcde")
-        namespace.patch("configmaps", "a", data={"k": "v"})  # which the type cannot show
+        namespace.patch("configmaps", "a", data={"k": "v"})  # no event: Object has no `data`
         # Longer than any one read from the socket.
         namespace.patch("configmaps", "b", metadata={"annotations": {"a": "x" * 250_000}})
         assert names((await first(maps)).changed) == ["b"]
@@ -308,7 +308,7 @@ async def test_an_event_redoes_only_the_targets_that_it_touches(
         assert await next_values(updates, "pod_name") == ["pod-2"]
         namespace.create("services", "app", spec={"ports": ports})
         while (found := await next_values(updates, "service_name")) == [None]:
-            pass  # the pod's status can come apart from the pod
+            pass  # the pod's status may arrive as an update of its own
         assert found == ["app"] * 3
 
         async with contextlib.aclosing(late.updates()) as late_updates:

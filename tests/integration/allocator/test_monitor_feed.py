@@ -48,7 +48,7 @@ def token(generated):
 
 @pytest.fixture
 def follow(control_plane, namespace, tmp_path):
-    """By default, as an administrator, every ServiceMonitor in the test's namespace."""
+    """Follows monitors: by default the namespace's ServiceMonitors, as an administrator."""
 
     @contextlib.asynccontextmanager
     async def follow(account_token=None, **settings):
@@ -198,7 +198,7 @@ async def test_a_missing_crd_needs_no_permission(control_plane, namespace, follo
 async def test_a_skipped_resource_is_not_reported_before_the_jobs_are_known(
     control_plane, namespace, follow
 ):
-    """The first report makes the allocator ready, and ends `--once`."""
+    """An early report would make the allocator ready, and end `--once`, with no jobs."""
     monitors.install(control_plane.api, "PodMonitor")
     monitors.create(namespace, "ServiceMonitor", "bad", "endpoints: [{scrapeTimeout: 1h}]")
 

@@ -2,9 +2,7 @@
 
 import grpc
 
-from lab import stack
 from lab.processes import wait_until
-from lab.servers import Daemon
 from steelyard.v1 import allocator_pb2 as pb
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
 from tests.support import monitors
@@ -145,7 +143,7 @@ def final_labels(daemon):
 
 
 def test_a_typical_stack_gives_valid_jobs_and_the_usual_labels(
-    control_plane, namespace, start, promtool_3, tmp_path
+    control_plane, namespace, promtool_3, tmp_path, start_allocator
 ):
     monitors.install(control_plane.api, *monitors.VERSIONS)
     add_workloads(namespace)
@@ -169,8 +167,7 @@ def test_a_typical_stack_gives_valid_jobs_and_the_usual_labels(
             "scrape_config_selector": {},
         },
     }
-    daemon = start(Daemon("allocator", stack.write_yaml(tmp_path / "allocator.yaml", config)))
-    daemon.wait_ready()
+    daemon = start_allocator(config)
     expected, shop = expected_labels(namespace.name), f"podMonitor/{namespace.name}/shop/0"
 
     jobs = daemon.get("/scrape_configs").json()

@@ -5,11 +5,10 @@ import signal
 from lab import stack
 from lab.failover_trial import election_flags
 from lab.processes import wait_until
-from lab.servers import Daemon
 
 
 def test_a_follower_shows_what_the_leader_knows_and_says_when_there_is_none(
-    start, control_plane, namespace, tmp_path
+    control_plane, namespace, start_allocator
 ):
     namespace.pod("web", "198.51.100.1")
     namespace.pod("canary", "198.51.100.2")
@@ -24,10 +23,9 @@ def test_a_follower_shows_what_the_leader_knows_and_says_when_there_is_none(
         "kubernetes_sd_configs": [pods],
         "relabel_configs": [rule],
     }
-    path = stack.write_yaml(tmp_path / "allocator.yaml", config)
     flags = election_flags(control_plane.kubeconfig, namespace.name, "5m")
-    (leader := start(Daemon("allocator", path, *flags))).wait_ready()
-    (follower := start(Daemon("allocator", path, *flags))).wait_ready()
+    leader = start_allocator(config, *flags)
+    follower = start_allocator(config, *flags)
 
     def shows(address, text):
         wait_until(lambda: text in follower.get(address).text, f"{text!r} at {address}")

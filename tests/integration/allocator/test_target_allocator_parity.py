@@ -10,7 +10,7 @@ import requests
 
 from lab import loopback, stack
 from lab.processes import free_port, wait_until
-from lab.servers import Daemon, run
+from lab.servers import run
 from tests.support.allocators import served
 from tests.support.credentials import key_pairs
 
@@ -27,8 +27,8 @@ def wait_for_counts(daemon, **expected):
 
 
 @pytest.fixture
-def as_the_operator(start, control_plane, namespace, tmp_path):
-    """Starts it on a file like the operator's. Only addresses and the kubeconfig are added."""
+def as_the_operator(control_plane, namespace, tmp_path, start_allocator):
+    """Starts the allocator as the OpenTelemetry operator would, plus addresses and a kubeconfig."""
 
     def as_the_operator(*flags, kubeconfig=control_plane.kubeconfig, **keys):
         config = stack.allocator_config({"app": ADDRESSES}, [], "30s") | {
@@ -40,7 +40,9 @@ def as_the_operator(start, control_plane, namespace, tmp_path):
         del config["steelyard"]
         path = stack.write_yaml(tmp_path / "targetallocator.yaml", config)
         env = {"OTELCOL_NAMESPACE": namespace.name, "GOMEMLIMIT": "1GiB"}
-        return start(Daemon("allocator", path, f"--kubeconfig-path={kubeconfig}", *flags, env=env))
+        return start_allocator(
+            path, f"--kubeconfig-path={kubeconfig}", *flags, env=env, ready=False
+        )
 
     return as_the_operator
 
@@ -125,7 +127,7 @@ def test_its_flags_are_taken_as_go_spells_them(tmp_path):
     assert check("--no-such-flag").returncode == 2
 
 
-def test_secrets_are_real_only_over_mutual_tls_and_certificates_reload(start, tmp_path):
+def test_secrets_are_real_only_over_mutual_tls_and_certificates_reload(tmp_path, start_allocator):
     def password(trusting, showing):
         with loopback.session() as session:
             session.verify = str(trusting / "ca.pem")
@@ -145,8 +147,7 @@ def test_secrets_are_real_only_over_mutual_tls_and_certificates_reload(start, tm
     files = {"ca-file": "ca.pem", "tls-cert-file": "server.pem", "tls-key-file": "server.pem"}
     flags = [f"--https-{flag}={live / name}" for flag, name in files.items()]
     flags += ["--enable-https-server", f"--listen-addr-https=127.0.0.1:{port}"]
-    daemon = start(Daemon("allocator", stack.write_yaml(tmp_path / "ta.yaml", config), *flags))
-    daemon.wait_ready()
+    daemon = start_allocator(config, *flags)
 
     assert password(old, old) == "hunter2"
     assert password(old, None) is password(old, new) is None
@@ -183,22 +184,20 @@ class TestAdoption:
         )
 
     @pytest.fixture
-    def old(self, start, tmp_path):
-        """Its assignment is lopsided, so that no strategy would arrive at it by itself."""
+    def old(self, tmp_path, start_allocator):
+        """The allocator to adopt from. Its assignment is so uneven that no strategy makes it."""
         heavy = [{"match": {"instance": "t[12]:80"}, "weight": 30}]
-        daemon = start(
-            Daemon(
-                "allocator", self.config(tmp_path, "old", "least-weighted", weight_overrides=heavy)
-            )
+        return start_allocator(
+            self.config(tmp_path, "old", "least-weighted", weight_overrides=heavy)
         )
-        daemon.wait_ready()
-        return daemon
 
     @pytest.mark.parametrize("strategy", ["least-weighted", "consistent-hashing"])
-    def test_the_first_200_is_the_old_assignment_and_it_lasts(self, old, start, tmp_path, strategy):
+    def test_the_first_200_is_the_old_assignment_and_it_lasts(
+        self, old, tmp_path, strategy, start_allocator
+    ):
         before = served(old, self.JOB)
         flags = f"--adopt-from={old.url}/", f"--state-dir={tmp_path / 'state'}"
-        new = start(Daemon("allocator", self.config(tmp_path, "new", strategy), *flags))
+        new = start_allocator(self.config(tmp_path, "new", strategy), *flags, ready=False)
         assert wait_until(lambda: served(new, self.JOB), "the first 200", pause=0) == before
 
         old.stop()
@@ -238,7 +237,7 @@ class TestAdoption:
         assert "not a target here" in rows[gone]
         assert "Rebalancing would then move" in report.stdout
 
-    def test_the_target_allocators_replies_are_understood(self, start, tmp_path):
+    def test_the_target_allocators_replies_are_understood(self, tmp_path, start_allocator):
         """From a stand-in that answers in its format, with labels that we do not discover."""
         link = "/jobs/serviceMonitor%2Fa+b%2F0/targets"
         groups = [
@@ -260,13 +259,13 @@ class TestAdoption:
 
         with loopback.Server(Handler) as server:
             path = self.config(tmp_path, "new", "consistent-hashing")
-            new = start(Daemon("allocator", path, f"--adopt-from={server.url}"))
+            new = start_allocator(path, f"--adopt-from={server.url}", ready=False)
             first = wait_until(lambda: served(new, self.JOB), "the first 200")
         assert first == {"c0": set(), "c1": set(ADDRESSES), "c2": set()}
 
-    def test_with_nobody_to_ask_it_says_so_and_places_afresh(self, start, tmp_path):
+    def test_with_nobody_to_ask_it_says_so_and_places_afresh(self, tmp_path, start_allocator):
         nobody = f"--adopt-from=http://127.0.0.1:{free_port()}"
-        new = start(Daemon("allocator", self.config(tmp_path, "new", "least-weighted"), nobody))
+        new = start_allocator(self.config(tmp_path, "new", "least-weighted"), nobody, ready=False)
         assert served(new, self.JOB) is None
         assert sum(map(len, wait_until(lambda: served(new, self.JOB), "a list").values())) == 40
         assert new.events("placing afresh")

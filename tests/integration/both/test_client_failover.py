@@ -12,16 +12,14 @@ import pytest
 
 from lab import stack
 from lab.processes import Process, free_port, wait_until
-from lab.servers import Daemon, run
+from lab.servers import run
 from steelyard.client import Endpoint, Follower, follow
-from tests.metricsd.builders import datasource, pipeline, step, write
-from tests.support.daemons import Metricsd
+from tests.metricsd.builders import datasource, pipeline, step
 
 
-def replica(folder, name):
-    """Its one filter has its name, which tells a client's decisions apart."""
-    resources = datasource(name), pipeline(filters=[step(name)])
-    return Metricsd(write(folder / f"{name}.yaml", *resources), f"http://127.0.0.1:{free_port()}")
+def rules(name, **settings):
+    """A pipeline with one filter, `name`, by which a test sees which replica a client follows."""
+    return [datasource(name, **settings), pipeline(filters=[step(name)])]
 
 
 def joined(*daemons):
@@ -29,30 +27,29 @@ def joined(*daemons):
 
 
 @pytest.fixture(scope="module")
-def unready(tmp_path_factory):
-    """It waits for a Prometheus that never answers."""
-    resources = datasource("unready", timeout="1h"), pipeline(filters=[step("unready")])
-    config = write(tmp_path_factory.mktemp("unready") / "config.yaml", *resources)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        metricsd = Metricsd(config, f"http://127.0.0.1:{silent.getsockname()[1]}")
-        metricsd.probe = "/livez"
-        with metricsd:
-            wait_until(lambda: metricsd.events("listening"), "the gRPC port")
-            yield metricsd
+def unready(module_servers):
+    """A metricsd that never gets ready, because its Prometheus never answers."""
+    silent = module_servers.start(socket.create_server(("127.0.0.1", 0)))
+    url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+    metricsd = module_servers.start_metricsd(rules("unready", timeout="1h"), url, ready=False)
+    wait_until(lambda: metricsd.events("listening"), "the gRPC port")
+    return metricsd
 
 
-def test_streams_move_to_whichever_replica_works(unready, start, tmp_path):
-    first, second = (start(replica(tmp_path, name)) for name in ("first", "second"))
+def test_streams_move_to_whichever_replica_works(
+    unready, start, tmp_path, start_allocator, start_metricsd
+):
+    first, second = start_metricsd(rules("first")), start_metricsd(rules("second"))
     addresses = joined(unready, first, second)
     follower = start(contextlib.closing(Follower(Endpoint(addresses), "p")))
     link = {"address": addresses.split(","), "collector_pipeline": "p"}
     config = stack.allocator_config({"app": ["a:1"]}, ["c0"], "1s", metricsd=link)
-    allocator = start(Daemon("allocator", stack.write_yaml(tmp_path / "allocator.yaml", config)))
+    allocator = start_allocator(config, ready=False)
     arguments = "watch", "p", f"--metricsd={addresses}"
     watch = start(Process("steelyard", *arguments, log=tmp_path / "watch.log"))
 
     def all_three_follow(metricsd):
-        name = metricsd.config.stem
+        name = "first" if metricsd is first else "second"
         wait_until(lambda: metricsd.metric("steelyard_pipeline_watchers") == 3, name)
         wait_until(lambda: follower.latest().stale_steps == [name], f"{name}'s decisions")
         wait_until(lambda: watch.output().endswith(f"stale: {name}\n"), f"{name}'s table")
@@ -77,8 +74,8 @@ def test_streams_move_to_whichever_replica_works(unready, start, tmp_path):
     wait_until(lambda: follower.error is None, "the outage to end")
 
 
-def test_a_command_takes_a_ready_replica_or_else_one_that_answers(unready, start, tmp_path):
-    ready = start(replica(tmp_path, "ready"))
+def test_a_command_takes_a_ready_replica_or_else_one_that_answers(unready, start_metricsd):
+    ready = start_metricsd(rules("ready"))
     absent = f"127.0.0.1:{free_port()}"
 
     def status():
@@ -93,14 +90,11 @@ def test_a_command_takes_a_ready_replica_or_else_one_that_answers(unready, start
     assert status() == "unready"
 
 
-def test_allocator_commands_pass_over_frozen_and_killed_replicas(start, tmp_path):
-    def allocator(collector):
-        config = stack.allocator_config({"app": ["a:1"]}, [collector], "1s")
-        daemon = start(Daemon("allocator", stack.write_yaml(tmp_path / collector, config)))
-        daemon.wait_ready()
-        return daemon
-
-    first, second = allocator("of-first"), allocator("of-second")
+def test_allocator_commands_pass_over_frozen_and_killed_replicas(start_allocator):
+    first, second = (
+        start_allocator(stack.allocator_config({"app": ["a:1"]}, [collector], "1s"))
+        for collector in ("of-first", "of-second")
+    )
 
     def collectors():
         return run("steelyard", "collectors", f"--allocator={joined(first, second)}")

@@ -9,18 +9,17 @@ from pathlib import Path
 
 import pytest
 from typer.main import get_command
-from typer.testing import CliRunner
 
 from allocator.main import app as allocator_app
 from allocator.targets.target import WEIGHT_ANNOTATION
 from lab import stack
 from lab.processes import Process, free_port, wait_until
-from lab.servers import Daemon, Prometheus, run
+from lab.servers import run
 from metricsd.main import app as metricsd_app
 from steelyard import __version__
 from steelyard.cli.main import app
-from tests.metricsd.builders import constant, datasource, pipeline, step, write
-from tests.support.daemons import Metricsd
+from tests.metricsd.builders import constant, datasource, pipeline, step
+from tests.support.commands import invoke
 from tests.support.tools import require
 
 PROGRAMS = {
@@ -36,7 +35,7 @@ AS_TEXT = r"[red]é\x1b[2J\n\u202e:smile:[/]"
 @pytest.mark.parametrize("command", [*PROGRAMS, *(f"steelyard {name}" for name in COMMANDS)])
 def test_help_has_examples_whose_flags_exist(command):
     program, *name = command.split()
-    printed = CliRunner().invoke(PROGRAMS[program], [*name, "--help"], env={"COLUMNS": "200"})
+    printed = invoke(*name, "--help", program=PROGRAMS[program], COLUMNS="200")
     examples = re.findall(rf"{command} .*", printed.output.partition("Example")[2])
     assert examples
     for example in examples:
@@ -48,7 +47,7 @@ def test_help_has_examples_whose_flags_exist(command):
 
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_help_spells_out_every_flag_at_80_columns(program):
-    printed = CliRunner().invoke(PROGRAMS[program], ["--help"], env={"COLUMNS": "80"}).output
+    printed = invoke("--help", program=PROGRAMS[program], COLUMNS="80").output
     flags = {flag for each in get_command(PROGRAMS[program]).params for flag in each.opts}
     assert flags <= set(printed.split())
     assert "<bool>" not in printed
@@ -56,7 +55,7 @@ def test_help_spells_out_every_flag_at_80_columns(program):
 
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_version(program):
-    result = CliRunner().invoke(PROGRAMS[program], ["--version"])
+    result = invoke("--version", program=PROGRAMS[program])
     assert (result.exit_code, result.output) == (0, f"steelyard {__version__}\n")
 
 
@@ -82,9 +81,7 @@ def test_completion_in_bash(typed, offered):
 
 
 @pytest.fixture(scope="module")
-def metricsd(tmp_path_factory):
-    require("prometheus", "run scripts/get-prometheus")
-    folder = tmp_path_factory.mktemp("metricsd")
+def metricsd(module_servers):
     odd_name = HOSTILE.encode("unicode_escape").decode().replace(r"\xe9", "é")
     in_one_job = f'label_replace({constant(a=1, b=2)}, "job", "node", "", "")'
     resources = [
@@ -95,15 +92,11 @@ def metricsd(tmp_path_factory):
         pipeline("shared-label", weighers=[step("idle", mapping={"label": "job"})]),
         pipeline("odd", filters=[step("odd")], weighers=[step("idle")]),
     ]
-    with (
-        Prometheus(folder / "prometheus", {}) as prometheus,
-        Metricsd(write(folder / "config.yaml", *resources), prometheus.url) as daemon,
-    ):
-        yield daemon
+    return module_servers.start_metricsd(resources, module_servers.start_prometheus({}).url)
 
 
 @pytest.fixture(scope="module")
-def allocator(tmp_path_factory):
+def allocator(module_servers):
     """Of its two collectors, only c0 has polled."""
     config = stack.allocator_config({"app": []}, ["c0", "c1"], "1s")
     config["config"]["scrape_configs"][0] |= {
@@ -122,11 +115,9 @@ def allocator(tmp_path_factory):
             {"target_label": "stage", "replacement": "too late"},
         ],
     }
-    path = stack.write_yaml(tmp_path_factory.mktemp("allocator") / "config.yaml", config)
-    with Daemon("allocator", path) as daemon:
-        daemon.wait_ready()
-        daemon.get("/jobs/app/targets", collector_id="c0").raise_for_status()
-        yield daemon
+    daemon = module_servers.start_allocator(config)
+    daemon.get("/jobs/app/targets", collector_id="c0").raise_for_status()
+    return daemon
 
 
 @pytest.fixture
@@ -136,10 +127,7 @@ def cli(allocator, metricsd):
         "STEELYARD_METRICSD": metricsd.grpc_address,
     }
 
-    def cli(*arguments):
-        return CliRunner().invoke(app, arguments, env=addresses, catch_exceptions=False).output
-
-    return cli
+    return lambda *arguments: invoke(*arguments, **addresses).output
 
 
 def test_status_names_a_wrong_label_and_a_wrong_url(cli):
@@ -179,15 +167,15 @@ def test_a_drop_shows_the_values_that_its_rule_read(cli, allocator):
         assert 'zone="", since it is not set' in shown
 
 
-def test_collectors_names_a_job_whose_discovery_hangs_and_an_idle_collector(start, tmp_path):
+def test_collectors_names_a_job_whose_discovery_hangs_and_an_idle_collector(start, start_allocator):
     mute = start(socket.create_server(("127.0.0.1", 0)))
     source = {"url": f"http://127.0.0.1:{mute.getsockname()[1]}", "refresh_interval": "5m"}
     config = stack.allocator_config({"stuck": []}, ["c0"], "1s")
     config["config"]["scrape_configs"][0]["http_sd_configs"] = [source]
-    daemon = start(Daemon("allocator", stack.write_yaml(tmp_path / "config.yaml", config)))
+    daemon = start_allocator(config, ready=False)
 
     def collectors():
-        return CliRunner().invoke(app, ["collectors", f"--allocator={daemon.grpc_address}"]).output
+        return invoke("collectors", f"--allocator={daemon.grpc_address}").output
 
     wait_until(lambda: "still waiting for discovery: stuck" in collectors(), "the job's name")
     assert "no poll from c0" in collectors()
@@ -254,14 +242,12 @@ def test_tables_survive_an_output_that_takes_only_ascii(allocator):
     assert "c1" in result.stdout
 
 
-def test_moves_tells_what_a_drain_did(start, tmp_path):
+def test_moves_tells_what_a_drain_did(start, tmp_path, start_allocator):
     config = stack.allocator_config({"app": ["a:1", "b:1"]}, ["c0", "c1"], "1s")
-    path = stack.write_yaml(tmp_path / "config.yaml", config)
-    daemon = start(Daemon("allocator", path))
-    daemon.wait_ready()
+    daemon = start_allocator(config)
 
     def moves():
-        return CliRunner().invoke(app, ["moves", f"--allocator={daemon.grpc_address}"]).output
+        return invoke("moves", f"--allocator={daemon.grpc_address}").output
 
     assert moves().startswith("No moves")
     arguments = "drain", "c0", f"--allocator={daemon.grpc_address}"
@@ -275,7 +261,7 @@ def test_an_absent_daemon_is_one_line_and_a_failure(name):
     absent = f"127.0.0.1:{free_port()}"
     needed = ["x" for parameter in COMMANDS[name].params if parameter.required]
     variables = {"STEELYARD_ALLOCATOR": absent, "STEELYARD_METRICSD": absent}
-    result = CliRunner().invoke(app, [name, *needed], env=variables)
+    result = invoke(name, *needed, **variables)
     assert (result.exit_code, result.stdout) == (1, "")
     assert re.fullmatch(
         rf"error: no answer from .* at {absent}: connection refused\n", result.stderr

@@ -8,7 +8,6 @@ import pytest
 
 from allocator.api.service import MAX_STREAMS
 from allocator.discovery.groups import MAX_BYTES
-from lab.servers import Daemon
 from steelyard.connection import Endpoint
 from steelyard.daemon.documents import MAX_FILE_BYTES, MAX_PROBLEMS
 from steelyard.daemon.serving import MAX_REQUEST_BYTES
@@ -156,10 +155,10 @@ def test_metricsds_queries_transforms_and_weights(tmp_path):
         assert cause in line
 
 
-async def test_the_allocators_calls(start, tmp_path):
+async def test_the_allocators_calls(tmp_path, start_allocator):
     require_caps()
     (tmp_path / "c.yaml").write_text(with_job(f"static_configs: [{{targets: [{'a' * 100_000}]}}]"))
-    daemon = start(Daemon("allocator", tmp_path / "c.yaml"))
+    daemon = start_allocator(tmp_path / "c.yaml", ready=False)
     cap(daemon.child.pid)
     daemon.wait_ready()
     async with Endpoint(daemon.grpc_address).async_channel() as channel:

@@ -13,30 +13,22 @@ import pytest
 
 import steelyard.v1
 from lab import stack
-from lab.processes import free_port, wait_until
-from lab.servers import Daemon, run
+from lab.processes import wait_until
 from steelyard.client import Endpoint, Follower, follow
-from tests.metricsd.builders import pipeline, write
+from tests.metricsd.builders import pipeline
 from tests.support.credentials import Credentials
-from tests.support.daemons import Metricsd
 from tests.support.rpcs import first_reply, path_of, reflected_methods
 
 HEALTH = "/grpc.health.v1.Health/"
 STATUS = "/steelyard.v1.MetricsService/GetStatus"
 
 
-def metricsd_in(folder, *flags):
-    unused_url = f"http://127.0.0.1:{free_port()}"
-    return Metricsd(write(folder / "metricsd.yaml", pipeline()), unused_url, *flags)
-
-
-def allocator_in(folder, *flags, **settings):
-    config = stack.allocator_config({"app": ["a:1"]}, ["c0"], "1s", **settings)
-    return Daemon("allocator", stack.write_yaml(folder / "allocator.yaml", config), *flags)
+def allocator_config(**settings):
+    return stack.allocator_config({"app": ["a:1"]}, ["c0"], "1s", **settings)
 
 
 def outcome(endpoint, path):
-    """Any answer of the method's own counts as admitted, since the request is empty."""
+    """Whether an empty request gets past authentication. The method itself may still refuse it."""
     with endpoint.channel() as channel:
         try:
             first_reply(channel, path, metadata=endpoint.metadata())
@@ -51,15 +43,16 @@ def outcome(endpoint, path):
 
 
 @pytest.fixture(scope="module")
-def every_rpc(tmp_path_factory):
-    """Those that the daemons list, and any in the protos that they do not."""
-    folder, methods = tmp_path_factory.mktemp("open"), []
-    with metricsd_in(folder) as metricsd, allocator_in(folder) as allocator:
-        allocator.wait_ready()
-        for daemon in metricsd, allocator:
-            with Endpoint(daemon.grpc_address).channel() as channel:
-                grpc.channel_ready_future(channel).result(30)
-                methods += reflected_methods(channel)
+def every_rpc(module_servers):
+    """The path of every RPC that the daemons list by reflection, or that the protos define."""
+    metricsd = module_servers.start_metricsd([pipeline()])
+    allocator = module_servers.start_allocator(allocator_config())
+    methods = []
+    for daemon in metricsd, allocator:
+        with Endpoint(daemon.grpc_address).channel() as channel:
+            grpc.channel_ready_future(channel).result(30)
+            methods += reflected_methods(channel)
+        daemon.stop()
     for module in pkgutil.iter_modules(steelyard.v1.__path__, "steelyard.v1."):
         if module.name.endswith("_pb2"):
             services = importlib.import_module(module.name).DESCRIPTOR.services_by_name.values()
@@ -71,17 +64,17 @@ def every_rpc(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=["mtls", "token"])
-def guarded(request, tmp_path_factory):
+def guarded(request, tmp_path_factory, module_servers):
     """Both daemons behind one kind of protection, with the allocator following metricsd."""
     kind, folder = request.param, tmp_path_factory.mktemp("guarded")
     ours, theirs = Credentials(folder / "ours"), Credentials(folder / "theirs")
-    with metricsd_in(folder, *ours.server_flags(kind)) as metricsd:
-        link = {"address": metricsd.grpc_address, "collector_pipeline": "p", **ours.client(kind)}
-        with allocator_in(folder, *ours.server_flags(kind), metricsd=link) as allocator:
-            allocator.wait_ready()
-            yield SimpleNamespace(
-                kind=kind, ours=ours, theirs=theirs, metricsd=metricsd, allocator=allocator
-            )
+    flags = ours.server_flags(kind)
+    metricsd = module_servers.start_metricsd([pipeline()], None, *flags)
+    link = {"address": metricsd.grpc_address, "collector_pipeline": "p", **ours.client(kind)}
+    allocator = module_servers.start_allocator(allocator_config(metricsd=link), *flags)
+    return SimpleNamespace(
+        kind=kind, ours=ours, theirs=theirs, metricsd=metricsd, allocator=allocator
+    )
 
 
 @pytest.mark.parametrize("daemon", ["metricsd", "allocator"])
@@ -104,9 +97,9 @@ def test_every_rpc_admits_the_right_credentials_and_no_others(guarded, every_rpc
         assert outcomes(ca_file=None, cert_file=None, key_file=None) == refused
 
 
-def test_a_client_refuses_a_server_that_it_cannot_verify(start, tmp_path):
+def test_a_client_refuses_a_server_that_it_cannot_verify(tmp_path, start_metricsd):
     ours, theirs = Credentials(tmp_path / "ours"), Credentials(tmp_path / "theirs")
-    metricsd = start(metricsd_in(tmp_path, *ours.server_flags("mtls")))
+    metricsd = start_metricsd([pipeline()], None, *ours.server_flags("mtls"))
     right = Endpoint(metricsd.grpc_address, **ours.client("mtls"))
     wait_until(lambda: outcome(right, STATUS) == "admitted", "the gRPC port")
     for change in {"server_name": None}, {"ca_file": theirs.client("mtls")["ca_file"]}:
@@ -118,13 +111,13 @@ def test_a_client_refuses_a_server_that_it_cannot_verify(start, tmp_path):
     [("metricsd", "status", "Pipeline p"), ("allocator", "collectors", "c0")],
 )
 def test_the_command_line(guarded, daemon, command, printed):
-    address = f"--{daemon}={getattr(guarded, daemon).grpc_address}"
-    admitted = run("steelyard", command, address, *guarded.ours.client_flags(guarded.kind))
+    cli = getattr(guarded, daemon).cli
+    admitted = cli(command, *guarded.ours.client_flags(guarded.kind))
     assert printed in admitted.stdout, admitted.stderr
 
     hint = "--token-file" if guarded.kind == "token" else "--ca-file"
     for flags in [], guarded.theirs.client_flags(guarded.kind):
-        refused = run("steelyard", command, address, *flags)
+        refused = cli(command, *flags)
         assert (refused.returncode, refused.stdout) == (1, "")
         [line] = refused.stderr.splitlines()
         assert hint in line
@@ -143,7 +136,7 @@ def test_the_allocator_follows_metricsd(guarded):
     wait_until(lambda: guarded.allocator.metric(connected) == 1, "the stream")
 
 
-def test_rotated_credentials_take_effect_and_broken_ones_do_not(start, tmp_path):
+def test_rotated_credentials_take_effect_and_broken_ones_do_not(tmp_path, start_metricsd):
     old, new, mounted = (Credentials(tmp_path / name) for name in ("old", "new", "mounted"))
 
     def mount(credentials):
@@ -153,7 +146,7 @@ def test_rotated_credentials_take_effect_and_broken_ones_do_not(start, tmp_path)
 
     shutil.rmtree(mounted.folder)
     mount(old)
-    metricsd = start(metricsd_in(tmp_path, *mounted.server_flags("mtls", "token")))
+    metricsd = start_metricsd([pipeline()], None, *mounted.server_flags("mtls", "token"))
 
     def call(certificates, token):
         settings = certificates.client("mtls") | token.client("token")

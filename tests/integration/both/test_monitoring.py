@@ -9,11 +9,10 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from lab import stack
 from lab.demo import HOSTS, PIPELINE, Demo
 from lab.exporters import Exporter
 from lab.processes import CHECKOUT, wait_until
-from lab.servers import Daemon, run
+from lab.servers import run
 from tests.support.tools import require
 
 FOLDER = CHECKOUT / "deploy/monitoring"
@@ -83,13 +82,13 @@ def selectors(promql):
     return found
 
 
-def test_every_series_that_a_rule_names_is_exported(demo, start, tmp_path):
+def test_every_series_that_a_rule_names_is_exported(demo, tmp_path, start_allocator):
     # The demo has no monitors. This allocator would, if its kubeconfig were there.
     config = {
         "kube_config_file_path": str(tmp_path / "absent"),
         "prometheus_cr": {"enabled": True, "pod_monitor_selector": {}},
     }
-    with_monitors = start(Daemon("allocator", stack.write_yaml(tmp_path / "config.yaml", config)))
+    with_monitors = start_allocator(config, ready=False)
     daemons = demo.allocator, demo.metricsd, with_monitors
 
     for alert, promql in RULES.items():

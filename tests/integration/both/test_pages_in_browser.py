@@ -3,7 +3,6 @@
 The browser reaches them only through a proxy that adds a path prefix, as an ingress would.
 """
 
-import contextlib
 import http.server
 import json
 import threading
@@ -19,12 +18,10 @@ from allocator.targets.target import WEIGHT_ANNOTATION
 from lab import stack
 from lab.exporters import Exporter
 from lab.processes import free_port, wait_until
-from lab.servers import Daemon, Prometheus
 from steelyard.connection import Endpoint
 from steelyard.v1 import allocator_pb2 as pb
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
-from tests.metricsd.builders import datasource, pipeline, resource, step, write
-from tests.support.daemons import Metricsd
+from tests.metricsd.builders import datasource, pipeline, resource, step
 from tests.support.tools import require
 
 MARKUP = "</title></textarea>'\"><img src=x> & {{7*7}}"
@@ -42,7 +39,7 @@ class PrefixingProxy(http.server.BaseHTTPRequestHandler):
         url = f"{self.server.daemons[name].url}/{rest}"
         with requests.Session() as session:
             session.trust_env = False
-            # On a crowded machine, a daemon may ask to be tried again.
+            # On a busy machine, a daemon may answer 503 with Retry-After.
             session.mount(url, HTTPAdapter(max_retries=Retry(10, redirect=False)))
             reply = session.get(url, allow_redirects=False)
         self.send_response(reply.status_code)
@@ -116,34 +113,30 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def running(browser, tmp_path_factory):
-    require("prometheus", "run scripts/get-prometheus")
-    folder = tmp_path_factory.mktemp("pages")
-    with contextlib.ExitStack() as servers:
-        start = servers.enter_context
-        exporter = start(Exporter(host_metrics()))
-        discovery = start(Exporter('[{"targets": ["from-http:80"]}]', "application/json"))
-        central = start(Prometheus(folder / "central", {}, stack.RECEIVER_FLAG))
-        metricsd = start(Metricsd(write(folder / "m.yaml", *metricsd_resources()), central.url))
-        config = allocator_config(exporter, discovery, metricsd)
-        allocator = start(Daemon("allocator", stack.write_yaml(folder / "a.yaml", config)))
-        allocator.wait_ready()
-        for name in "never-started", COLLECTOR:  # so that c0 gets the one real target
-            drain(allocator, name)
-        scraping = stack.collector_config("c0", allocator.url, ["nodes"], central, "1s")
-        start(Prometheus(folder / "c0", scraping))
-        for name in "never-started", COLLECTOR:
-            undrain(allocator, name)
-        allocator.get("/jobs/nodes/targets", collector_id=COLLECTOR)
-        wait_until(lambda: allocator.metric("steelyard_allocator_measured_ratio"), "a load")
-        wait_until(lambda: all(s.series or s.error for s in metricsd.status().datasources), "data")
+def running(browser, module_servers):
+    start = module_servers.start
+    exporter = start(Exporter(host_metrics()))
+    discovery = start(Exporter('[{"targets": ["from-http:80"]}]', "application/json"))
+    central = module_servers.start_prometheus({}, stack.RECEIVER_FLAG)
+    metricsd = module_servers.start_metricsd(metricsd_resources(), central.url)
+    config = allocator_config(exporter, discovery, metricsd)
+    allocator = module_servers.start_allocator(config)
+    for name in "never-started", COLLECTOR:  # so that c0 gets the one real target
+        drain(allocator, name)
+    scraping = stack.collector_config("c0", allocator.url, ["nodes"], central, "1s")
+    module_servers.start_prometheus(scraping)
+    for name in "never-started", COLLECTOR:
+        undrain(allocator, name)
+    allocator.get("/jobs/nodes/targets", collector_id=COLLECTOR)
+    wait_until(lambda: allocator.metric("steelyard_allocator_measured_ratio"), "a load")
+    wait_until(lambda: all(s.series or s.error for s in metricsd.status().datasources), "data")
 
-        proxy = start(http.server.ThreadingHTTPServer(("127.0.0.1", 0), PrefixingProxy))
-        proxy.daemons = {"allocator": allocator, "metricsd": metricsd}
-        threading.Thread(target=proxy.serve_forever, args=(0.1,), daemon=True).start()
-        servers.callback(proxy.shutdown)
-        base = f"http://127.0.0.1:{proxy.server_port}/behind/"
-        yield SimpleNamespace(base=base, exporter=exporter, **proxy.daemons)
+    proxy = start(http.server.ThreadingHTTPServer(("127.0.0.1", 0), PrefixingProxy))
+    proxy.daemons = {"allocator": allocator, "metricsd": metricsd}
+    threading.Thread(target=proxy.serve_forever, args=(0.1,), daemon=True).start()
+    module_servers.callback(proxy.shutdown)
+    base = f"http://127.0.0.1:{proxy.server_port}/behind/"
+    return SimpleNamespace(base=base, exporter=exporter, **proxy.daemons)
 
 
 def drain(allocator, name):
@@ -158,7 +151,7 @@ def undrain(allocator, name):
 
 @pytest.fixture(scope="module")
 def phone(browser, running):
-    """One tab, and whatever it loads besides pages or complains of."""
+    """A phone-sized tab, and a list of its console messages and requests for anything but pages."""
     surprises = []
 
     def check(request):

@@ -16,10 +16,7 @@ from allocator.errors import CallError
 from lab import stack
 from lab.exporters import Exporter
 from lab.processes import wait_until
-from lab.servers import Daemon, Prometheus
-from tests.metricsd.builders import datasource, pipeline, step, write
-from tests.support.daemons import Metricsd
-from tests.support.tools import require
+from tests.metricsd.builders import datasource, pipeline, step
 
 MOST_BYTES = 512 * 1024
 HUGE = '"' * 20_000  # each takes five bytes in HTML
@@ -31,8 +28,8 @@ def name(kind, n):
 
 
 @pytest.fixture(scope="module")
-def allocator(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("large")
+def allocator(module_servers):
+    folder = module_servers.folder
     crowded = {f"{n}{HUGE[:500]}": HUGE[:500] for n in range(1000)}
     groups = [
         {"targets": [f"small-{n}" for n in range(100_000)]},
@@ -58,15 +55,13 @@ def allocator(tmp_path_factory):
         {"job_name": name("job", 1), "file_sd_configs": [{"files": ["broken-*.json"]}]},
         *({"job_name": name("job", n)} for n in range(2, 1001)),
     ]
-    with Daemon("allocator", stack.write_yaml(folder / "allocator.yaml", config)) as daemon:
-        wait_until(lambda: "100,061" in daemon.get("/").text, "the placement", timeout=300, pause=1)
-        yield daemon
+    daemon = module_servers.start_allocator(config, ready=False)
+    wait_until(lambda: "100,061" in daemon.get("/").text, "the placement", timeout=300, pause=1)
+    return daemon
 
 
 @pytest.fixture(scope="module")
-def metricsd(tmp_path_factory):
-    require("prometheus", "run scripts/get-prometheus")
-    folder = tmp_path_factory.mktemp("many")
+def metricsd(module_servers):
     hosts = [*(f"host-{n}" for n in range(9_940)), *(f"{n}{HUGE}" for n in range(60))]
     text = "".join(f"x{{host={json.dumps(host)}}} {n}\n" for n, host in enumerate(hosts))
     mapping = {"label": "host"}
@@ -82,17 +77,15 @@ def metricsd(tmp_path_factory):
             for n in range(300)
         ),
     ]
-    with Exporter(text) as exporter:
-        targets = [{"targets": [exporter.address]}]
-        job = {"job_name": "x", "scrape_interval": "3s", "static_configs": targets}
-        with Prometheus(folder, {"scrape_configs": [job]}) as prometheus:
-            wait_until(lambda: prometheus.query("up == 1"), "the first scrape")
-            with Metricsd(write(folder / "m.yaml", *resources), prometheus.url) as daemon:
-                yield daemon
+    targets = [{"targets": [module_servers.start(Exporter(text)).address]}]
+    job = {"job_name": "x", "scrape_interval": "3s", "static_configs": targets}
+    prometheus = module_servers.start_prometheus({"scrape_configs": [job]})
+    wait_until(lambda: prometheus.query("up == 1"), "the first scrape")
+    return module_servers.start_metricsd(resources, prometheus.url)
 
 
 def fetch(daemon, path, **query):
-    """Past the page that says the daemon is busy."""
+    """Gets a page, and tries again for as long as the daemon answers that it is busy."""
     reply = wait_until(
         lambda: [r] if (r := daemon.get(path, **query)).status_code != 503 else None, "an answer"
     )
@@ -185,13 +178,11 @@ def test_pages_are_read_only_and_allow_no_script(request, daemon):
         assert session.post(server.url).status_code == 405
 
 
-def test_before_the_first_placement_a_page_says_so(start, tmp_path):
+def test_before_the_first_placement_a_page_says_so(start, start_allocator):
     silent = start(socket.create_server(("127.0.0.1", 0)))
-    config = stack.write_yaml(
-        tmp_path / "a.yaml", stack.allocator_config({"app": []}, ["c0"], "1m")
-    )
+    config = stack.allocator_config({"app": []}, ["c0"], "1m")
     old = f"--adopt-from=http://127.0.0.1:{silent.getsockname()[1]}"
-    reply = start(Daemon("allocator", config, old)).get("/")
+    reply = start_allocator(config, old, ready=False).get("/")
     assert (reply.status_code, reply.headers["Refresh"]) == (503, "3")
     assert "first placement" in words(reply)
 

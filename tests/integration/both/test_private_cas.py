@@ -19,7 +19,7 @@ from tests.support.tools import require
 
 @pytest.fixture
 def files(tmp_path, monkeypatch):
-    """A CA, and a certificate from it for both ends. Older Pythons are made as strict."""
+    """A CA and one certificate for both ends. Older Pythons are made to verify as 3.13 does."""
     require("openssl", "install it")
     ca, pem = tmp_path / "ca.pem", tmp_path / "leaf.pem"
     (config := tmp_path / "empty.cnf").write_text("[req]\ndistinguished_name=req\n")

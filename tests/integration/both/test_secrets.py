@@ -13,10 +13,9 @@ from google.protobuf import message_factory
 from allocator.inputs.adoption import Adoption
 from lab import stack
 from lab.processes import free_port, wait_until
-from lab.servers import Daemon, run
+from lab.servers import run
 from steelyard.connection import Endpoint
 from tests.metricsd.builders import datasource, pipeline, step, write
-from tests.support.daemons import Metricsd
 from tests.support.leaks import FAILURES, crawl, echoing_upstream, leaks, secret
 from tests.support.rpcs import first_reply, path_of, reflected_methods
 
@@ -47,7 +46,7 @@ def bases(upstream):
 
 
 def printed(*commands):
-    """All that these commands print, each given as (arguments, variables)."""
+    """The output of these commands, each given as (arguments, variables)."""
 
     def output(command):
         result = run(*command[0], env=os.environ | command[1])
@@ -79,7 +78,7 @@ def assert_no_leak(**outputs):
     assert not found, "\n".join(found)
 
 
-def test_metricsd(upstream, plant, start, tmp_path):
+def test_metricsd(upstream, plant, tmp_path, start_metricsd):
     credentials = {
         "basic": {"basicAuth": {"username": "u", "passwordFile": plant("password")}},
         "bearer": {"bearerTokenFile": plant("bearer")},
@@ -99,7 +98,7 @@ def test_metricsd(upstream, plant, start, tmp_path):
     weighers = [step(source["metadata"]["name"]) for source in sources]
     config = write(tmp_path / "config.yaml", *sources, pipeline(weighers=weighers))
     url = f"http://{upstream.address}/refuses"
-    metricsd = start(Metricsd(config, url, "--log-level=debug"))
+    metricsd = start_metricsd(config, url, "--log-level=debug")
     assert all(source.error for source in metricsd.status().datasources)
     assert all(place in str(leaks(upstream.heard)) for place in ("password", "bearer", "header"))
 
@@ -122,7 +121,7 @@ def test_metricsd(upstream, plant, start, tmp_path):
 
 
 def scrape_settings(upstream):
-    """Never used here, but served to collectors."""
+    """Secrets that the allocator never uses itself, and only passes on to collectors."""
     proxy = f"@{upstream.address}"
     oauth2 = {
         "client_id": "c",
@@ -191,7 +190,7 @@ def discovery_settings(upstream, plant, tmp_path):
     ]
 
 
-def test_the_allocator(upstream, plant, start, tmp_path):
+def test_the_allocator(upstream, plant, tmp_path, start_allocator):
     static = {"static_configs": [{"targets": ["found:1"]}]}
     settings = [each | static for each in scrape_settings(upstream)]
     settings += discovery_settings(upstream, plant, tmp_path)
@@ -202,8 +201,7 @@ def test_the_allocator(upstream, plant, start, tmp_path):
     path = stack.write_yaml(tmp_path / "allocator.yaml", config)
     link = {"address": upstream.address, "token_file": plant("link"), "load_pipeline": "p"}
     variables = {"STEELYARD_SETTINGS": json.dumps(config["steelyard"] | {"metricsd": link})}
-    allocator = start(Daemon("allocator", path, "--log-level=debug", env=variables))
-    allocator.wait_ready()
+    allocator = start_allocator(path, "--log-level=debug", env=variables)
     sent = "sd-url", "sd-query", "sd-password", "sd-header", "sd-credentials", "kubeconfig"
     assert all(place in str(leaks(upstream.heard)) for place in sent)
 
@@ -233,11 +231,11 @@ async def test_adoption(upstream, monkeypatch):
     assert leaks(upstream.heard)
 
 
-def test_flags_variables_and_token_files(plant, start, tmp_path):
+def test_flags_variables_and_token_files(plant, tmp_path, start_metricsd):
     config = write(tmp_path / "config.yaml", pipeline())
     unused = f"127.0.0.1:{free_port()}"
     flags = f"--grpc-token-file={plant('right')}", "--log-level=debug"
-    metricsd = start(Metricsd(config, f"http://{unused}", *flags))
+    metricsd = start_metricsd(config, f"http://{unused}", *flags)
     url, two_lines = f"http://u:{secret('url')}@{unused}", plant("two-lines", "{0}\n{0}")
     status = ["steelyard", "status", f"--metricsd={metricsd.grpc_address}"]
     daemon = ["steelyard-metricsd", *metricsd.command[1:]]

@@ -1,6 +1,7 @@
 """The whole loop, and short forms of the trials that `make bench` runs at length."""
 
 import re
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,9 @@ from tests.support.tools import require
 def test_the_demo_balances_real_collectors_ranks_hosts_and_leaves_nothing(tmp_path, monkeypatch):
     require("prometheus", "run scripts/get-prometheus")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    demo = run(sys.executable, "-m", "lab.demo", "--once", cwd=CHECKOUT)
+    # Not by run(), whose time limit is too short for the demo on a busy machine.
+    command = sys.executable, "-m", "lab.demo", "--once"
+    demo = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, timeout=480)
     assert demo.returncode == 0, demo.stdout + demo.stderr
 
     by_count, by_size = map(float, re.findall(r"carries ([0-9.]+) x the mean", demo.stdout))

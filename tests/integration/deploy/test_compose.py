@@ -61,7 +61,7 @@ class Compose:
 
 @pytest.fixture
 def compose(base_images, steelyard_image):
-    """Asks for the image to skip if it cannot be built, and to find its layers cached."""
+    """Depends on steelyard_image, which skips if no build is possible and caches the layers."""
     if docker("compose", "version").returncode == 0:
         program = ["docker", "compose"]
     else:

@@ -82,7 +82,7 @@ def services(base_images, steelyard_image, conf):
 
 @pytest.fixture
 def stack(services):
-    """At rest, so that each test also finds that the one before it left nothing broken."""
+    """Waits until the stack is healthy, which also checks that it recovered from the last test."""
     allocator, metricsd = services["allocator"], services["metricsd"]
     stack = DemoStack(services["prometheus"], allocator, allocator.grpc, metricsd.grpc)
     wait(stack.is_balanced, "balance by measured size")
@@ -95,7 +95,9 @@ def test_targets_are_balanced_by_measured_size_and_hosts_are_ranked(stack):
     targets = stack.targets()
     assert {name: target.weight for name, target in targets.items()} == SIZES
     assert {target.weight_source for target in targets.values()} == {pb.WEIGHT_SOURCE_MEASURED}
-    assert min(collector.targets for collector in stack.fleet().collectors) == 1  # the giant's
+    assert (
+        min(collector.targets for collector in stack.fleet().collectors) == 1
+    )  # the largest, alone
     stack.wait_for_scrapes(stack.placement())
     assert [each.host for each in stack.rank().rejected] == [UNDER_PRESSURE]
 
@@ -137,7 +139,7 @@ def test_without_the_allocator_collectors_keep_their_lists(fault, stack, service
 
     before, failed_before = stack.placement(), failed_polls()
     with fault(services["allocator"]):
-        # Long enough to lose every collector, were their silence held against them.
+        # Outlast lost_after: polls missed during the allocator's own outage must not count.
         overdue = time.monotonic() + LOST_AFTER
         wait(lambda: time.monotonic() > overdue, "lost_after to pass")
         assert all(now > then for now, then in zip(failed_polls(), failed_before, strict=True))

@@ -40,7 +40,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def shop(cluster):
-    """A namespace with four targets, and a pod that is none."""
+    """A namespace with four pods that are targets, and one that is not."""
     shop = Namespace(cluster.api)
     for n, ip in enumerate(["10.1.0.1", "10.1.0.2", "fd00::3"]):
         shop.pod(f"web-{n}", ip, SCRAPED)
@@ -50,7 +50,7 @@ def shop(cluster):
 
 
 def add_collectors(cluster, namespace, labels=COLLECTOR_LABELS):
-    # The allocator's own spec, since the namespace admits only restricted pods.
+    # Reuse the allocator's pod spec, since the namespace admits only restricted pods.
     spec = cluster.get("steelyard", "deployment", ALLOCATOR)["spec"]["template"]["spec"]
     pods = f"/api/v1/namespaces/{namespace}/pods"
     for name in ("collector-0", "collector-1"):
@@ -68,7 +68,7 @@ def start_allocator(start, cluster, namespace, metricsd_address):
 
 
 def exec_in(daemon, *command):
-    """The `steelyard` command as kubectl exec would run it, but for the port."""
+    """Runs `steelyard` with the pod's variables, as kubectl exec would, on the test's port."""
     addresses = dict.fromkeys(("STEELYARD_ALLOCATOR", "STEELYARD_METRICSD"), daemon.grpc_address)
     return run("steelyard", *command, env=os.environ | daemon.env | addresses)
 
@@ -189,7 +189,7 @@ def overlay(cluster, tmp_path):
         add_collectors(cluster, namespace)
 
     yield apply
-    cluster.apply("-k", DEPLOY / "base")  # which takes its ClusterRoleBinding back
+    cluster.apply("-k", DEPLOY / "base")  # restores the ClusterRoleBinding that the overlay changed
 
 
 def test_the_prometheus_cr_component_gives_what_monitors_need(cluster, shop, overlay, start):

@@ -49,7 +49,7 @@ def test_with_no_command_it_is_the_allocator_that_the_operator_expects(
 @pytest.mark.skipif(sys.platform != "linux", reason="a pipe does not reach into Docker's VM")
 def test_it_can_be_stopped_while_it_starts(steelyard_image, start, tmp_path):
     config = tmp_path / "targetallocator.yaml"
-    os.mkfifo(config)  # which holds the allocator up before it serves
+    os.mkfifo(config)  # reading it blocks, so the allocator never finishes starting
     for path in tmp_path, config:
         path.chmod(0o755)
     allocator = start(

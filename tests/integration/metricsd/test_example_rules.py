@@ -7,13 +7,12 @@ import pytest
 
 from lab.processes import CHECKOUT, Process, free_port, wait_until
 from tests.metricsd.history import node_rates, prometheus_with
-from tests.support.daemons import Metricsd
 from tests.support.tools import require
 
 RATES = {
     **node_rates("asleep", busy=0.01, socket_watts=[10, 10]),
     **node_rates("frugal", busy=0.5, socket_watts=[100]),
-    # Either of its sockets alone draws less than frugal's one.
+    # Each socket draws less than frugal's, so only their sum ranks this host lower.
     **node_rates("hungry", busy=0.52, socket_watts=[80, 80], stalled=0.02),
     **node_rates("full", busy=0.9, socket_watts=[110], stalled=0.004),
 }
@@ -21,16 +20,13 @@ HOSTS = ["full", "hungry", "frugal", "asleep"]
 
 
 @pytest.fixture(scope="module")
-def metricsd(tmp_path_factory):
+def metricsd(tmp_path_factory, module_servers):
     """It reads the examples as one folder, as an operator who copied them all would."""
     rules = tmp_path_factory.mktemp("rules")
     for name in ("idle-cpu", "irq-pressure", "energy-aware", "node-names"):
         shutil.copy(CHECKOUT / f"examples/{name}.yaml", rules)
-    with (
-        prometheus_with(RATES, tmp_path_factory.mktemp("prometheus")) as prometheus,
-        Metricsd(rules, prometheus.url) as daemon,
-    ):
-        yield daemon
+    prometheus = module_servers.start(prometheus_with(RATES, module_servers.folder))
+    return module_servers.start_metricsd(rules, prometheus.url)
 
 
 def test_idle_cpu_scores_each_host_by_its_idle_share(metricsd):
@@ -53,7 +49,7 @@ def test_energy_aware_fills_efficient_hosts_before_it_wakes_an_idle_one(metricsd
 
 
 def test_node_names_learns_this_machines_name_from_a_real_node_exporter(
-    start, start_prometheus, tmp_path
+    start, start_prometheus, tmp_path, start_metricsd
 ):
     program = require("prometheus-node-exporter", "run scripts/get-node-exporter")
     address = f"127.0.0.1:{free_port()}"
@@ -65,7 +61,7 @@ def test_node_names_learns_this_machines_name_from_a_real_node_exporter(
     config = tmp_path / "config.yaml"
     shutil.copy(CHECKOUT / "examples/node-names.yaml", config)
 
-    metricsd = start(Metricsd(config, prometheus.url))
+    metricsd = start_metricsd(config, prometheus.url)
     reply = metricsd.rank([platform.node(), address], "node-names", explain=True)
     assert reply.unknown_hosts == [address]
     [memory] = next(e for e in reply.explanations if e.host == platform.node()).contributions

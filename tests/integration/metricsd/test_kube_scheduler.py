@@ -7,8 +7,7 @@ import yaml
 
 from lab import kubernetes
 from lab.processes import wait_until
-from tests.metricsd.builders import constant, datasource, pipeline, step, write
-from tests.support.daemons import Metricsd
+from tests.metricsd.builders import constant, datasource, pipeline, step
 from tests.support.pages import snippet
 from tests.support.tools import require
 
@@ -39,8 +38,8 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def metricsd(start, start_prometheus, tmp_path):
-    return start(Metricsd(write(tmp_path / "c.yaml", *rules(**IDLE)), start_prometheus({}).url))
+def metricsd(start_prometheus, start_metricsd):
+    return start_metricsd(rules(**IDLE), start_prometheus({}).url)
 
 
 @pytest.fixture

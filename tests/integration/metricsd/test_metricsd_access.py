@@ -12,7 +12,6 @@ from metricsd.datasources.prometheus import QueryError, QueryPool
 from steelyard.client import Endpoint, Follower
 from tests.metricsd.builders import constant, datasource, load, pipeline, write
 from tests.support.credentials import key_pairs
-from tests.support.daemons import Metricsd
 from tests.support.tools import require
 
 PASSWORD = "correct horse"
@@ -25,14 +24,13 @@ def certificates(tmp_path):
     return key_pairs(tmp_path)
 
 
-def test_a_follower_needs_its_certificate_and_token(certificates, start, tmp_path):
+def test_a_follower_needs_its_certificate_and_token(certificates, start, tmp_path, start_metricsd):
     ca, server, client = certificates
     token = tmp_path / "token"
     token.write_text("good")
     files = {"ca": ca, "cert": server, "key": server, "token": token}
     flags = [f"--grpc-{name}-file={path}" for name, path in files.items()]
-    unused_url = f"http://127.0.0.1:{free_port()}"
-    metricsd = start(Metricsd(write(tmp_path / "c.yaml", pipeline()), unused_url, *flags))
+    metricsd = start_metricsd([pipeline()], None, *flags)
 
     def follow(*files):
         return start(contextlib.closing(Follower(Endpoint(metricsd.grpc_address, *files), "p")))
@@ -66,7 +64,7 @@ def guarded_url(certificates, start, tmp_path):
     return f"https://{address}"
 
 
-def test_private_ca_client_certificate_and_password(guarded_url, start, tmp_path):
+def test_private_ca_client_certificate_and_password(guarded_url, tmp_path, start_metricsd):
     (tmp_path / "right").write_text(PASSWORD + "\r\n", encoding="utf-8-sig")
     (tmp_path / "wrong").write_text("hunter2")
 
@@ -82,9 +80,7 @@ def test_private_ca_client_certificate_and_password(guarded_url, start, tmp_path
         datasource("anonymous", **CLIENT_TLS),
         datasource("plain", url=guarded_url.replace("https:", "http:")),
     ]
-    metricsd = start(
-        Metricsd(write(tmp_path / "c.yaml", *resources), guarded_url, "--log-level=debug")
-    )
+    metricsd = start_metricsd(resources, guarded_url, "--log-level=debug")
     right, wrong, no_ca, no_certificate, anonymous, plain = metricsd.status().datasources
     assert (right.series, right.error) == (1, "")
     assert wrong.error == "HTTP 401: the server did not accept the credentials"

@@ -7,14 +7,11 @@ import grpc
 import pytest
 
 from lab.processes import wait_until
-from lab.servers import Prometheus
 from metricsd import limits
 from steelyard.daemon.serving import MAX_REQUEST_BYTES
 from steelyard.v1 import metricsd_pb2 as pb
 from steelyard.v1.metricsd_pb2_grpc import MetricsServiceStub
-from tests.metricsd.builders import constant, datasource, pipeline, resource, step, write
-from tests.support.daemons import Metricsd
-from tests.support.tools import require
+from tests.metricsd.builders import constant, datasource, pipeline, resource, step
 
 TEN = {f"h{n}": 0.8 + n / 1000 for n in range(10)}
 
@@ -51,14 +48,8 @@ RESOURCES = [
 
 
 @pytest.fixture(scope="module")
-def metricsd(tmp_path_factory):
-    require("prometheus", "run scripts/get-prometheus")
-    folder = tmp_path_factory.mktemp("api")
-    with (
-        Prometheus(folder, {}) as prometheus,
-        Metricsd(write(folder / "config.yaml", *RESOURCES), prometheus.url) as daemon,
-    ):
-        yield daemon
+def metricsd(module_servers):
+    return module_servers.start_metricsd(RESOURCES, module_servers.start_prometheus({}).url)
 
 
 def named(statuses, name):

@@ -8,7 +8,6 @@ from lab.processes import CHECKOUT, free_port
 from lab.servers import run
 from steelyard.v1 import metricsd_pb2 as pb
 from tests.metricsd.history import prometheus_with
-from tests.support.daemons import Metricsd
 
 EXAMPLE = CHECKOUT / "examples/nova-pipeline.yaml"
 PIPELINE = "nova-external-scheduler"
@@ -31,11 +30,10 @@ def prometheus(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def metricsd(prometheus, tmp_path_factory):
-    config = tmp_path_factory.mktemp("metricsd") / "config.yaml"
+def metricsd(prometheus, module_servers):
+    config = module_servers.folder / "config.yaml"
     config.write_bytes(EXAMPLE.read_bytes())
-    with Metricsd(config, prometheus.url) as daemon:
-        yield daemon
+    return module_servers.start_metricsd(config, prometheus.url)
 
 
 def test_the_idlest_host_that_is_free_of_irq_pressure_wins(metricsd):
@@ -46,10 +44,10 @@ def test_the_idlest_host_that_is_free_of_irq_pressure_wins(metricsd):
     assert idle == pytest.approx([0.8, 0.4, -0.14])
 
 
-def test_it_works_the_same_with_a_bool_comparison(metricsd, prometheus, start, tmp_path):
+def test_it_works_the_same_with_a_bool_comparison(metricsd, prometheus, tmp_path, start_metricsd):
     config = tmp_path / "config.yaml"
     config.write_text(EXAMPLE.read_text().replace("> 0.005", "> bool 0.005"))
-    with_bool = start(Metricsd(config, prometheus.url))
+    with_bool = start_metricsd(config, prometheus.url)
     assert with_bool.rank(NODES, PIPELINE).hosts == metricsd.rank(NODES, PIPELINE).hosts
     rules = [daemon.status().pipelines[0].filters[0].exclude for daemon in (metricsd, with_bool)]
     assert rules == [pb.EXCLUDE_RULE_PRESENT, pb.EXCLUDE_RULE_NONZERO]

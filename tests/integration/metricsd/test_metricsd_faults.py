@@ -16,7 +16,6 @@ from lab.servers import run
 from steelyard import client
 from steelyard.v1 import metricsd_pb2 as pb
 from tests.metricsd.builders import constant, datasource, pipeline, step, write
-from tests.support.daemons import Metricsd
 
 IDLE = datasource("idle", constant(a=1, b=2))
 DOWN = datasource("down", f"({constant(a=1, b=0)}) == 0")
@@ -30,8 +29,8 @@ def prometheus(start_prometheus):
 
 
 @pytest.fixture
-def metricsd(prometheus, start, tmp_path):
-    return start(Metricsd(write(tmp_path / "config.yaml", *FILTERED), prometheus.url))
+def metricsd(prometheus, start_metricsd):
+    return start_metricsd(FILTERED, prometheus.url)
 
 
 @pytest.fixture
@@ -49,14 +48,16 @@ def follower(start_follower):
     return start_follower(max_age=600)
 
 
-async def test_the_load_example_follows_a_targets_size(start, start_prometheus, tmp_path):
+async def test_the_load_example_follows_a_targets_size(
+    start, start_prometheus, tmp_path, start_metricsd
+):
     exporter = start(Exporter.of_size(7))
     job = {"job_name": "j", "static_configs": [{"targets": [exporter.address]}]}
     prometheus = start_prometheus({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]})
     example = (CHECKOUT / "examples/target-load.yaml").read_text()
     config = tmp_path / "config.yaml"
     config.write_text(example.replace("    query:", "    interval: 500ms\n    query:"))
-    metricsd = start(Metricsd(config, prometheus.url))
+    metricsd = start_metricsd(config, prometheus.url)
 
     async with (
         asyncio.timeout(60),
@@ -70,16 +71,15 @@ async def test_the_load_example_follows_a_targets_size(start, start_prometheus, 
     assert decisions.key_labels == ("job", "instance", "metrics_path")
 
 
-def test_old_values_last_until_max_age_and_no_longer(prometheus, start, tmp_path):
+def test_old_values_last_until_max_age_and_no_longer(prometheus, start_metricsd):
     query = constant(a=0, b=0)
-    config = write(
-        tmp_path / "config.yaml",
+    config = [
         datasource("brief", query, interval="200ms", maxAge="3s"),
         datasource("lasting", constant(a=1, b=2), interval="200ms", maxAge="1h"),
         pipeline(filters=[step("brief", onStale="exclude")]),
         pipeline("lasting", weighers=[step("lasting")]),
-    )
-    metricsd = start(Metricsd(config, prometheus.url))
+    ]
+    metricsd = start_metricsd(config, prometheus.url)
     wait_until(lambda: metricsd.rank("ab").hosts, "fresh data")
 
     prometheus.stop()
@@ -98,17 +98,14 @@ def test_old_values_last_until_max_age_and_no_longer(prometheus, start, tmp_path
     wait_until(lambda: metricsd.rank("ab").hosts, "fresh data again")
 
 
-def test_a_silent_server_delays_readiness_but_not_an_exit(start, tmp_path):
+def test_a_silent_server_delays_readiness_but_not_an_exit(start, start_metricsd):
     silent = start(socket.create_server(("127.0.0.1", 0)))
-    config = write(
-        tmp_path / "config.yaml",
+    config = [
         datasource("patient", timeout="10m"),
         datasource("hasty", timeout="200ms"),
         pipeline(weighers=[step("patient")]),
-    )
-    metricsd = Metricsd(config, f"http://127.0.0.1:{silent.getsockname()[1]}")
-    metricsd.probe = "/livez"
-    start(metricsd)
+    ]
+    metricsd = start_metricsd(config, f"http://127.0.0.1:{silent.getsockname()[1]}", ready=False)
     wait_until(lambda: metricsd.events("listening"), "the gRPC port")
     wait_until(lambda: "within 200ms" in metricsd.status().datasources[1].error, "a time-out")
     assert metricsd.get("/readyz").status_code == 503

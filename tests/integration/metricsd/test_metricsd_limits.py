@@ -11,9 +11,8 @@ from lab.processes import wait_until
 from metricsd import limits
 from steelyard.daemon.serving import MAX_REQUEST_BYTES
 from steelyard.v1 import metricsd_pb2 as pb
-from tests.metricsd.builders import datasource, pipeline, step, write
+from tests.metricsd.builders import datasource, pipeline, step
 from tests.support.caps import cap, require_caps
-from tests.support.daemons import Metricsd
 
 
 def vector(series, size=0):
@@ -27,7 +26,7 @@ def series(instance="a", value=1):
 
 @pytest.fixture(scope="module")
 def server():
-    """Stands in for Prometheus, which would need minutes to hold so much."""
+    """Stands in for Prometheus, which would need minutes to ingest this many series."""
 
     class Handler(loopback.Handler):
         def do_POST(self):
@@ -46,12 +45,11 @@ def server():
 
 
 @pytest.fixture(scope="module")
-def metricsd(server, tmp_path_factory):
+def metricsd(server, module_servers):
     require_caps()
-    config = write(tmp_path_factory.mktemp("limits") / "config.yaml", pipeline())
-    with Metricsd(config, server.url) as daemon:
-        cap(daemon.child.pid)
-        yield daemon
+    daemon = module_servers.start_metricsd([pipeline()], server.url)
+    cap(daemon.child.pid)
+    return daemon
 
 
 @pytest.fixture
@@ -97,7 +95,7 @@ def test_the_size_of_an_http_request(metricsd):
 
 def test_the_size_of_a_grpc_request(metricsd):
     start = pb.RankRequest(pipeline="p", hosts=["a"]).SerializeToString()
-    again = b"\x20\x00"  # explain is false
+    again = b"\x20\x00"  # the field explain=false, which can be repeated as padding
     body = start + again * ((MAX_REQUEST_BYTES - len(start)) // len(again))
     with metricsd.endpoint.channel() as channel:
         rank = channel.unary_unary("/steelyard.v1.MetricsService/Rank")

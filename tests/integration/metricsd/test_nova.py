@@ -53,6 +53,7 @@ def prometheus(tmp_path_factory):
 
 
 def metricsd_in(folder, prometheus, *flags):
+    """Not yet started: nova.conf needs its address, and Nova must be able to start first."""
     (folder / "rules.yaml").write_text(RULES)
     return Metricsd(folder / "rules.yaml", prometheus.url, *flags)
 
@@ -122,7 +123,7 @@ def test_over_tls_every_request_is_answered_whatever_becomes_of_metricsd(
         with ThreadPoolExecutor(len(calls)) as pool:
             wait_until(lambda: all(list(pool.map(as_expected, calls))), f"{available=}")
 
-    # The second worker is kept back, so that its first request meets the frozen server.
+    # Use only worker 0 for now, so that worker 1's first request meets a frozen metricsd.
     settles(available=False, workers=[0])
     assert exclude.boot(["stalled"], rebuild=True).picks == ["stalled"]
     start(metricsd)
@@ -183,7 +184,7 @@ def pair(prometheus, tmp_path_factory):
 
 @pytest.fixture
 def scheduler(pair):
-    """It weighs by the pipeline alone, and knows hosts by nodename."""
+    """The scheduler of `pair` has no weigher but ours, and knows hosts by nodename."""
     wait_for_ranking(pair[0], RANKED)
     return pair[0]
 
@@ -258,7 +259,7 @@ def test_an_excluded_name_that_nearly_matches_a_host_is_logged(scheduler, edit_r
     scheduler.boot(["idle", "stalled.example.org"])
     assert "'stalled.example.org', although filter 'irq-stalled' excludes" in scheduler.output()
 
-    # With the filter's mapping forgotten. The second worker has not used up its warning yet.
+    # Now remove the filter's mapping. Each worker warns once, and the second has not yet.
     edit_rules('mapping: {transform: "{{ .instance | stripPort | stripDomain }}"}\n  w', "\n  w")
     wait_for_ranking(scheduler, ["stalled"], hosts=["stalled"])
     assert "kept host 'stalled', although filter 'irq-stalled' excludes" in scheduler.output()

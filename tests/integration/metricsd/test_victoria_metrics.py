@@ -7,8 +7,7 @@ import pytest
 from lab import loopback
 from lab.processes import free_port, wait_until
 from lab.servers import HttpServer
-from tests.metricsd.builders import constant, datasource, pipeline, step, write
-from tests.support.daemons import Metricsd
+from tests.metricsd.builders import constant, datasource, pipeline, step
 from tests.support.tools import require
 
 LATENCY_OFFSET = 30
@@ -46,29 +45,27 @@ class VictoriaMetrics(HttpServer):
 
 
 @pytest.fixture(scope="module")
-def metricsd(tmp_path_factory):
+def metricsd(module_servers):
     require("victoria-metrics", "run scripts/get-victoria-metrics")
-    folder, now = tmp_path_factory.mktemp("victoria"), int(time.time())
+    now = int(time.time())
     rates = {"a": 1, "Zürich": 2, "c": 3}
-    with VictoriaMetrics(folder) as server:
-        # Host a's counter is the time, and runs on into the future.
-        server.store(
-            f'busy_total{{instance="{host}"}} {rate * second} {second * 1000}'
-            for second in range(now - 300, now + 300)
-            for host, rate in rates.items()
-        )
-        wait_until(lambda: len(server.series("busy_total")) == len(rates), "the samples")
-        config = write(
-            folder / "config.yaml",
-            *(datasource(name, query) for name, query in QUERIES.items()),
-            *(datasource(name, query, checkQuery=False) for name, query in DIALECT.items()),
-            datasource("path", url=f"{server.url}/api/v1"),
-            pipeline(filters=[step("hot")], weighers=[step("busy", scale="raw")]),
-            pipeline("odd", weighers=[step("odd"), step("scalar")]),
-            pipeline("clock", weighers=[step("clock", scale="raw")]),
-        )
-        with Metricsd(config, server.url) as daemon:
-            yield daemon
+    server = module_servers.start(VictoriaMetrics(module_servers.folder))
+    # Host a's counter is the time, and runs on into the future.
+    server.store(
+        f'busy_total{{instance="{host}"}} {rate * second} {second * 1000}'
+        for second in range(now - 300, now + 300)
+        for host, rate in rates.items()
+    )
+    wait_until(lambda: len(server.series("busy_total")) == len(rates), "the samples")
+    config = [
+        *(datasource(name, query) for name, query in QUERIES.items()),
+        *(datasource(name, query, checkQuery=False) for name, query in DIALECT.items()),
+        datasource("path", url=f"{server.url}/api/v1"),
+        pipeline(filters=[step("hot")], weighers=[step("busy", scale="raw")]),
+        pipeline("odd", weighers=[step("odd"), step("scalar")]),
+        pipeline("clock", weighers=[step("clock", scale="raw")]),
+    ]
+    return module_servers.start_metricsd(config, server.url)
 
 
 @pytest.fixture(scope="module")

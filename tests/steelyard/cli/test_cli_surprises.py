@@ -4,12 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from typer.testing import CliRunner
 
 from steelyard import terminal
 from steelyard.cli import allocator_views, metricsd_views
-from steelyard.cli.main import app
 from steelyard.v1 import allocator_pb2, metricsd_pb2, metricsd_pb2_grpc
+from tests.support.commands import invoke
 
 
 @pytest.mark.parametrize(
@@ -48,7 +47,7 @@ def test_watch_says_why_it_tries_again_and_why_it_gives_up(monkeypatch):
     address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     server.start()
     try:
-        result = CliRunner().invoke(app, ["watch", "p", f"--metricsd={address}"])
+        result = invoke("watch", "p", f"--metricsd={address}")
     finally:
         server.stop(0)
     assert result.exit_code == 1
