@@ -2,20 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/installed
 PROTOC := .tools/protoc/installed
+# Test processes for `make test`. Three keep two cores busy; more would starve the timed tests.
+WORKERS ?= 3
 
-.PHONY: help demo test lint protos schemas bench lock
+.PHONY: help demo test test-quick lint protos schemas bench lock
 
 help: ## List these commands
-	@awk -F ':.*## ' '/^[a-z]+:.*## /{printf "make %-8s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "make %-11s %s\n", $$1, $$2}' Makefile
 
 demo: $(VENV) ## Run both services on real Prometheus until Ctrl-C (ARGS=--once to exit)
 	@scripts/get-prometheus
 	@$(BIN)/python -m lab.demo $(ARGS)
 
-test: $(VENV) ## Run the tests (ARGS goes to pytest)
+test: $(VENV) ## Run every test, in parallel (ARGS goes to pytest; WORKERS=0 runs them in turn)
 	@scripts/get-prometheus || true
 	@$(MAKE) --no-print-directory $(PROTOC) || true
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=$(WORKERS) $(ARGS)
+
+test-quick: $(VENV) ## Run the tests that need no server (ARGS goes to pytest)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --ignore=tests/integration -m "not integration" $(ARGS)
 
 lint: $(VENV) ## Check style, types and imports
 	$(BIN)/ruff check

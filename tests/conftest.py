@@ -15,9 +15,17 @@ pytest_plugins = [
     "tests.support.kubernetes",
     "tests.support.markers",
     "tests.support.otelcol",
+    "tests.support.parallel",
 ]
 
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    # Nothing may depend on the clock, since other tests compete for the cores.
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
 hypothesis.settings.load_profile("seeded")
 
 
@@ -39,7 +47,7 @@ def promtool_3(promtool, is_version_3):
 
 @pytest.fixture
 def start_prometheus(request, servers):
-    """start_prometheus(config, *flags) starts a real Prometheus: the program, else its image."""
+    """start_prometheus(config, *flags) starts Prometheus, in Docker if it is not installed."""
     if find_program("prometheus"):
         server = Prometheus
     elif not engine_problem():

@@ -1,6 +1,7 @@
-"""One real control plane for the whole test run, and ways to put objects on it.
+"""A real control plane for each test file, and ways to put objects on it.
 
-Each test takes a `namespace` of its own. Nodes and other cluster-wide objects are seen by all.
+Each test takes a `namespace` of its own. Nodes, CRDs and other cluster-wide objects are shared
+only within a file, so the order in which files run does not matter.
 
 PYTEST_DONT_REWRITE, since a module may import this one before it names it as a plugin.
 """
@@ -15,7 +16,7 @@ from tests.support.tools import require
 _numbers = itertools.count()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def control_plane(tmp_path_factory):
     for program in kubernetes.PROGRAMS:
         require(program, "run scripts/get-kubernetes")
@@ -48,7 +49,7 @@ class Namespace:
         return self.api.call("PATCH", self.path(plural, name), body)
 
     def delete(self, plural, name):
-        """At once: no kubelet would ever finish off a pod."""
+        """Deletes with no grace period, since there is no kubelet to complete a pod's deletion."""
         self.api.call("DELETE", self.path(plural, name), {"gracePeriodSeconds": 0})
 
     def pod(self, name, ip, metadata=None, *, ready=True, status=None, **spec):
