@@ -81,7 +81,9 @@ def metricsd(module_servers):
     job = {"job_name": "x", "scrape_interval": "3s", "static_configs": targets}
     prometheus = module_servers.start_prometheus({"scrape_configs": [job]})
     wait_until(lambda: prometheus.query("up == 1"), "the first scrape")
-    return module_servers.start_metricsd(resources, prometheus.url)
+    daemon = module_servers.start_metricsd(resources, prometheus.url, ready=False)
+    wait_until(lambda: daemon.answers("/readyz"), "301 pipelines", timeout=300, pause=0.5)
+    return daemon
 
 
 def fetch(daemon, path, **query):

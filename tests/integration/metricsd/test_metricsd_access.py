@@ -78,14 +78,16 @@ def test_private_ca_client_certificate_and_password(guarded_url, tmp_path, start
         source("no-ca", "right"),
         source("no-certificate", "right", caFile="ca.pem"),
         datasource("anonymous", **CLIENT_TLS),
-        datasource("plain", url=guarded_url.replace("https:", "http:")),
+        datasource("plain", url=guarded_url.replace("https:", "http:"), interval="1s"),
     ]
     metricsd = start_metricsd(resources, guarded_url, "--log-level=debug")
-    right, wrong, no_ca, no_certificate, anonymous, plain = metricsd.status().datasources
+    right, wrong, no_ca, no_certificate, anonymous, _ = metricsd.status().datasources
     assert (right.series, right.error) == (1, "")
     assert wrong.error == "HTTP 401: the server did not accept the credentials"
     assert "sets no basicAuth or bearerTokenFile" in anonymous.error
-    assert "begin its URL with https://" in plain.error
+    # Prometheus may reset the connection before its refusal of plain HTTP has been read.
+    hint = "begin its URL with https://"
+    wait_until(lambda: hint in metricsd.status().datasources[-1].error, "the hint")
     assert "certificate verify failed" in no_ca.error
     assert "cannot query" in no_certificate.error
     shown = str(metricsd.status()) + metricsd.output() + metricsd.get("/metrics").text
