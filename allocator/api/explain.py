@@ -23,6 +23,8 @@ _PLACEMENTS = {
     Reason.MADE_ROOM: "it was moved to {owner}, to make room on its last owner",
     Reason.DRAINED: "it was moved to {owner} because its last owner was drained",
     Reason.OVER_MAX_LOAD: "it was moved to {owner} because its last owner passed max_load",
+    Reason.OWNER_FAILING: "it was moved to {owner} because its last owner failed to scrape it, "
+    "or refused data",
     Reason.NO_COLLECTOR: "no collector is in service and free to take it",
     Reason.NO_ROOM: "it fits on no collector under max_load",
     Reason.NO_COLLECTOR_ON_NODE: "it has no node, or its node has no collector",

@@ -102,7 +102,7 @@ class MetricsdLink(Model):
 
 class Rebalance(Model):
     enabled: bool | None = None
-    """By default, on if load_pipeline is set."""
+    """By default, on if sizes are measured: by load_pipeline, reports or sampling."""
     interval: PositiveDuration = 60.0
     """Time between rounds."""
     tolerance: float = pydantic.Field(0.1, gt=0, lt=1)
@@ -111,6 +111,16 @@ class Rebalance(Model):
     """The share of the total load that one round may move."""
     cooldown: Duration = 600.0
     """Time before a target that was moved is moved again."""
+
+
+class Reports(Model):
+    enabled: bool = False
+    """Take collectors' reports of their scrapes, at /v1/metrics and /api/v1/write."""
+
+
+class Sampling(Model):
+    enabled: bool = False
+    """Fetch targets from the allocator, to count their samples."""
 
 
 class Settings(Model):
@@ -122,6 +132,12 @@ class Settings(Model):
     """Weights for targets that you cannot annotate. The first that matches wins."""
     metricsd: MetricsdLink = MetricsdLink()
     """Where measured loads come from."""
+    reports: Reports = Reports()
+    """Sizes and scrape health, from the collectors."""
+    sampling: Sampling = Sampling()
+    """Sizes, with no change to the collectors."""
+    load_unit: Literal["samples_per_scrape", "samples_per_second"] = "samples_per_scrape"
+    """What is balanced. A collector's memory follows the first, and its CPU the second."""
     rebalance: Rebalance = Rebalance()
     """Moving targets to even out the collectors."""
     handoff: Literal["overlap", "immediate"] = "overlap"
@@ -140,10 +156,15 @@ class Settings(Model):
         return self
 
     @property
+    def measures(self) -> bool:
+        """Whether any source of measured sizes is on."""
+        return bool(self.metricsd.load_pipeline or self.reports.enabled or self.sampling.enabled)
+
+    @property
     def rebalances(self) -> bool:
         """Whether rebalancing is on. Moves are costly, so by default it needs measured loads."""
         if self.rebalance.enabled is None:
-            return self.metricsd.load_pipeline is not None
+            return self.measures
         return self.rebalance.enabled
 
 

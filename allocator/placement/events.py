@@ -1,7 +1,10 @@
 """Everything that can happen to the allocation. An input reports these, and does nothing else."""
 
-from collections.abc import Awaitable, Callable, Collection, Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
+
+import msgspec
 
 from allocator.config.jobs import Job
 from allocator.config.settings import ConfigFile, ListedCollector, WeightOverride
@@ -74,6 +77,43 @@ class LoadsReported:
     loads: Mapping[tuple[str, ...], float]  # by a target's values of those labels
 
 
+class ScrapeReport(msgspec.Struct, gc=False):
+    """What a collector says of one scrape. Its values may be spread over several reports."""
+
+    labels: dict[str, str]  # the target's public labels, with `job`, `instance` and external ones
+    at: float  # by the collector's clock
+    up: bool | None = None
+    samples: int | None = None  # scrape_samples_scraped
+    samples_kept: int | None = None  # scrape_samples_post_metric_relabeling
+    duration: float | None = None
+
+
+class CollectorReport(msgspec.Struct):
+    """What a collector says of itself."""
+
+    at: float  # by the collector's clock
+    memory_bytes: int | None = None
+    # Counters of the points that it has refused since it started, by series.
+    refused_points: dict[str, float] = {}
+
+
+@dataclass(frozen=True)
+class ScrapesReported:
+    """One request from a collector, less its stale markers. It may be late, or a repeat."""
+
+    collector: str
+    scrapes: Sequence[ScrapeReport]
+    own: CollectorReport | None = None
+
+
+@dataclass(frozen=True)
+class TargetsSampled:
+    """What the allocator found when it fetched these targets, by id. They may have gone since."""
+
+    sizes: Mapping[int, int]
+    errors: Mapping[int, str]  # each completes "it could not be sampled: "
+
+
 @dataclass(frozen=True)
 class DrainRequested:
     collector: str
@@ -98,9 +138,13 @@ Event = (
     | TargetsListed
     | TargetsChanged
     | LoadsReported
+    | ScrapesReported
+    | TargetsSampled
     | DrainRequested
     | OverrideRequested
 )
 
-# Returns once the event has been applied, so a fast input cannot build a backlog.
-Emit = Callable[[Event], Awaitable[None]]
+
+class Emit(Protocol):
+    async def __call__(self, *events: Event) -> None:
+        """Returns once they have been applied, together, so a fast input builds no backlog."""

@@ -19,6 +19,14 @@ class WeightSource(StrEnum):
     DEFAULT = "default"
 
 
+class SizeSource(StrEnum):
+    """What measured a target, in order of precedence."""
+
+    LOAD_PIPELINE = "load_pipeline"
+    REPORTS = "reports"
+    SAMPLING = "sampling"
+
+
 class Reason(StrEnum):
     """Why a target is where it is. The values are stored, and are metric labels."""
 
@@ -35,6 +43,7 @@ class Reason(StrEnum):
     MADE_ROOM = "made_room"
     DRAINED = "drained"
     OVER_MAX_LOAD = "over_max_load"
+    OWNER_FAILING = "owner_failing"
     # Why it has no owner.
     NO_COLLECTOR = "no_collector"
     NO_ROOM = "no_room"
@@ -128,6 +137,9 @@ class Assignment:
     load_key: tuple[str, ...] = ()  # its values of the labels by which metricsd reports loads
     override: WeightOverride | None = None
     former_owner: str = ""
+    size_source: SizeSource | None = None  # of `measured`; None if that comes from storage
+    measured_at: float = 0.0  # when that source last confirmed it
+    sampling_error: str = ""  # why the last attempt to sample it failed, or none is made
 
     @property
     def discovered(self) -> bool:

@@ -63,6 +63,8 @@ class Placer:
                 self._update_targets(changed, removed, now)
             case events.LoadsReported(key_labels, loads):
                 self._weights.set_loads(key_labels, loads)
+            case events.ScrapesReported() | events.TargetsSampled():
+                pass
             case events.DrainRequested(name, draining):
                 self._set_draining(name, draining)
             case events.OverrideRequested():

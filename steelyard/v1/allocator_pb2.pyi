@@ -33,7 +33,7 @@ class _WeightSourceEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._E
     DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     WEIGHT_SOURCE_UNSPECIFIED: _WeightSource.ValueType  # 0
     WEIGHT_SOURCE_MEASURED: _WeightSource.ValueType  # 1
-    """The last good value from metricsd's load pipeline."""
+    """The last good measurement. SizeSource says by what."""
     WEIGHT_SOURCE_OVERRIDE: _WeightSource.ValueType  # 2
     """An override, set by RPC or in the config file."""
     WEIGHT_SOURCE_ANNOTATION: _WeightSource.ValueType  # 3
@@ -48,7 +48,7 @@ class WeightSource(_WeightSource, metaclass=_WeightSourceEnumTypeWrapper):
 
 WEIGHT_SOURCE_UNSPECIFIED: WeightSource.ValueType  # 0
 WEIGHT_SOURCE_MEASURED: WeightSource.ValueType  # 1
-"""The last good value from metricsd's load pipeline."""
+"""The last good measurement. SizeSource says by what."""
 WEIGHT_SOURCE_OVERRIDE: WeightSource.ValueType  # 2
 """An override, set by RPC or in the config file."""
 WEIGHT_SOURCE_ANNOTATION: WeightSource.ValueType  # 3
@@ -58,6 +58,94 @@ WEIGHT_SOURCE_ESTIMATE: WeightSource.ValueType  # 4
 WEIGHT_SOURCE_DEFAULT: WeightSource.ValueType  # 5
 """One unit of static weight."""
 global___WeightSource = WeightSource
+
+class _SizeSource:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _SizeSourceEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_SizeSource.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    SIZE_SOURCE_UNSPECIFIED: _SizeSource.ValueType  # 0
+    """It is not measured, or its size was stored by an earlier run or another replica."""
+    SIZE_SOURCE_LOAD_PIPELINE: _SizeSource.ValueType  # 1
+    SIZE_SOURCE_REPORTS: _SizeSource.ValueType  # 2
+    """Its collector's reports of its scrapes."""
+    SIZE_SOURCE_SAMPLING: _SizeSource.ValueType  # 3
+    """The allocator fetched it."""
+
+class SizeSource(_SizeSource, metaclass=_SizeSourceEnumTypeWrapper):
+    """What measured a target. The first of these that has a current value is used."""
+
+SIZE_SOURCE_UNSPECIFIED: SizeSource.ValueType  # 0
+"""It is not measured, or its size was stored by an earlier run or another replica."""
+SIZE_SOURCE_LOAD_PIPELINE: SizeSource.ValueType  # 1
+SIZE_SOURCE_REPORTS: SizeSource.ValueType  # 2
+"""Its collector's reports of its scrapes."""
+SIZE_SOURCE_SAMPLING: SizeSource.ValueType  # 3
+"""The allocator fetched it."""
+global___SizeSource = SizeSource
+
+class _UnscrapedCause:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _UnscrapedCauseEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_UnscrapedCause.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    UNSCRAPED_CAUSE_UNSPECIFIED: _UnscrapedCause.ValueType  # 0
+    """It is scraped, as far as the allocator can tell, or is too new to tell."""
+    UNSCRAPED_CAUSE_UNASSIGNED: _UnscrapedCause.ValueType  # 1
+    """It has no owner."""
+    UNSCRAPED_CAUSE_NOT_POLLED: _UnscrapedCause.ValueType  # 2
+    """Its owner has not fetched its job's list lately."""
+    UNSCRAPED_CAUSE_NOT_REPORTED: _UnscrapedCause.ValueType  # 3
+    """Its owner sends reports, but has sent none of this target lately."""
+    UNSCRAPED_CAUSE_FAILING: _UnscrapedCause.ValueType  # 4
+    """Its owner reports that scrapes of it fail."""
+    UNSCRAPED_CAUSE_REFUSED: _UnscrapedCause.ValueType  # 5
+    """Its owner refuses data, so what it scrapes may be lost."""
+
+class UnscrapedCause(_UnscrapedCause, metaclass=_UnscrapedCauseEnumTypeWrapper):
+    """Why a target has had no recent successful scrape. Later versions may add values."""
+
+UNSCRAPED_CAUSE_UNSPECIFIED: UnscrapedCause.ValueType  # 0
+"""It is scraped, as far as the allocator can tell, or is too new to tell."""
+UNSCRAPED_CAUSE_UNASSIGNED: UnscrapedCause.ValueType  # 1
+"""It has no owner."""
+UNSCRAPED_CAUSE_NOT_POLLED: UnscrapedCause.ValueType  # 2
+"""Its owner has not fetched its job's list lately."""
+UNSCRAPED_CAUSE_NOT_REPORTED: UnscrapedCause.ValueType  # 3
+"""Its owner sends reports, but has sent none of this target lately."""
+UNSCRAPED_CAUSE_FAILING: UnscrapedCause.ValueType  # 4
+"""Its owner reports that scrapes of it fail."""
+UNSCRAPED_CAUSE_REFUSED: UnscrapedCause.ValueType  # 5
+"""Its owner refuses data, so what it scrapes may be lost."""
+global___UnscrapedCause = UnscrapedCause
+
+class _CollectorFault:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _CollectorFaultEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_CollectorFault.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    COLLECTOR_FAULT_UNSPECIFIED: _CollectorFault.ValueType  # 0
+    COLLECTOR_FAULT_SUSPECTED: _CollectorFault.ValueType  # 1
+    """Most of its scrapes fail. A few of its targets are being tried elsewhere."""
+    COLLECTOR_FAULT_FAILS_SCRAPES: _CollectorFault.ValueType  # 2
+    """It fails targets that work elsewhere, so it hands its targets on."""
+    COLLECTOR_FAULT_REFUSES_DATA: _CollectorFault.ValueType  # 3
+    """It refuses data, as under a memory limiter, so it hands its targets on."""
+
+class CollectorFault(_CollectorFault, metaclass=_CollectorFaultEnumTypeWrapper):
+    """What a collector's reports show to be wrong with it. With any fault, it gets no new targets."""
+
+COLLECTOR_FAULT_UNSPECIFIED: CollectorFault.ValueType  # 0
+COLLECTOR_FAULT_SUSPECTED: CollectorFault.ValueType  # 1
+"""Most of its scrapes fail. A few of its targets are being tried elsewhere."""
+COLLECTOR_FAULT_FAILS_SCRAPES: CollectorFault.ValueType  # 2
+"""It fails targets that work elsewhere, so it hands its targets on."""
+COLLECTOR_FAULT_REFUSES_DATA: CollectorFault.ValueType  # 3
+"""It refuses data, as under a memory limiter, so it hands its targets on."""
+global___CollectorFault = CollectorFault
 
 class _PlacementReason:
     ValueType = typing.NewType("ValueType", builtins.int)
@@ -79,7 +167,7 @@ class _PlacementReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper
     PLACEMENT_REASON_OWNER_LOST: _PlacementReason.ValueType  # 6
     """Its last owner was lost or removed."""
     PLACEMENT_REASON_MOVE_CALLED_OFF: _PlacementReason.ValueType  # 7
-    """It was moving to a collector that was then lost, so it stayed."""
+    """It was moving to a collector that was then lost, or could not scrape it, so it stayed."""
     PLACEMENT_REASON_QUARANTINED: _PlacementReason.ValueType  # 8
     """It is suspected of crashing collectors, and is kept with the other suspects."""
     PLACEMENT_REASON_REBALANCED: _PlacementReason.ValueType  # 9
@@ -100,6 +188,8 @@ class _PlacementReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper
     """Unassigned: a suspect, waiting for its turn on the quarantine collector."""
     PLACEMENT_REASON_ADOPTED: _PlacementReason.ValueType  # 17
     """The owner had it under the allocator named by --adopt-from."""
+    PLACEMENT_REASON_OWNER_FAILING: _PlacementReason.ValueType  # 18
+    """Its last owner failed to scrape it, or refused data."""
 
 class PlacementReason(_PlacementReason, metaclass=_PlacementReasonEnumTypeWrapper):
     """Why a target has its owner, or has none. Later versions may add values."""
@@ -118,7 +208,7 @@ PLACEMENT_REASON_ALONE: PlacementReason.ValueType  # 5
 PLACEMENT_REASON_OWNER_LOST: PlacementReason.ValueType  # 6
 """Its last owner was lost or removed."""
 PLACEMENT_REASON_MOVE_CALLED_OFF: PlacementReason.ValueType  # 7
-"""It was moving to a collector that was then lost, so it stayed."""
+"""It was moving to a collector that was then lost, or could not scrape it, so it stayed."""
 PLACEMENT_REASON_QUARANTINED: PlacementReason.ValueType  # 8
 """It is suspected of crashing collectors, and is kept with the other suspects."""
 PLACEMENT_REASON_REBALANCED: PlacementReason.ValueType  # 9
@@ -139,6 +229,8 @@ PLACEMENT_REASON_AWAITING_TRIAL: PlacementReason.ValueType  # 16
 """Unassigned: a suspect, waiting for its turn on the quarantine collector."""
 PLACEMENT_REASON_ADOPTED: PlacementReason.ValueType  # 17
 """The owner had it under the allocator named by --adopt-from."""
+PLACEMENT_REASON_OWNER_FAILING: PlacementReason.ValueType  # 18
+"""Its last owner failed to scrape it, or refused data."""
 global___PlacementReason = PlacementReason
 
 @typing_extensions.final
@@ -161,6 +253,9 @@ class Collector(google.protobuf.message.Message):
     HOLDS_SUSPECTS_FIELD_NUMBER: builtins.int
     SILENT_FIELD_NUMBER: builtins.int
     BREAKDOWN_FIELD_NUMBER: builtins.int
+    UNSCRAPED_TARGETS_FIELD_NUMBER: builtins.int
+    FAULT_FIELD_NUMBER: builtins.int
+    REPORTS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """What it sends as collector_id."""
     node: builtins.str
@@ -192,6 +287,12 @@ class Collector(google.protobuf.message.Message):
     @property
     def breakdown(self) -> global___LoadBreakdown:
         """Set only by ListCollectors, and only on request."""
+    unscraped_targets: builtins.int
+    """How many of its targets have had no recent successful scrape."""
+    fault: global___CollectorFault.ValueType
+    @property
+    def reports(self) -> global___CollectorReports:
+        """Unset unless it has sent a report since this replica began to lead."""
     def __init__(
         self,
         *,
@@ -209,11 +310,153 @@ class Collector(google.protobuf.message.Message):
         holds_suspects: builtins.bool = ...,
         silent: builtins.bool = ...,
         breakdown: global___LoadBreakdown | None = ...,
+        unscraped_targets: builtins.int = ...,
+        fault: global___CollectorFault.ValueType = ...,
+        reports: global___CollectorReports | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["breakdown", b"breakdown", "last_poll_time", b"last_poll_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["breakdown", b"breakdown", "capacity", b"capacity", "draining", b"draining", "filtered_out", b"filtered_out", "holds_suspects", b"holds_suspects", "last_poll_time", b"last_poll_time", "leaving_targets", b"leaving_targets", "load", b"load", "lost", b"lost", "name", b"name", "node", b"node", "safe_to_stop", b"safe_to_stop", "silent", b"silent", "targets", b"targets"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["breakdown", b"breakdown", "last_poll_time", b"last_poll_time", "reports", b"reports"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["breakdown", b"breakdown", "capacity", b"capacity", "draining", b"draining", "fault", b"fault", "filtered_out", b"filtered_out", "holds_suspects", b"holds_suspects", "last_poll_time", b"last_poll_time", "leaving_targets", b"leaving_targets", "load", b"load", "lost", b"lost", "name", b"name", "node", b"node", "reports", b"reports", "safe_to_stop", b"safe_to_stop", "silent", b"silent", "targets", b"targets", "unscraped_targets", b"unscraped_targets"]) -> None: ...
 
 global___Collector = Collector
+
+@typing_extensions.final
+class CollectorReports(google.protobuf.message.Message):
+    """What a collector has reported."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class UnmatchedExampleEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    LAST_REPORT_TIME_FIELD_NUMBER: builtins.int
+    MATCHED_FIELD_NUMBER: builtins.int
+    UNMATCHED_FIELD_NUMBER: builtins.int
+    UNTIMELY_FIELD_NUMBER: builtins.int
+    UNMATCHED_EXAMPLE_FIELD_NUMBER: builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: builtins.int
+    REFUSED_POINTS_FIELD_NUMBER: builtins.int
+    @property
+    def last_report_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    matched: builtins.int
+    """Reports of a scrape that were taken."""
+    unmatched: builtins.int
+    """Those whose labels fit no target that it holds, or fit several equally well."""
+    untimely: builtins.int
+    """Those that were repeats, or whose time is too far from the allocator's clock."""
+    @property
+    def unmatched_example(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """The labels of the latest unmatched one. Empty if there has been none for five minutes."""
+    memory_bytes: builtins.int
+    """Its own resident memory, if it reports that."""
+    refused_points: builtins.int
+    """The points that it has refused since it started, if it reports that."""
+    def __init__(
+        self,
+        *,
+        last_report_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        matched: builtins.int = ...,
+        unmatched: builtins.int = ...,
+        untimely: builtins.int = ...,
+        unmatched_example: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        memory_bytes: builtins.int | None = ...,
+        refused_points: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_memory_bytes", b"_memory_bytes", "_refused_points", b"_refused_points", "last_report_time", b"last_report_time", "memory_bytes", b"memory_bytes", "refused_points", b"refused_points"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_memory_bytes", b"_memory_bytes", "_refused_points", b"_refused_points", "last_report_time", b"last_report_time", "matched", b"matched", "memory_bytes", b"memory_bytes", "refused_points", b"refused_points", "unmatched", b"unmatched", "unmatched_example", b"unmatched_example", "untimely", b"untimely"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["_memory_bytes", b"_memory_bytes"]) -> typing_extensions.Literal["memory_bytes"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["_refused_points", b"_refused_points"]) -> typing_extensions.Literal["refused_points"] | None: ...
+
+global___CollectorReports = CollectorReports
+
+@typing_extensions.final
+class Health(google.protobuf.message.Message):
+    """Whether the targets are scraped, and how far their sizes can be trusted. It is worked out every
+    second, or every ten at 100,000 targets.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class Unscraped(google.protobuf.message.Message):
+        """The targets that are unscraped for one cause."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        CAUSE_FIELD_NUMBER: builtins.int
+        TARGETS_FIELD_NUMBER: builtins.int
+        JOBS_FIELD_NUMBER: builtins.int
+        cause: global___UnscrapedCause.ValueType
+        targets: builtins.int
+        @property
+        def jobs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+            """The jobs with the most of them, at most 5."""
+        def __init__(
+            self,
+            *,
+            cause: global___UnscrapedCause.ValueType = ...,
+            targets: builtins.int = ...,
+            jobs: collections.abc.Iterable[builtins.str] | None = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["cause", b"cause", "jobs", b"jobs", "targets", b"targets"]) -> None: ...
+
+    UNSCRAPED_FIELD_NUMBER: builtins.int
+    KNOWN_BY_POLLS_FIELD_NUMBER: builtins.int
+    TOO_NEW_FIELD_NUMBER: builtins.int
+    FRESH_SIZES_FIELD_NUMBER: builtins.int
+    SHARED_LOAD_KEYS_FIELD_NUMBER: builtins.int
+    SHARED_KEY_EXAMPLE_FIELD_NUMBER: builtins.int
+    SAMPLING_ERRORS_FIELD_NUMBER: builtins.int
+    FAULTS_ARE_WIDESPREAD_FIELD_NUMBER: builtins.int
+    @property
+    def unscraped(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Health.Unscraped]:
+        """Only the causes that occur."""
+    known_by_polls: builtins.int
+    """Targets whose owner sends no reports. All that is known is that it fetches their list."""
+    too_new: builtins.int
+    """Targets that were placed so lately that there has been no time for a poll or a report."""
+    fresh_sizes: builtins.int
+    """Targets whose size a source has confirmed lately. The other measured ones keep an old size."""
+    shared_load_keys: builtins.int
+    """Targets whose load_pipeline key is also another's, so that each gets the size of the largest."""
+    @property
+    def shared_key_example(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """One such key: a value for each of LoadFeed.key_labels."""
+    sampling_errors: builtins.int
+    """Targets that sampling could not measure, or may not fetch."""
+    faults_are_widespread: builtins.bool
+    """Reports show faults in so many collectors that the cause is probably elsewhere, so no
+    collector hands its targets on.
+    """
+    def __init__(
+        self,
+        *,
+        unscraped: collections.abc.Iterable[global___Health.Unscraped] | None = ...,
+        known_by_polls: builtins.int = ...,
+        too_new: builtins.int = ...,
+        fresh_sizes: builtins.int = ...,
+        shared_load_keys: builtins.int = ...,
+        shared_key_example: collections.abc.Iterable[builtins.str] | None = ...,
+        sampling_errors: builtins.int = ...,
+        faults_are_widespread: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["faults_are_widespread", b"faults_are_widespread", "fresh_sizes", b"fresh_sizes", "known_by_polls", b"known_by_polls", "sampling_errors", b"sampling_errors", "shared_key_example", b"shared_key_example", "shared_load_keys", b"shared_load_keys", "too_new", b"too_new", "unscraped", b"unscraped"]) -> None: ...
+
+global___Health = Health
 
 @typing_extensions.final
 class LoadBreakdown(google.protobuf.message.Message):
@@ -345,6 +588,11 @@ class Target(google.protobuf.message.Message):
     OVERSIZE_FIELD_NUMBER: builtins.int
     SUSPECT_FIELD_NUMBER: builtins.int
     INVALID_ANNOTATION_FIELD_NUMBER: builtins.int
+    MEASURED_SAMPLES_FIELD_NUMBER: builtins.int
+    SIZE_SOURCE_FIELD_NUMBER: builtins.int
+    SIZE_TIME_FIELD_NUMBER: builtins.int
+    UNSCRAPED_FIELD_NUMBER: builtins.int
+    LAST_SCRAPE_TIME_FIELD_NUMBER: builtins.int
     @property
     def assignment(self) -> global___Assignment: ...
     @property
@@ -360,6 +608,16 @@ class Target(google.protobuf.message.Message):
     """Its last two owners were lost soon after receiving it."""
     invalid_annotation: builtins.str
     """Set, to the text found, if its weight annotation is not an integer from 1 to 100."""
+    measured_samples: builtins.int
+    """Samples per scrape, as last measured. 0 if it never was."""
+    size_source: global___SizeSource.ValueType
+    @property
+    def size_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When that source last confirmed the size. Unset if the source is unspecified."""
+    unscraped: global___UnscrapedCause.ValueType
+    @property
+    def last_scrape_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """The last successful scrape that a collector reported, by that collector's clock."""
     def __init__(
         self,
         *,
@@ -371,9 +629,14 @@ class Target(google.protobuf.message.Message):
         oversize: builtins.bool = ...,
         suspect: builtins.bool = ...,
         invalid_annotation: builtins.str | None = ...,
+        measured_samples: builtins.int = ...,
+        size_source: global___SizeSource.ValueType = ...,
+        size_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        unscraped: global___UnscrapedCause.ValueType = ...,
+        last_scrape_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["_invalid_annotation", b"_invalid_annotation", "assignment", b"assignment", "invalid_annotation", b"invalid_annotation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["_invalid_annotation", b"_invalid_annotation", "assignment", b"assignment", "dedicated", b"dedicated", "invalid_annotation", b"invalid_annotation", "labels", b"labels", "oversize", b"oversize", "suspect", b"suspect", "weight", b"weight", "weight_source", b"weight_source"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_invalid_annotation", b"_invalid_annotation", "assignment", b"assignment", "invalid_annotation", b"invalid_annotation", "last_scrape_time", b"last_scrape_time", "size_time", b"size_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_invalid_annotation", b"_invalid_annotation", "assignment", b"assignment", "dedicated", b"dedicated", "invalid_annotation", b"invalid_annotation", "labels", b"labels", "last_scrape_time", b"last_scrape_time", "measured_samples", b"measured_samples", "oversize", b"oversize", "size_source", b"size_source", "size_time", b"size_time", "suspect", b"suspect", "unscraped", b"unscraped", "weight", b"weight", "weight_source", b"weight_source"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["_invalid_annotation", b"_invalid_annotation"]) -> typing_extensions.Literal["invalid_annotation"] | None: ...
 
 global___Target = Target
@@ -495,6 +758,9 @@ class ListCollectorsResponse(google.protobuf.message.Message):
     START_TIME_FIELD_NUMBER: builtins.int
     JOBS_FIELD_NUMBER: builtins.int
     UNREADY_JOBS_FIELD_NUMBER: builtins.int
+    HEALTH_FIELD_NUMBER: builtins.int
+    SIZE_SOURCES_FIELD_NUMBER: builtins.int
+    LOAD_UNIT_FIELD_NUMBER: builtins.int
     @property
     def collectors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Collector]:
         """By name."""
@@ -535,6 +801,14 @@ class ListCollectorsResponse(google.protobuf.message.Message):
         """The jobs whose polls are answered 503, since not every source has been read once. By name.
         A source that has failed is in `problems`; one that has yet to answer or time out is not.
         """
+    @property
+    def health(self) -> global___Health:
+        """Unset while no leader has worked it out."""
+    @property
+    def size_sources(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[global___SizeSource.ValueType]:
+        """The sources of sizes that are turned on."""
+    load_unit: builtins.str
+    """The load_unit in force: samples_per_scrape or samples_per_second."""
     def __init__(
         self,
         *,
@@ -555,9 +829,12 @@ class ListCollectorsResponse(google.protobuf.message.Message):
         start_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         jobs: builtins.int = ...,
         unready_jobs: collections.abc.Iterable[builtins.str] | None = ...,
+        health: global___Health | None = ...,
+        size_sources: collections.abc.Iterable[global___SizeSource.ValueType] | None = ...,
+        load_unit: builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["load_feed", b"load_feed", "start_time", b"start_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["advised_collectors", b"advised_collectors", "collectors", b"collectors", "imbalance", b"imbalance", "invalid_annotations", b"invalid_annotations", "jobs", b"jobs", "load_feed", b"load_feed", "measured_targets", b"measured_targets", "moving_targets", b"moving_targets", "oversize_targets", b"oversize_targets", "problems", b"problems", "rebalancing", b"rebalancing", "start_time", b"start_time", "strategy", b"strategy", "suspect_targets", b"suspect_targets", "targets", b"targets", "unassigned_targets", b"unassigned_targets", "unready_jobs", b"unready_jobs"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["health", b"health", "load_feed", b"load_feed", "start_time", b"start_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["advised_collectors", b"advised_collectors", "collectors", b"collectors", "health", b"health", "imbalance", b"imbalance", "invalid_annotations", b"invalid_annotations", "jobs", b"jobs", "load_feed", b"load_feed", "load_unit", b"load_unit", "measured_targets", b"measured_targets", "moving_targets", b"moving_targets", "oversize_targets", b"oversize_targets", "problems", b"problems", "rebalancing", b"rebalancing", "size_sources", b"size_sources", "start_time", b"start_time", "strategy", b"strategy", "suspect_targets", b"suspect_targets", "targets", b"targets", "unassigned_targets", b"unassigned_targets", "unready_jobs", b"unready_jobs"]) -> None: ...
 
 global___ListCollectorsResponse = ListCollectorsResponse
 
@@ -704,6 +981,10 @@ class ListTargetsRequest(google.protobuf.message.Message):
         CONDITION_UNMEASURED: ListTargetsRequest._Condition.ValueType  # 4
         CONDITION_SUSPECT: ListTargetsRequest._Condition.ValueType  # 5
         CONDITION_MOVING: ListTargetsRequest._Condition.ValueType  # 6
+        CONDITION_UNSCRAPED: ListTargetsRequest._Condition.ValueType  # 7
+        CONDITION_STALE_SIZE: ListTargetsRequest._Condition.ValueType  # 8
+        """Measured once, but not lately."""
+        CONDITION_SHARED_LOAD_KEY: ListTargetsRequest._Condition.ValueType  # 9
 
     class Condition(_Condition, metaclass=_ConditionEnumTypeWrapper):
         """A state that an operator may want to look for."""
@@ -715,6 +996,10 @@ class ListTargetsRequest(google.protobuf.message.Message):
     CONDITION_UNMEASURED: ListTargetsRequest.Condition.ValueType  # 4
     CONDITION_SUSPECT: ListTargetsRequest.Condition.ValueType  # 5
     CONDITION_MOVING: ListTargetsRequest.Condition.ValueType  # 6
+    CONDITION_UNSCRAPED: ListTargetsRequest.Condition.ValueType  # 7
+    CONDITION_STALE_SIZE: ListTargetsRequest.Condition.ValueType  # 8
+    """Measured once, but not lately."""
+    CONDITION_SHARED_LOAD_KEY: ListTargetsRequest.Condition.ValueType  # 9
 
     JOB_FIELD_NUMBER: builtins.int
     COLLECTOR_FIELD_NUMBER: builtins.int
@@ -968,6 +1253,7 @@ class ExplainTargetResponse(google.protobuf.message.Message):
         DISCOVERED_LABELS_FIELD_NUMBER: builtins.int
         WEIGHT_EXPLANATION_FIELD_NUMBER: builtins.int
         PLACEMENT_EXPLANATION_FIELD_NUMBER: builtins.int
+        SCRAPE_EXPLANATION_FIELD_NUMBER: builtins.int
         @property
         def target(self) -> global___Target: ...
         @property
@@ -976,6 +1262,8 @@ class ExplainTargetResponse(google.protobuf.message.Message):
         weight_explanation: builtins.str
         """Sentences for people. Their wording may change."""
         placement_explanation: builtins.str
+        scrape_explanation: builtins.str
+        """What is known of its scrapes, and whether from reports or from polls alone."""
         def __init__(
             self,
             *,
@@ -983,9 +1271,10 @@ class ExplainTargetResponse(google.protobuf.message.Message):
             discovered_labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
             weight_explanation: builtins.str = ...,
             placement_explanation: builtins.str = ...,
+            scrape_explanation: builtins.str = ...,
         ) -> None: ...
         def HasField(self, field_name: typing_extensions.Literal["target", b"target"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing_extensions.Literal["discovered_labels", b"discovered_labels", "placement_explanation", b"placement_explanation", "target", b"target", "weight_explanation", b"weight_explanation"]) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["discovered_labels", b"discovered_labels", "placement_explanation", b"placement_explanation", "scrape_explanation", b"scrape_explanation", "target", b"target", "weight_explanation", b"weight_explanation"]) -> None: ...
 
     KEPT_FIELD_NUMBER: builtins.int
     DROPPED_FIELD_NUMBER: builtins.int
