@@ -42,7 +42,7 @@ class Placer:
         self._fleet_changed = False
         self._configure(allocation.config, now)
 
-    def apply(self, event: events.Event, now: float) -> None:
+    def apply(self, event: events.Event, now: float) -> None:  # noqa: C901
         """Raises Refused, for an operator's request only."""
         match event:
             case events.ConfigChanged(config):
