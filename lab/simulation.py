@@ -3,7 +3,8 @@
 Only the threads, the network and the clock are left out: it sends the events that the inputs send.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -155,6 +156,29 @@ class Simulation:
     def measure(self, loads: Mapping[str, float]) -> None:
         """metricsd reports these loads, by instance."""
         self.emit(events.LoadsReported(("instance",), {(k,): load for k, load in loads.items()}))
+
+    def report(self, collector: str, sizes: Mapping[str, int | None], job: str = "app") -> None:
+        """It has just scraped these instances. None stands for a failure."""
+        scrapes = [
+            events.ScrapeReport(
+                {"job": job, "instance": instance, "collector": collector},
+                self.now,
+                up=size is not None,
+                samples=size or 0,
+            )
+            for instance, size in sizes.items()
+        ]
+        self.emit(events.ScrapesReported(collector, scrapes))
+
+    def scrape(self, seconds: float, size: Callable[[str, str], int | None]) -> None:
+        """As `run`, with reports. `size(collector, instance)` is each scrape's result."""
+        for _ in range(round(seconds / SCRAPE_SECONDS)):
+            self.now += SCRAPE_SECONDS
+            alive = [name for name in self.table.collectors if name not in self.silent]
+            self.poll(*alive)
+            for name, job in itertools.product(alive, self._discovered):
+                if listed := sorted(self.served(name, job)):
+                    self.report(name, {instance: size(name, instance) for instance in listed}, job)
 
     def drain(self, name: str, draining: bool = True) -> None:
         self.emit(events.DrainRequested(name, draining))

@@ -1,12 +1,16 @@
-"""Says why a target weighs what it does and is where it is, or what made a rule drop it."""
+"""Says why a target has its weight and its owner, whether it is scraped, or why it is dropped."""
 
 from allocator.config.jobs import Job
 from allocator.config.rules import Action
 from allocator.placement.allocation import Allocation
-from allocator.placement.model import Assignment, Reason, WeightSource
+from allocator.placement.health import Evidence, scrape_status
+from allocator.placement.model import Assignment, Reason, SizeSource, WeightSource
+from allocator.placement.outcomes import Unscraped
+from allocator.placement.weights import has_fresh_size, size_time
 from allocator.targets.relabel import Labels
 from allocator.targets.target import Dropped, TargetBuilder, discovered_labels
-from steelyard.phrases import label_set
+from steelyard import durations
+from steelyard.phrases import label_set, some
 
 _PLACEMENTS = {
     Reason.LEAST_LOADED: "{owner} had the lowest load when it was placed",
@@ -16,7 +20,8 @@ _PLACEMENTS = {
     Reason.ALONE: "it needs a collector to itself, and was given {owner}",
     Reason.ADOPTED: "{owner} had it under the allocator that this one took over from",
     Reason.OWNER_LOST: "its last owner was lost or removed, and {owner} had the lowest load",
-    Reason.MOVE_CALLED_OFF: "the collector that it was moving to was lost, so {owner} kept it",
+    Reason.MOVE_CALLED_OFF: "the collector that it was moving to was lost or could not "
+    "scrape it, so {owner} kept it",
     Reason.QUARANTINED: "its last two owners were lost soon after receiving it, so it is kept "
     "with the other suspects on {owner}",
     Reason.REBALANCED: "it was moved to {owner} to even out the load",
@@ -31,6 +36,21 @@ _PLACEMENTS = {
     Reason.AWAITING_TRIAL: "it is suspected of crashing collectors, and waits for a trial on "
     "one that is empty or already holds suspects",
 }
+_SCRAPES = {
+    Evidence.REPORTED: "it is scraped, by its collector's reports",
+    Evidence.POLLED: "{owner} fetches its list; without reports, nothing shows that it is scraped",
+    Evidence.TOO_NEW: "it is too soon to tell whether {owner} scrapes it",
+    Unscraped.UNASSIGNED: "it is not scraped, because it has no owner",
+    Unscraped.NOT_POLLED: "{owner} has not fetched this job's list lately",
+    Unscraped.NOT_REPORTED: "{owner} reports other scrapes, but no recent success with this one",
+    Unscraped.FAILING: "{owner} reports that scrapes of it fail",
+    Unscraped.REFUSED: "{owner} refuses data, so what it scrapes may be lost",
+}
+_SIZE_SOURCES = {
+    SizeSource.LOAD_PIPELINE: "the load pipeline",
+    SizeSource.REPORTS: "its collector",
+    SizeSource.SAMPLING: "sampling",
+}
 
 
 def placement(assignment: Assignment, now: float) -> str:
@@ -42,23 +62,50 @@ def placement(assignment: Assignment, now: float) -> str:
         )
     if handoff := assignment.handoff:
         until = "until the new owner has fetched and scraped it"
-        if handoff.ends_at is not None:
+        is_timed = not (assignment.owner and assignment.owner.reports_scrapes(now))
+        if handoff.ends_at is not None and is_timed:
             until = f"for another {max(handoff.ends_at - now, 0):.0f}s"
         text += f"; {handoff.previous.name} also scrapes it {until}"
     return text
 
 
-def weight(assignment: Assignment, allocation: Allocation) -> str:
-    notes = [_weight_source(assignment, allocation)]
-    key_labels = allocation.load_key_labels
+def weight(assignment: Assignment, allocation: Allocation, now: float) -> str:
+    notes = [_weight_source(assignment, allocation, now)]
+    key_labels, settings = allocation.load_key_labels, allocation.config.steelyard
+    key = label_set(key_labels, assignment.load_key)
     if key_labels and not assignment.measured:
-        notes.append(f"metricsd has no load for {label_set(key_labels, assignment.load_key)}")
+        notes.append(f"metricsd has no load for {key}")
+    if sharing := allocation.shared_load_keys.get(assignment.load_key):
+        notes.append(f"{sharing:,} targets share the key {key}, so metricsd cannot tell them apart")
+    if assignment.sampling_error and settings.sampling.enabled:
+        notes.append(f"it could not be sampled: {assignment.sampling_error}")
     if assignment.target.has_invalid_annotation:
-        notes.append(
-            f"its annotation {assignment.target.annotation!r} is not an integer from 1 to 100"
-        )
+        annotation = assignment.target.annotation
+        notes.append(f"its annotation {annotation!r} is not an integer from 1 to 100")
     if allocation.table.is_oversize(assignment):
         notes.append("it alone is above max_load")
+    return "; ".join(notes)
+
+
+def scrapes(assignment: Assignment, allocation: Allocation, now: float) -> str:
+    outcome, status = assignment.outcome, scrape_status(assignment, allocation, now)
+    notes = [_SCRAPES[status].format(owner=assignment.owner and assignment.owner.name)]
+    if outcome and outcome.up_at:
+        notes.append(
+            f"its last successful scrape was {_ago(outcome.up_at, now)}, by {outcome.up_on}"
+        )
+    if outcome and status is Evidence.REPORTED and outcome.duration is not None:
+        kept = outcome.samples_kept
+        after = "" if kept is None else f", and left {kept:,} samples after metric relabeling"
+        notes.append(f"it took {outcome.duration:.3g}s{after}")
+    if outcome and outcome.is_down:
+        notes.append("a trial on another collector failed too, so it is taken to be down")
+    if outcome and outcome.is_ambiguous:
+        notes.append(
+            "its reports cannot be told from another target's: give one a label of its own"
+        )
+    if assignment.avoided:
+        notes.append(f"for now it is kept off {some(sorted(assignment.avoided))}, which failed it")
     return "; ".join(notes)
 
 
@@ -74,12 +121,27 @@ def read_labels(drop: Dropped, job: Job) -> Labels:
     return {name: labels.get(name, "") for name in names}
 
 
-def _weight_source(assignment: Assignment, allocation: Allocation) -> str:
+def _measurement(assignment: Assignment, allocation: Allocation, now: float) -> str:
+    unit = "samples per scrape"
+    if allocation.config.steelyard.load_unit == "samples_per_second":
+        interval = assignment.target.interval
+        unit = f"samples per second, from {assignment.measured:,} every {interval:g}s"
+    if assignment.size_source is None:
+        return f"{unit}, as last measured before this allocator began to lead"
+    last = "" if has_fresh_size(assignment, allocation, now) else "last "
+    when = _ago(size_time(assignment, allocation, now), now)
+    return f"{unit}, as {last}measured by {_SIZE_SOURCES[assignment.size_source]} {when}"
+
+
+def _ago(at: float, now: float) -> str:
+    return f"{durations.spell(round(now - at))} ago" if now - at >= 1 else "just now"
+
+
+def _weight_source(assignment: Assignment, allocation: Allocation, now: float) -> str:
     unit = allocation.weight_unit
     worth = f", and a unit is worth the median target's {unit:,} samples" if unit > 1 else ""
     if assignment.source is WeightSource.MEASURED:
-        is_current = allocation.loads.get(assignment.load_key, 0) > 0
-        return "samples per scrape, as " + ("measured" if is_current else "last measured")
+        return _measurement(assignment, allocation, now)
     if assignment.source is WeightSource.OVERRIDE and assignment.override:
         match = ", ".join(
             f"{name}={pattern}" for name, pattern in assignment.override.patterns.items()

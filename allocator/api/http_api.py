@@ -10,12 +10,12 @@ import structlog
 from aiohttp import web
 
 from allocator.config.jobs import Job
+from allocator.placement.liveness import DEFAULT_PERIOD
 from allocator.placement.model import Poll
 from allocator.state.publishing import ENTRIES_PER_PIECE, TargetList
 from allocator.state.writer import Writer
 
 _PERIOD_HEADER = "X-Prometheus-Refresh-Interval-Seconds"
-_DEFAULT_PERIOD = 30.0  # the OpenTelemetry collector's
 _UNLISTED_NAMES_LOGGED = 100
 _LONGEST_NAME = 253  # a pod's
 
@@ -120,10 +120,10 @@ class CollectorApi:
 
 def _period(request: web.Request) -> float:
     try:
-        period = float(request.headers.get(_PERIOD_HEADER, _DEFAULT_PERIOD))
+        period = float(request.headers.get(_PERIOD_HEADER, DEFAULT_PERIOD))
     except ValueError:
-        return _DEFAULT_PERIOD
-    return period if 0 < period < math.inf else _DEFAULT_PERIOD
+        return DEFAULT_PERIOD
+    return period if 0 < period < math.inf else DEFAULT_PERIOD
 
 
 def _link(job: str) -> str:

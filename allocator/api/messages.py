@@ -4,30 +4,36 @@ import heapq
 import itertools
 from collections.abc import Callable, Iterator
 
-from google.protobuf.timestamp_pb2 import Timestamp
-
-from allocator.api import breakdown, explain, search
+from allocator.api import breakdown, explain, health_messages, search
+from allocator.api.timestamps import timestamp
 from allocator.config.settings import StrategyName
 from allocator.placement import handoffs
 from allocator.placement.allocation import Allocation
 from allocator.placement.model import Assignment, Collector, Move, WeightSource
 from allocator.placement.summary import summarize
-from allocator.placement.table import AssignmentTable
+from allocator.placement.weights import has_fresh_size, size_time
 from allocator.targets.target import discovered_labels, format_id
 from steelyard.v1 import allocator_pb2 as pb
 
 DEFAULT_PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
 MAX_EXPLAINED = 100
+_UNSET = "UNSPECIFIED"
 
-_CONDITIONS: dict[int, Callable[[Assignment, AssignmentTable], object]] = {
-    pb.ListTargetsRequest.CONDITION_UNSPECIFIED: lambda _a, _: True,
-    pb.ListTargetsRequest.CONDITION_UNASSIGNED: lambda a, _: a.owner is None,
-    pb.ListTargetsRequest.CONDITION_OVERSIZE: lambda a, table: table.is_oversize(a),
-    pb.ListTargetsRequest.CONDITION_INVALID_ANNOTATION: lambda a, table: a in table.badly_annotated,
-    pb.ListTargetsRequest.CONDITION_UNMEASURED: lambda a, _: not a.measured,
-    pb.ListTargetsRequest.CONDITION_SUSPECT: lambda a, _: a.suspect,
-    pb.ListTargetsRequest.CONDITION_MOVING: lambda a, _: a.handoff,
+_Request = pb.ListTargetsRequest
+_CONDITIONS: dict[int, Callable[[Assignment, Allocation, float], object]] = {
+    _Request.CONDITION_UNSPECIFIED: lambda *_: True,
+    _Request.CONDITION_UNASSIGNED: lambda a, *_: a.owner is None,
+    _Request.CONDITION_OVERSIZE: lambda a, state, _: state.table.is_oversize(a),
+    _Request.CONDITION_INVALID_ANNOTATION: lambda a, *_: a.target.has_invalid_annotation,
+    _Request.CONDITION_UNMEASURED: lambda a, *_: not a.measured,
+    _Request.CONDITION_SUSPECT: lambda a, *_: a.suspect,
+    _Request.CONDITION_MOVING: lambda a, *_: a.handoff,
+    _Request.CONDITION_UNSCRAPED: health_messages.unscraped_cause,
+    _Request.CONDITION_STALE_SIZE: lambda a, state, now: (
+        a.measured and not has_fresh_size(a, state, now)
+    ),
+    _Request.CONDITION_SHARED_LOAD_KEY: lambda a, state, _: a.load_key in state.shared_load_keys,
 }
 
 
@@ -51,9 +57,12 @@ def collectors(
         suspect_targets=summary.suspects,
         moving_targets=summary.moving,
         load_feed=_load_feed(allocation),
-        start_time=_timestamp(started),
+        start_time=timestamp(started),
         jobs=len(jobs),
         unready_jobs=sorted(name for name in jobs if name not in allocation.known_jobs),
+        health=health_messages.health(allocation.health) if allocation.health else None,
+        size_sources=health_messages.size_sources(allocation.config.steelyard),
+        load_unit=allocation.config.steelyard.load_unit,
     )
     if request.include_breakdown:
         breakdowns = breakdown.by_collector(allocation)
@@ -63,6 +72,7 @@ def collectors(
 
 
 def collector(c: Collector, allocation: Allocation, started: float, now: float) -> pb.Collector:
+    unscraped = allocation.health.unscraped_by_collector if allocation.health else {}
     return pb.Collector(
         name=c.name,
         node=c.node,
@@ -70,13 +80,16 @@ def collector(c: Collector, allocation: Allocation, started: float, now: float) 
         load=c.load,
         targets=c.target_count,
         leaving_targets=sum(map(len, c.leaving.values())),
-        last_poll_time=None if c.last_poll is None else _timestamp(c.last_poll),
+        last_poll_time=None if c.last_poll is None else timestamp(c.last_poll),
         lost=c.lost,
         draining=c.draining,
         safe_to_stop=handoffs.safe_to_stop(c, now),
         filtered_out=c.name in allocation.filtered_out,
         holds_suspects=c.quarantine,
         silent=now - (c.last_poll or started) > allocation.poll_timeout(c.name),
+        unscraped_targets=unscraped.get(c.name, 0),
+        fault=pb.CollectorFault.Value(f"COLLECTOR_FAULT_{c.fault.name if c.fault else _UNSET}"),
+        reports=health_messages.reports(c.reports, now) if c.reports else None,
     )
 
 
@@ -99,12 +112,12 @@ def assignment_message(assignment: Assignment) -> pb.Assignment:
         collector=assignment.owner.name if assignment.owner else "",
         previous_collector=assignment.handoff.previous.name if assignment.handoff else "",
         reason=pb.PlacementReason.Value(f"PLACEMENT_REASON_{assignment.reason.name}"),
-        since_time=_timestamp(assignment.since),
+        since_time=timestamp(assignment.since),
     )
 
 
-def target(assignment: Assignment, allocation: Allocation) -> pb.Target:
-    found = assignment.target
+def target(assignment: Assignment, allocation: Allocation, now: float) -> pb.Target:
+    found, source, outcome = assignment.target, assignment.size_source, assignment.outcome
     return pb.Target(
         assignment=assignment_message(assignment),
         labels=found.labels,
@@ -114,10 +127,17 @@ def target(assignment: Assignment, allocation: Allocation) -> pb.Target:
         oversize=allocation.table.is_oversize(assignment),
         suspect=assignment.suspect,
         invalid_annotation=found.annotation if found.has_invalid_annotation else None,
+        measured_samples=assignment.measured,
+        size_source=pb.SizeSource.Value(f"SIZE_SOURCE_{source.name if source else _UNSET}"),
+        size_time=timestamp(size_time(assignment, allocation, now)) if source else None,
+        unscraped=health_messages.unscraped_cause(assignment, allocation, now),
+        last_scrape_time=timestamp(outcome.up_at) if outcome and outcome.up_at else None,
     )
 
 
-def targets(request: pb.ListTargetsRequest, allocation: Allocation) -> pb.ListTargetsResponse:
+def targets(
+    request: pb.ListTargetsRequest, allocation: Allocation, now: float
+) -> pb.ListTargetsResponse:
     """Raises ValueError for a malformed request."""
 
     def position(assignment: Assignment) -> tuple[int, int]:
@@ -125,14 +145,14 @@ def targets(request: pb.ListTargetsRequest, allocation: Allocation) -> pb.ListTa
 
     if request.condition not in _CONDITIONS:
         raise ValueError(f"unknown condition {request.condition}")
-    remaining = passing = list(_select(request, allocation))
+    remaining = passing = list(_select(request, allocation, now))
     if request.page_token:
         after = _parse_page_token(request.page_token)
         remaining = [assignment for assignment in passing if position(assignment) > after]
     size = page_size(request.page_size)
     page = heapq.nsmallest(size, remaining, key=position)
     return pb.ListTargetsResponse(
-        targets=[target(assignment, allocation) for assignment in page],
+        targets=[target(assignment, allocation, now) for assignment in page],
         next_page_token="{}:{}".format(*position(page[-1])) if len(remaining) > size else "",
         total_size=len(passing),
     )
@@ -157,7 +177,7 @@ def moves(allocation: Allocation) -> pb.ListMovesResponse:
                 from_collector=move.source,
                 to_collector=move.destination,
                 reason=pb.PlacementReason.Value(f"PLACEMENT_REASON_{move.reason.name}"),
-                move_time=_timestamp(move.at),
+                move_time=timestamp(move.at),
                 in_handoff=in_handoff(move),
             )
             for move in allocation.table.recent_moves
@@ -175,10 +195,11 @@ def explain_kept(
     )
     for found in itertools.islice(search.named(request.target, kept), MAX_EXPLAINED):
         reply.kept.add(
-            target=target(assignments[found.id], allocation),
+            target=target(assignments[found.id], allocation, now),
             discovered_labels=discovered_labels(found),
-            weight_explanation=explain.weight(assignments[found.id], allocation),
+            weight_explanation=explain.weight(assignments[found.id], allocation, now),
             placement_explanation=explain.placement(assignments[found.id], now),
+            scrape_explanation=explain.scrapes(assignments[found.id], allocation, now),
         )
     return reply
 
@@ -195,14 +216,16 @@ def _load_feed(allocation: Allocation) -> pb.LoadFeed | None:
     )
 
 
-def _select(request: pb.ListTargetsRequest, allocation: Allocation) -> Iterator[Assignment]:
+def _select(
+    request: pb.ListTargetsRequest, allocation: Allocation, now: float
+) -> Iterator[Assignment]:
     job, owner, text = request.job, request.collector, request.search
     holds, is_found = _CONDITIONS[request.condition], search.finder(text)
     for assignment in allocation.table.assignments.values():
         if (
             (not job or assignment.target.job == job)
             and (not owner or (assignment.owner and assignment.owner.name == owner))
-            and holds(assignment, allocation.table)
+            and holds(assignment, allocation, now)
             and (not text or is_found(assignment.target))
         ):
             yield assignment
@@ -214,7 +237,3 @@ def _parse_page_token(token: str) -> tuple[int, int]:
     except ValueError:
         raise ValueError("page_token is not one that ListTargets returned") from None
     return weight, target_id
-
-
-def _timestamp(seconds: float) -> Timestamp:
-    return Timestamp(seconds=int(seconds), nanos=int(seconds % 1 * 1e9))

@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 from allocator.api.http_api import CollectorApi
 from allocator.engine import Engine
 from allocator.placement.model import PLANNED_MOVES, Reason, WeightSource
+from allocator.placement.outcomes import Unscraped
 
 _STATES = ("active", "draining", "lost", "quarantine", "filtered_out")
 
@@ -18,17 +19,18 @@ class SelfMetrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._placement()
+        yield from self._health()
+        yield from self._reports()
         yield from self._inputs()
         yield from self._as_the_target_allocator()
 
     def _placement(self) -> Iterator[Metric]:
         summary = self._engine.writer.published.latest.summary
-        fleet, kept = summary.collectors, sum(summary.targets.values())
+        fleet = summary.collectors
         states = [collector.state for collector in fleet.values()]
         loads = {name: collector.load for name, collector in fleet.items()}
         counts = {name: collector.targets for name, collector in fleet.items()}
         sources = {source.value: summary.targets.get(source, 0) for source in WeightSource}
-        measured = summary.targets.get(WeightSource.MEASURED, 0) / (kept or 1)
 
         yield _gauges("collector_load", "The sum of its targets' weights.", "collector", loads)
         yield _gauges("collector_targets", "Targets that it owns.", "collector", counts)
@@ -36,7 +38,6 @@ class SelfMetrics(Collector):
         yield _gauges(
             "targets", "Kept targets, by their weight's source.", "weight_source", sources
         )
-        yield _gauge("measured_ratio", "The share of targets with a measured load.", measured)
         yield _gauge("imbalance_ratio", "The highest load over the mean.", summary.imbalance)
         yield _gauge("unassigned_targets", "Targets with no owner.", summary.unassigned)
         yield _gauge("moving_targets", "Targets in a handoff.", summary.moving)
@@ -50,6 +51,42 @@ class SelfMetrics(Collector):
         for reason in dict.fromkeys((*PLANNED_MOVES, Reason.OWNER_LOST, *summary.moves)):
             moves.add_metric([reason.value], summary.moves.get(reason, 0))
         yield moves
+
+    def _health(self) -> Iterator[Metric]:
+        """Only the leader knows these."""
+        summary = self._engine.writer.published.latest.summary
+        if not (health := summary.health):
+            return
+        unscraped = {c.value: sum(health.unscraped.get(c, {}).values()) for c in Unscraped}
+        fresh = min(health.fresh_sizes / (sum(summary.targets.values()) or 1), 1)
+        stale = max(summary.targets.get(WeightSource.MEASURED, 0) - health.fresh_sizes, 0)
+        yield _gauges("unscraped_targets", "With no recent successful scrape.", "cause", unscraped)
+        yield _gauge("polled_only_targets", "Judged without reports.", health.known_by_polls)
+        yield _gauge("measured_ratio", "The share of targets with a fresh measured size.", fresh)
+        yield _gauge("stale_size_targets", "Measured once, but not lately.", stale)
+        yield _gauge("shared_load_key_targets", "With another's key.", health.shared_load_keys)
+        yield _gauge("sampling_error_targets", "That sampling cannot size.", health.sampling_errors)
+
+    def _reports(self) -> Iterator[Metric]:
+        fleet = self._engine.writer.published.latest.summary.collectors
+        faults = GaugeMetricFamily(
+            _name("collector_fault"), "1 while its reports show one.", labels=["collector", "fault"]
+        )
+        scrapes = CounterMetricFamily(
+            _name("reported_scrapes"), "By what came of each.", labels=["collector", "result"]
+        )
+        memory = {}
+        for name, collector in fleet.items():
+            if collector.fault:
+                faults.add_metric([name, collector.fault.value], 1)
+            if reports := collector.reports:
+                for result in "matched", "unmatched", "untimely":
+                    scrapes.add_metric([name, result], getattr(reports, result))
+                if reports.memory_bytes is not None:
+                    memory[name] = reports.memory_bytes
+        yield faults
+        yield scrapes
+        yield _gauges("collector_memory_bytes", "As it reports it.", "collector", memory)
 
     def _inputs(self) -> Iterator[Metric]:
         engine = self._engine

@@ -60,11 +60,11 @@ class Service:
         return reply
 
     async def ListTargets(self, request: pb.ListTargetsRequest) -> pb.ListTargetsResponse:
-        def page(allocation: Allocation, _now: float) -> pb.ListTargetsResponse:
+        def page(allocation: Allocation, now: float) -> pb.ListTargetsResponse:
             _check_job(allocation, request.job)
             if request.collector:
                 _collector(allocation, request.collector)
-            return messages.targets(request, allocation)
+            return messages.targets(request, allocation, now)
 
         return await self._read(page)
 

@@ -7,19 +7,32 @@ from pathlib import Path
 import structlog
 
 from allocator.config.settings import Settings
-from allocator.placement.events import CollectorsFiltered, Emit, Event, LoadsReported
+from allocator.placement.events import (
+    CollectorsFiltered,
+    Emit,
+    Event,
+    LoadsInterrupted,
+    LoadsReported,
+)
 from steelyard import client
 
-# Makes an event of a pipeline's decisions if it can, and says what is wrong with them, if anything.
-_Translate = Callable[[client.Decisions], tuple[Event | None, str | None]]
+# Makes events of a pipeline's decisions, and says what is wrong with them, if anything.
+_Translate = Callable[[client.Decisions], tuple[list[Event], str | None]]
 
 log = structlog.get_logger()
 
 
 class MetricsdWatcher:
     def __init__(
-        self, endpoint: client.Endpoint, pipeline: str, translate: _Translate, emit: Emit
+        self,
+        endpoint: client.Endpoint,
+        pipeline: str,
+        translate: _Translate,
+        when_away: list[Event],
+        emit: Emit,
     ) -> None:
+        """`when_away` is emitted each time that the stream breaks."""
+        self._when_away = when_away
         self.pipeline = pipeline
         self.attempted = asyncio.Event()
         self.connected = False
@@ -32,14 +45,17 @@ class MetricsdWatcher:
         return [f"{place}: {self._problem}"] if self._problem else []
 
     async def run(self) -> None:
-        async for decisions in client.follow(self._endpoint, self.pipeline, on_error=self._failed):
-            event, problem = self._translate(decisions)
-            if event:
-                await self._emit(event)
-            self._report(problem, connected=True)
+        async with asyncio.TaskGroup() as group:
 
-    def _failed(self, problem: str) -> None:
-        self._report(problem, connected=False)
+            def failed(problem: str) -> None:
+                if self.connected or not self.attempted.is_set():
+                    group.create_task(self._emit(*self._when_away))
+                self._report(problem, connected=False)
+
+            async for decisions in client.follow(self._endpoint, self.pipeline, on_error=failed):
+                events, problem = self._translate(decisions)
+                await self._emit(*events)
+                self._report(problem, connected=True)
 
     def _report(self, problem: str | None, *, connected: bool) -> None:
         if problem and (connected != self.connected or not self._problem):
@@ -55,22 +71,28 @@ def watchers_for(settings: Settings, folder: Path, emit: Emit) -> list[MetricsdW
     names = link.ca_file, link.cert_file, link.key_file, link.token_file
     ca, cert, key, token = (folder / name if name else None for name in names)
     endpoint = client.Endpoint(link.address, ca, cert, key, token, link.server_name)
-    uses = (link.load_pipeline, _as_loads), (link.collector_pipeline, _as_filter)
-    return [MetricsdWatcher(endpoint, name, translate, emit) for name, translate in uses if name]
+    watchers = []
+    if name := link.load_pipeline:
+        watchers.append(MetricsdWatcher(endpoint, name, _as_loads, [LoadsInterrupted()], emit))
+    if name := link.collector_pipeline:
+        watchers.append(MetricsdWatcher(endpoint, name, _as_filter, [], emit))
+    return watchers
 
 
-def _as_loads(decisions: client.Decisions) -> tuple[Event | None, str | None]:
+def _as_loads(decisions: client.Decisions) -> tuple[list[Event], str | None]:
     if not decisions.weighers:
-        return None, "it has no weigher to take loads from"
+        return [LoadsInterrupted()], "it has no weigher to take loads from"
     weigher = decisions.weighers[0]
-    problem = "its data is stale, so the last loads stand" if weigher.stale else None
-    return LoadsReported(decisions.key_labels, weigher.values), problem
+    loads = LoadsReported(decisions.key_labels, weigher.values)
+    if weigher.stale:
+        return [loads, LoadsInterrupted()], "its data is stale, so the last loads stand"
+    return [loads], None
 
 
-def _as_filter(decisions: client.Decisions) -> tuple[Event | None, str | None]:
+def _as_filter(decisions: client.Decisions) -> tuple[list[Event], str | None]:
     if len(decisions.key_labels) > 1:
-        return None, "it must map series to collector names, not to compound keys"
-    return CollectorsFiltered(_Excluded(decisions)), None
+        return [], "it must map series to collector names, not to compound keys"
+    return [CollectorsFiltered(_Excluded(decisions))], None
 
 
 class _Excluded:

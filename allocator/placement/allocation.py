@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from allocator.config.jobs import Job
 from allocator.config.settings import ConfigFile
 from allocator.placement.liveness import Liveness
+from allocator.placement.outcomes import Health
 from allocator.placement.table import AssignmentTable
 
 
@@ -27,6 +28,12 @@ class Allocation:
     liveness: Liveness = field(default_factory=Liveness)
     load_key_labels: tuple[str, ...] = ()
     loads: Mapping[tuple[str, ...], float] = field(default_factory=dict)
+    loads_at: float = 0.0  # when metricsd sent them
+    loads_are_current: bool = False  # false while metricsd is away, or its data is stale
+    # The keys that have a load and belong to several targets, and to how many.
+    shared_load_keys: Mapping[tuple[str, ...], int] = field(default_factory=dict)
+    placing_since: float = 0.0
+    health: Health | None = None
     weight_unit: int = 1  # what 1 in an annotation or an override is worth: the median load
 
     def set_config(self, config: ConfigFile) -> None:

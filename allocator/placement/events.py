@@ -77,6 +77,11 @@ class LoadsReported:
     loads: Mapping[tuple[str, ...], float]  # by a target's values of those labels
 
 
+@dataclass(frozen=True)
+class LoadsInterrupted:
+    """metricsd is away, or its data is stale. Its last loads stay, but are no longer current."""
+
+
 class ScrapeReport(msgspec.Struct, gc=False):
     """What a collector says of one scrape. Its values may be spread over several reports."""
 
@@ -138,6 +143,7 @@ Event = (
     | TargetsListed
     | TargetsChanged
     | LoadsReported
+    | LoadsInterrupted
     | ScrapesReported
     | TargetsSampled
     | DrainRequested

@@ -1,6 +1,10 @@
 """The timing of a move: when the old owner may stop scraping, and when it may be shut down."""
 
-from allocator.placement.model import Collector, Poll
+import math
+
+from allocator.placement.faults import FaultFinder
+from allocator.placement.model import Assignment, Collector, Poll, Reason
+from allocator.placement.outcomes import Fault, report_timeout
 from allocator.placement.table import AssignmentTable
 
 # A fetched list reaches Prometheus's scraper after up to two batching steps of 5 s.
@@ -28,11 +32,50 @@ def note_fetch(table: AssignmentTable, collector: Collector, poll: Poll) -> None
         )
 
 
-def end_due(table: AssignmentTable, now: float) -> None:
+def advance(table: AssignmentTable, faults: FaultFinder, now: float) -> None:
+    """Ends each handoff that is over, and calls off each whose new owner cannot take the target."""
     for assignment in list(table.handoffs):
-        handoff = assignment.handoff
-        if handoff and handoff.ends_at is not None and handoff.ends_at <= now:
+        new, old = assignment.scrapers
+        if _new_owner_is_worse(assignment, now):
+            faults.avoid(new.name, assignment, now)
+            table.assign(assignment, old, Reason.MOVE_CALLED_OFF, now)
+        elif assignment.fails_on(new) and assignment.fails_on(old):
+            # The target is down. Undo a move that was made only to find that out.
+            was_trial = assignment.reason is Reason.OWNER_FAILING
+            if was_trial and old.fault in (None, Fault.SUSPECTED) and old.in_service:
+                table.assign(assignment, old, Reason.MOVE_CALLED_OFF, now)
+            else:
+                table.end_handoff(assignment)
+        elif _has_scraped(assignment, new) or now >= _deadline(assignment, now):
             table.end_handoff(assignment)
+
+
+def _has_scraped(assignment: Assignment, new: Collector) -> bool:
+    """Whether the new owner has fetched its list, and has reported a success since the move."""
+    log = assignment.outcome and assignment.outcome.log_of(new.name)
+    has_fetched = assignment.handoff and assignment.handoff.ends_at is not None
+    return bool(has_fetched and log and log.up_at >= assignment.since)
+
+
+def _deadline(assignment: Assignment, now: float) -> float:
+    """When the new owner should have scraped it, and reported that if it sends reports."""
+    new, handoff = assignment.owner, assignment.handoff
+    if not (new and handoff) or handoff.ends_at is None:
+        return math.inf
+    return handoff.ends_at + new.reports_scrapes(now) * report_timeout(assignment.target.interval)
+
+
+def _new_owner_is_worse(assignment: Assignment, now: float) -> bool:
+    new, old = assignment.scrapers
+    if not new.reports:
+        return False
+    if assignment.avoids(new) or (new.is_refusing(now) and not old.fault):
+        return True
+    is_silent = new.reports_scrapes(now) and not _has_scraped(assignment, new)
+    log = assignment.outcome and assignment.outcome.log_of(old.name)
+    timeout = report_timeout(assignment.target.interval)
+    old_works = log and not log.failures and now - log.up_at <= timeout
+    return bool(is_silent and old_works and now >= _deadline(assignment, now))
 
 
 def safe_to_stop(collector: Collector, now: float) -> bool:

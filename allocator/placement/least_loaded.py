@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from allocator.placement.model import Assignment, Collector
 
@@ -21,8 +21,13 @@ class LeastLoaded:
         self._heap = sorted(map(self._rank, self.collectors.values()))
 
     def choose(self, assignment: Assignment) -> Collector | None:
+        """None if it fits nowhere. A collector that has failed it gets it only as a last resort."""
         if not self._heap:
             return None
+        if assignment.avoided:
+            allowed = self.choose_where(assignment, lambda c: not assignment.avoids(c))
+            if allowed or assignment.owner:
+                return allowed
         best = self._refresh_top()
         # Job counts only break ties, so the heap is rebuilt for another job only on a tie.
         if assignment.target.job != self._job and any(e[0] == best.level for e in self._heap[1:3]):
@@ -31,8 +36,14 @@ class LeastLoaded:
             best = self._refresh_top()
         if self.fits(assignment, best):
             return best
-        roomy = (c for c in self.collectors.values() if self.fits(assignment, c))
-        return min(roomy, key=lambda collector: (collector.level, collector.name), default=None)
+        return self.choose_where(assignment, lambda _: True)
+
+    def choose_where(
+        self, assignment: Assignment, is_allowed: Callable[[Collector], bool]
+    ) -> Collector | None:
+        """It looks at every collector, so it is slower than `choose`."""
+        able = (c for c in self.collectors.values() if self.fits(assignment, c) and is_allowed(c))
+        return min(able, key=lambda collector: (collector.level, collector.name), default=None)
 
     def choose_each(
         self, assignments: Iterable[Assignment]
@@ -41,7 +52,8 @@ class LeastLoaded:
         top = None  # the collector at the top of the heap, if its entry there is up to date
         for assignment in assignments:
             job = assignment.target.job
-            if not top or job != self._job or top.load + assignment.weight > self._max_load:
+            is_plain = job == self._job and not assignment.avoided
+            if not (top and is_plain and top.load + assignment.weight <= self._max_load):
                 if chosen := self.choose(assignment):
                     yield assignment, chosen
                 top = chosen and self._refresh_top()

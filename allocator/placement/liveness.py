@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from allocator.placement.model import Poll
 
 MISSED_POLLS = 3
+DEFAULT_PERIOD = 30.0  # the OpenTelemetry collector's, which does not send its period
 
 
 class Liveness:
@@ -28,6 +29,11 @@ class Liveness:
         self._latest = poll
         if poll.collector in self._heard:
             self._heard[poll.collector] = self._clock, poll.period
+
+    def period(self, name: str) -> float:
+        """How often it polls."""
+        _, period = self._heard.get(name, (self._clock, None))
+        return period or DEFAULT_PERIOD
 
     def timeout(self, name: str, at_least: float) -> float:
         """How long it may go without polling. Until it has polled, another's period is assumed."""

@@ -6,6 +6,13 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from allocator.config.settings import WeightOverride
+from allocator.placement.outcomes import (
+    REFUSING_SECONDS,
+    REPORTING_SECONDS,
+    CollectorReports,
+    Fault,
+    Outcome,
+)
 from allocator.targets.target import Target
 
 SUSPECT_CRASH_COUNT = 2
@@ -67,6 +74,9 @@ class Collector:
     node: str = ""
     capacity: float = 1.0
     last_poll: float | None = None
+    job_polls: dict[str, "Poll"] = field(default_factory=dict)  # the last that got each job's list
+    reports: CollectorReports | None = None
+    fault: Fault | None = None
 
     # Stored.
     lost: bool = False
@@ -92,6 +102,12 @@ class Collector:
     @property
     def target_count(self) -> int:
         return sum(map(len, self.owned.values()))
+
+    def reports_scrapes(self, now: float) -> bool:
+        return self.reports is not None and now - self.reports.scrapes_at < REPORTING_SECONDS
+
+    def is_refusing(self, now: float) -> bool:
+        return self.reports is not None and now - self.reports.refused_at < REFUSING_SECONDS
 
     def assignments(self) -> Iterator["Assignment"]:
         for of_job in self.owned.values():
@@ -140,6 +156,8 @@ class Assignment:
     size_source: SizeSource | None = None  # of `measured`; None if that comes from storage
     measured_at: float = 0.0  # when that source last confirmed it
     sampling_error: str = ""  # why the last attempt to sample it failed, or none is made
+    outcome: Outcome | None = None
+    avoided: dict[str, float] | None = None  # collectors that failed it, and until when they count
 
     @property
     def discovered(self) -> bool:
@@ -157,6 +175,24 @@ class Assignment:
         if self.owner is None:
             return ()
         return (self.owner, self.handoff.previous) if self.handoff else (self.owner,)
+
+    @property
+    def is_listed(self) -> bool:
+        """False if it has no owner, or has been removed."""
+        return self.owner is not None and self.target.id in self.owner.owned.get(
+            self.target.job, ()
+        )
+
+    def fails_on(self, *collectors: Collector) -> bool:
+        """Whether any of these reports that its latest scrapes of the target have failed."""
+        logs = (self.outcome.log_of(c.name) for c in collectors) if self.outcome else ()
+        return any(log and log.is_failing for log in logs)
+
+    def avoids(self, collector: Collector) -> bool:
+        return self.avoided is not None and collector.name in self.avoided
+
+    def avoids_other_than(self, collector: Collector) -> bool:
+        return any(name != collector.name for name in self.avoided or ())
 
 
 def heaviest_first(assignment: Assignment) -> tuple[int, str, int]:

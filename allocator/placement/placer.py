@@ -5,15 +5,20 @@ from typing import assert_never
 
 from allocator.config.jobs import Job
 from allocator.config.settings import ConfigFile, ListedCollector
-from allocator.placement import events, handoffs, strategies
+from allocator.placement import events, handoffs, health, strategies
 from allocator.placement.allocation import Allocation
-from allocator.placement.model import Assignment, Collector, Poll, Reason
+from allocator.placement.faults import FaultFinder, Findings
+from allocator.placement.model import Assignment, Collector, Poll, Reason, SizeSource
 from allocator.placement.pool import Pool
 from allocator.placement.replacements import Predecessor, ReplacementTracker
+from allocator.placement.scrapes import ScrapeTracker
 from allocator.placement.weights import WeightResolver
 from allocator.targets.target import Target
 
 MAX_OVERRIDES = 1000
+# A review passes over every target. In a large fleet, do one only as often as this rate allows.
+_REVIEWED_PER_SECOND = 10_000
+_SMALL_FLEET = 1000
 
 
 class Refused(Exception):
@@ -29,9 +34,11 @@ class Placer:
 
     def __init__(self, allocation: Allocation, now: float) -> None:
         self._allocation, self._table = allocation, allocation.table
-        self._started = now
+        allocation.placing_since = self._next_review = now
         self._strategy = strategies.create(allocation.config, now)
         self._weights = WeightResolver(allocation)
+        self._faults = FaultFinder(self._table)
+        self._scrapes = ScrapeTracker(self._table, self._weights, self._faults)
         self._replacements = ReplacementTracker()
         self._unready: frozenset[str] = frozenset()
         self._has_adopted = False
@@ -39,6 +46,7 @@ class Placer:
         # What the strategy is told at the next `reconcile`. Pool describes each.
         self._preferred: dict[Assignment, str | None] = {}
         self._orphans: set[Assignment] = set()
+        self._evacuees: set[Assignment] = set()
         self._fleet_changed = False
         self._configure(allocation.config, now)
 
@@ -62,9 +70,14 @@ class Placer:
             case events.TargetsChanged(changed, removed):
                 self._update_targets(changed, removed, now)
             case events.LoadsReported(key_labels, loads):
-                self._weights.set_loads(key_labels, loads)
-            case events.ScrapesReported() | events.TargetsSampled():
-                pass
+                self._weights.set_loads(key_labels, loads, now)
+            case events.LoadsInterrupted():
+                self._allocation.loads_are_current = False
+            case events.ScrapesReported():
+                if self._allocation.config.steelyard.reports.enabled:
+                    self._scrapes.take(event, now)
+            case events.TargetsSampled():
+                self._note_samples(event, now)
             case events.DrainRequested(name, draining):
                 self._set_draining(name, draining)
             case events.OverrideRequested():
@@ -75,21 +88,41 @@ class Placer:
     def reconcile(self, now: float) -> None:
         """Acts on the events so far, and on the passing of time."""
         self._weights.update()
-        if not self._allocation.fleet_is_known:
-            return
+        targets = len(self._table.assignments)
+        is_review_due = targets <= _SMALL_FLEET or now >= self._next_review
+        if is_review_due:
+            self._weights.review(now)
+            self._weights.update()
+        findings = Findings()
+        if self._allocation.fleet_is_known:
+            self._notice_losses(now)
+            handoffs.advance(self._table, self._faults, now)
+            findings = self._faults.review(now) if is_review_due else findings
+            self._arrange(findings, now)
+        if is_review_due:
+            self._next_review = now + targets / _REVIEWED_PER_SECOND
+            self._allocation.health = health.survey(
+                self._allocation, now, faults_are_widespread=findings.are_widespread
+            )
+
+    def _notice_losses(self, now: float) -> None:
         for collector in self._table.collectors.values():
             if not collector.lost and self._is_gone(collector.name):
                 self._strategy.note_loss(self._pool(), collector)
                 self._take_targets_from(collector, now)
                 self._set_lost(collector, True)
-        handoffs.end_due(self._table, now)
+
+    def _arrange(self, findings: Findings, now: float) -> None:
+        self._evacuees = findings.evacuees
+        self._fleet_changed |= findings.have_changed
         self._replacements.forget_old(now)
         self._strategy.arrange(self._pool(), now)
-        self._preferred, self._orphans, self._fleet_changed = {}, set(), False
+        self._preferred, self._orphans, self._evacuees = {}, set(), set()
+        self._fleet_changed = False
 
     def _pool(self) -> Pool:
         table, settings = self._table, self._allocation.config.steelyard
-        expects_loads = bool(settings.metricsd.load_pipeline) and not self._weights.has_measured
+        expects_loads = settings.measures and not self._weights.has_measured
         return Pool(
             table=table,
             settings=settings,
@@ -101,6 +134,7 @@ class Placer:
             fleet_changed=self._fleet_changed,
             preferred=self._preferred,
             orphans=self._orphans,
+            evacuees=self._evacuees,
             replacements=self._replacements,
             # After --adopt-from, wait for measured sizes. Rebalancing on default weights would
             # undo the adopted placement.
@@ -111,14 +145,18 @@ class Placer:
 
     def _configure(self, config: ConfigFile, now: float) -> None:
         if strategies.chosen_by(config) != strategies.chosen_by(self._allocation.config):
-            self._strategy = strategies.create(config, self._started)
+            self._strategy = strategies.create(config, self._allocation.placing_since)
         self._allocation.set_config(config)
         if not config.prometheus_cr.enabled:
             self._set_jobs(config.config.jobs(), now)
         if not config.selects_collectors:
             self._set_collectors(config.steelyard.collectors, (), now)
         if not config.steelyard.metricsd.load_pipeline:
-            self._weights.forget_loads()
+            self._weights.set_loads((), {}, now)
+        if not config.steelyard.measures:
+            self._weights.forget_sizes()
+        if not config.steelyard.reports.enabled:
+            self._scrapes.forget()
         if not config.steelyard.metricsd.collector_pipeline:
             self._allocation.filtered_out = ()
         self._weights.invalidate_matches()
@@ -138,6 +176,7 @@ class Placer:
             # nowhere, it would stay unassigned for ever.
             if override and override.weight and override.matches(assignment.target.labels):
                 table.set_measured(assignment, 0)
+                assignment.size_source = assignment.outcome = None
 
     def _set_draining(self, name: str, draining: bool) -> None:
         collectors = self._table.collectors
@@ -172,6 +211,8 @@ class Placer:
             if collector := self._table.collectors.get(poll.collector):
                 self._allocation.liveness.hear(poll)
                 collector.last_poll = poll.at
+                if poll.job:
+                    collector.job_polls[poll.job] = poll
                 if collector.lost and collector.name not in self._unready:
                     self._set_lost(collector, False)
                 handoffs.note_fetch(self._table, collector, poll)
@@ -207,6 +248,7 @@ class Placer:
         for collector in table.collectors.values():
             unfetched = {job: each for job, each in collector.unfetched.items() if job in names}
             table.update_collector(collector, unfetched=unfetched)
+            collector.job_polls = {job: p for job, p in collector.job_polls.items() if job in names}
 
     def _adopt(self, served: Iterable[tuple[Target, Sequence[str]]], now: float) -> None:
         table = self._table
@@ -241,21 +283,34 @@ class Placer:
         for target in changed:
             if (assignment := assignments.get(target.id)) is None:
                 table.add(assignment := Assignment(target, since=now))
+                self._scrapes.add(assignment)
                 if predecessor := predecessors.get(target.id):
                     self._inherit(assignment, predecessor)
                 elif target.job in self._allocation.known_jobs:
                     self._replacements.note_arrival(assignment, now)
             else:
                 self._weights.remove(assignment)
+                was_discovered = assignment.discovered
                 if assignment.target != target:
                     table.set_target(assignment, target)
+                if not was_discovered:
+                    self._scrapes.add(assignment)
             self._weights.add(assignment)
+
+    def _note_samples(self, event: events.TargetsSampled, now: float) -> None:
+        for target_id in (*event.sizes, *event.errors):
+            assignment = self._table.assignments.get(target_id)
+            if assignment and assignment.discovered:
+                assignment.sampling_error = event.errors.get(target_id, "")
+                if (size := event.sizes.get(target_id)) is not None:
+                    self._weights.note_size(assignment, size, SizeSource.SAMPLING, now)
 
     def _remove(self, assignment: Assignment, now: float) -> None:
         if replacement := self._replacements.note_departure(assignment, now):
             self._inherit(*replacement)
         self._preferred.pop(assignment, None)
         self._weights.remove(assignment)
+        self._scrapes.remove(assignment)
         self._table.remove(assignment)
 
     def _inherit(self, successor: Assignment, predecessor: Predecessor) -> None:

@@ -31,13 +31,22 @@ class Pool:
     fleet_changed: bool  # the collectors or the settings did; always true at its first call
     preferred: Mapping[Assignment, str | None]  # replacements, with their predecessors' owners
     orphans: Collection[Assignment]  # those whose owner was lost or removed
+    evacuees: Collection[Assignment]  # those whose owner fails them: move them if possible
 
     def in_service(self) -> list[Collector]:
         return [collector for collector in self.collectors.values() if collector.in_service]
+
+    def may_hold(self, assignment: Assignment, collector: Collector) -> bool:
+        """Whether the scrape reports allow it. If no collector may, a target stays where it is."""
+        if collector is assignment.owner:
+            return assignment not in self.evacuees
+        return not (collector.fault or assignment.avoids(collector))
 
     def move(
         self, assignment: Assignment, owner: Collector | None, reason: Reason, now: float
     ) -> None:
         """A planned change of owner, with a handoff if the settings ask for one."""
         overlap = self.settings.handoff == "overlap"
+        if assignment in self.evacuees:
+            reason = Reason.OWNER_FAILING
         self.table.assign(assignment, owner, reason, now, overlap=overlap)

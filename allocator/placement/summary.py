@@ -1,5 +1,6 @@
 """The fleet in a few figures, at a cost that does not grow with the number of targets."""
 
+import copy
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from allocator.placement.allocation import Allocation
 from allocator.placement.fair_share import FairShare
 from allocator.placement.model import Collector, Reason, WeightSource
+from allocator.placement.outcomes import CollectorReports, Fault, Health
 from allocator.placement.table import AssignmentTable
 
 
@@ -15,6 +17,8 @@ class CollectorSummary(NamedTuple):
     load: int
     targets: int
     state: str
+    fault: Fault | None
+    reports: CollectorReports | None  # a copy
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Summary:
     invalid_annotations: int
     imbalance: float
     advised_collectors: int | None
+    health: Health | None  # None on a follower
 
 
 def summarize(allocation: Allocation) -> Summary:
@@ -38,7 +43,9 @@ def summarize(allocation: Allocation) -> Summary:
     confined = [assignment for c in collectors if c.quarantine for assignment in c.assignments()]
     return Summary(
         collectors={
-            c.name: CollectorSummary(c.load, c.target_count, _state(c, allocation))
+            c.name: CollectorSummary(
+                c.load, c.target_count, _state(c, allocation), c.fault, copy.copy(c.reports)
+            )
             for c in collectors
         },
         jobs=frozenset(+table.by_job),
@@ -51,6 +58,7 @@ def summarize(allocation: Allocation) -> Summary:
         invalid_annotations=len(table.badly_annotated),
         imbalance=imbalance(c for c in collectors if c.in_service),
         advised_collectors=_advise(allocation),
+        health=allocation.health,
     )
 
 

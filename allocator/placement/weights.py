@@ -1,12 +1,38 @@
 """What a target weighs: its measurement, else an override, its annotation, an estimate, or 1."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from allocator.config.settings import MAX_WEIGHT, WeightOverride
 from allocator.placement.allocation import Allocation
-from allocator.placement.model import Assignment, WeightSource
+from allocator.placement.model import Assignment, SizeSource, WeightSource
 from allocator.placement.sizes import Sizes
+
+# A smaller change in a reported or sampled size is ignored, so that noise is not written to disk.
+SIZE_TOLERANCE = 0.02
+# How many scrape intervals a size stays fresh for. Sampling comes round about once in a hundred.
+_FRESH_INTERVALS = {SizeSource.REPORTS: 5, SizeSource.SAMPLING: 300}
+_FRESH_AT_LEAST_SECONDS = 60.0
+_PIPELINE = SizeSource.LOAD_PIPELINE
+
+
+def has_fresh_size(assignment: Assignment, allocation: Allocation, now: float) -> bool:
+    """Whether the source of its size still confirms it."""
+    source = assignment.size_source
+    if source is _PIPELINE:
+        return allocation.loads_are_current and allocation.loads.get(assignment.load_key, 0) > 0
+    if source is None:
+        return False
+    lifetime = _FRESH_INTERVALS[source] * assignment.target.interval
+    return now - assignment.measured_at <= max(lifetime, _FRESH_AT_LEAST_SECONDS)
+
+
+def size_time(assignment: Assignment, allocation: Allocation, now: float) -> float:
+    """When its source last confirmed its size. metricsd sends only changes, so silence confirms."""
+    is_streamed = assignment.size_source is _PIPELINE
+    is_current = is_streamed and has_fresh_size(assignment, allocation, now)
+    return now if is_current else assignment.measured_at
 
 
 class WeightResolver:
@@ -15,6 +41,7 @@ class WeightResolver:
     def __init__(self, allocation: Allocation) -> None:
         self._allocation, self._table = allocation, allocation.table
         self._overrides: Sequence[WeightOverride] = ()
+        self._per_second = False
         self._sizes = Sizes()
         self._job_medians: dict[str, int] = {}
         self._workload_medians: dict[tuple[str, str], int | None] = {}  # filled as needed
@@ -22,6 +49,7 @@ class WeightResolver:
         # Work that is pending until `update`.
         self._changed_keys: set[tuple[str, ...]] = set()
         self._matches_are_stale = self._estimates_are_stale = False
+        self._sizes_changed = False  # since the last `review`
 
     @property
     def has_measured(self) -> bool:
@@ -36,19 +64,60 @@ class WeightResolver:
         self._estimates_are_stale = True
 
     def set_loads(
-        self, key_labels: tuple[str, ...], loads: Mapping[tuple[str, ...], float]
+        self, key_labels: tuple[str, ...], loads: Mapping[tuple[str, ...], float], now: float
     ) -> None:
-        allocation, before = self._allocation, self._allocation.loads.get
+        allocation = self._allocation
+        # After an interruption, take every load again: another source may have stood in.
+        before = allocation.loads if allocation.loads_are_current else {}
         self._matches_are_stale |= key_labels != allocation.load_key_labels
-        self._changed_keys.update([key for key, load in loads.items() if before(key) != load])
+        self._changed_keys.update([key for key, load in loads.items() if before.get(key) != load])
         allocation.load_key_labels, allocation.loads = key_labels, loads
+        allocation.loads_at, allocation.loads_are_current = now, True
         self._estimates_are_stale = True
 
-    def forget_loads(self) -> None:
-        self.set_loads((), {})
+    def note_size(
+        self, assignment: Assignment, samples: int, source: SizeSource, now: float
+    ) -> None:
+        """Takes a reported or sampled size, unless a source that ranks higher has a fresh one."""
+        is_reported = assignment.size_source is SizeSource.REPORTS
+        if self._has_own_load(assignment) or (
+            source is SizeSource.SAMPLING
+            and is_reported
+            and has_fresh_size(assignment, self._allocation, now)
+        ):
+            return
+        assignment.size_source, assignment.measured_at = source, now
+        size = min(max(samples, 1), MAX_WEIGHT)
+        if abs(size - assignment.measured) > SIZE_TOLERANCE * assignment.measured:
+            self._resize(assignment, size)
+            self._weigh(assignment)
+            self._sizes_changed = True
+
+    def review(self, now: float) -> None:
+        """The work that takes a pass over all targets, and so is not done for each report."""
+        allocation = self._allocation
+        self._estimates_are_stale |= self._sizes_changed
+        self._sizes_changed = False
+        shared: dict[tuple[str, ...], int] = {}
+        if loads := allocation.loads:
+            assignments = self._table.assignments.values()
+            keys = Counter([assignment.load_key for assignment in assignments])
+            if len(keys) < len(assignments):
+                shared = {key: n for key, n in keys.items() if n > 1 and loads.get(key, 0) > 0}
+            if allocation.loads_are_current:
+                for assignment in assignments:
+                    if assignment.size_source is _PIPELINE and assignment.load_key in loads:
+                        assignment.measured_at = now
+        if no_longer_shared := allocation.shared_load_keys.keys() - shared.keys():
+            self._changed_keys |= no_longer_shared
+            self._estimates_are_stale = True
+        allocation.shared_load_keys = shared
+
+    def forget_sizes(self) -> None:
         for assignment in self._table.assignments.values():
             self._table.set_measured(assignment, 0)
             self._table.set_inherited(assignment, 0)
+            assignment.size_source = None
         self.invalidate_matches()
 
     def add(self, assignment: Assignment) -> None:
@@ -66,8 +135,9 @@ class WeightResolver:
             return
         assignments = self._table.assignments.values()
         if self._matches_are_stale:
-            in_file = self._allocation.config.steelyard.weight_overrides
-            self._overrides = (*self._table.overrides, *in_file)
+            settings = self._allocation.config.steelyard
+            self._overrides = (*self._table.overrides, *settings.weight_overrides)
+            self._per_second = settings.load_unit == "samples_per_second"
             self._sizes = Sizes()
             for assignment in assignments:
                 self._match(assignment)
@@ -97,11 +167,21 @@ class WeightResolver:
     def _measure(self, assignment: Assignment) -> None:
         """A target that is down reads 0. That means unknown, so its last size stays."""
         load = self._allocation.loads.get(assignment.load_key, 0)
-        if load > 0:
-            before = assignment.measured
-            size = math.ceil(load) if load < MAX_WEIGHT else MAX_WEIGHT
-            self._table.set_measured(assignment, size)
-            self._sizes.note_resize(assignment, before)
+        has_other_source = assignment.size_source not in (None, _PIPELINE)
+        if load > 0 and (not has_other_source or self._has_own_load(assignment)):
+            assignment.size_source, assignment.measured_at = _PIPELINE, self._allocation.loads_at
+            self._resize(assignment, math.ceil(load) if load < MAX_WEIGHT else MAX_WEIGHT)
+
+    def _has_own_load(self, assignment: Assignment) -> bool:
+        """Whether the load pipeline has a current load for this target, and for no other."""
+        allocation, key = self._allocation, assignment.load_key
+        is_current = allocation.loads_are_current and allocation.loads.get(key, 0) > 0
+        return is_current and key not in allocation.shared_load_keys
+
+    def _resize(self, assignment: Assignment, size: int) -> None:
+        before = assignment.measured
+        self._table.set_measured(assignment, size)
+        self._sizes.note_resize(assignment, before)
 
     def _update_estimates(self) -> None:
         overall, self._job_medians = self._sizes.medians()
@@ -109,6 +189,9 @@ class WeightResolver:
 
     def _weigh(self, assignment: Assignment) -> None:
         weight, source = self._weight_of(assignment)
+        # Until something is measured, weights are not numbers of samples, so they have no rate.
+        if self._per_second and (assignment.measured or assignment.inherited or self.has_measured):
+            weight = min(max(round(weight / assignment.target.interval), 1), MAX_WEIGHT)
         dedicated = bool(assignment.override and assignment.override.dedicated)
         self._table.set_weight(assignment, weight, source, dedicated)
 

@@ -87,4 +87,9 @@ class Core:
     def _demote(self) -> None:
         old = self.allocation
         self.allocation = Allocation(old.config, old.table, old.jobs)
+        # What the reports showed would go out of date, and mislead this replica if it led again.
+        for collector in old.table.collectors.values():
+            collector.job_polls, collector.reports, collector.fault = {}, None, None
+        for assignment in old.table.assignments.values():
+            assignment.outcome = assignment.avoided = assignment.size_source = None
         self._role = FollowerState(self.allocation)

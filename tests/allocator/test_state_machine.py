@@ -20,6 +20,16 @@ from lab.simulation import Simulation
 JOBS = ["a", "b"]
 CONTROLLER = "__meta_kubernetes_pod_controller_name"
 NOWHERE = (Reason.NO_COLLECTOR, Reason.NO_ROOM, Reason.AWAITING_TRIAL)
+LEARNED_AGAIN = (
+    "load_key",
+    "override",
+    "former_owner",
+    "size_source",
+    "measured_at",
+    "sampling_error",
+    "outcome",
+    "avoided",
+)
 
 collector_names = st.sampled_from([f"c{n}" for n in range(5)])
 fleets = st.dictionaries(collector_names, st.sampled_from([1, 1, 2])).map(
@@ -41,11 +51,11 @@ def records_of(table):
         return {name: plain(getattr(record, name)) for name in names}
 
     return (
+        {i: fields(s, *LEARNED_AGAIN) for i, s in table.assignments.items()},
         {
-            i: fields(s, "load_key", "override", "former_owner")
-            for i, s in table.assignments.items()
+            name: fields(c, "owned", "leaving", "job_polls", "reports", "fault")
+            for name, c in table.collectors.items()
         },
-        {name: fields(c, "owned", "leaving") for name, c in table.collectors.items()},
         table.overrides,
     )
 
@@ -84,6 +94,7 @@ class Allocator(RuleBasedStateMachine):
                 "allocation_fallback_strategy": "least-weighted",
             },
             state_dir=Path(self.folder.name),
+            reports={"enabled": True},
             rebalance={"cooldown": "2m", "max_moved": 0.3},
         )
         self.expected = {}
@@ -124,8 +135,15 @@ class Allocator(RuleBasedStateMachine):
 
     @rule()
     def measuring_is_turned_off_and_on(self):
-        self.simulation.configure(metricsd={})
-        self.simulation.configure(metricsd={"load_pipeline": "load"})
+        self.simulation.configure(metricsd={}, reports={})
+        self.simulation.configure(metricsd={"load_pipeline": "load"}, reports={"enabled": True})
+
+    @rule(broken=st.sets(collector_names, max_size=2), down=st.sampled_from(["none", "a1", "b"]))
+    def scrape(self, broken, down):
+        def size(collector, instance):
+            return None if collector in broken or instance.startswith(down) else 10 + len(instance)
+
+        self.simulation.scrape(60, size)
 
     @rule(name=collector_names, draining=st.booleans())
     def drain(self, name, draining):

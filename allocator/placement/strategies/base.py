@@ -22,15 +22,23 @@ class Strategy(ABC):
         """Called several times a second, so it must be quick when nothing has changed."""
         if pool.fleet_changed:
             quarantine.release(pool)  # another strategy may have left one behind
-        ids = pool.assignments if pool.fleet_changed else pool.table.changes.served
+        ids = (
+            pool.assignments
+            if pool.fleet_changed
+            else {*pool.table.changes.served, *(a.target.id for a in pool.evacuees)}
+        )
         if not (ids or pool.fleet_changed):
             return
         found = (pool.assignments[i] for i in ids if i in pool.assignments)
         choose, has_collectors = self.chooser(pool), bool(pool.in_service())
         for assignment in sorted((a for a in found if a.discovered), key=heaviest_first):
             owner, reason = choose(assignment) if has_collectors else (None, Reason.NO_COLLECTOR)
-            # A draining collector keeps what nobody else can take.
-            if owner or not (assignment.owner and assignment.owner.draining):
+            # A draining or failing collector keeps what nobody else can take.
+            if owner:
+                stays = assignment.owner is not None and not pool.may_hold(assignment, owner)
+            else:
+                stays = assignment.owner is not None and assignment.owner.draining
+            if not stays:
                 pool.move(assignment, owner, reason, now)
 
     def note_loss(self, pool: Pool, collector: Collector) -> None:  # noqa: B027

@@ -2,7 +2,7 @@
 
 import bisect
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from allocator.placement.model import Assignment, Collector, Reason
 from allocator.placement.pool import Pool
@@ -24,12 +24,16 @@ class ConsistentHashing(Strategy):
         ring = self._ring
 
         def choose(assignment: Assignment) -> tuple[Collector | None, Reason]:
-            name, owner = ring.owner(assignment.target), assignment.owner
+            owner, in_turn = assignment.owner, ring.owners(assignment.target)
+            name = next(in_turn)
             # The allocator that we adopted from has another ring. Keep its choice, so that the
             # migration moves nothing, but let a new collector take its share.
             is_adopted = owner and owner.in_service and assignment.reason is Reason.ADOPTED
-            if is_adopted and name not in self._newcomers:
+            if is_adopted and name not in self._newcomers and assignment not in pool.evacuees:
                 return owner, Reason.ADOPTED
+            if not pool.may_hold(assignment, pool.collectors[name]):
+                allowed = (n for n in in_turn if pool.may_hold(assignment, pool.collectors[n]))
+                name = next(allowed, name)
             return pool.collectors[name], Reason.HASHED
 
         return choose
@@ -46,11 +50,17 @@ class Ring:
         self._positions = [position for position, _ in points]
         self._owners = [name for _, name in points]
 
-    def owner(self, target: Target) -> str:
+    def owners(self, target: Target) -> Iterator[str]:
+        """The collector that it hashes to, and then each of the others in the ring's order."""
         # Not by id: an edit to the job's timeout or labels would then move all of its targets.
         labels = target.labels
         position = _hash(f"{target.job} {labels.get('__address__')} {labels.get('instance')}")
-        return self._owners[bisect.bisect(self._positions, position) % len(self._owners)]
+        index, seen = bisect.bisect(self._positions, position), set[str]()
+        while len(seen) < len(self.names):
+            if (name := self._owners[index % len(self._owners)]) not in seen:
+                seen.add(name)
+                yield name
+            index += 1
 
 
 def _hash(text: str) -> int:

@@ -1,6 +1,7 @@
 """`least-weighted`: balances the collectors by the weights of their targets."""
 
 import bisect
+import functools
 import math
 from collections.abc import Iterable
 from operator import attrgetter
@@ -23,11 +24,12 @@ class LeastWeighted(Strategy):
 
     def chooser(self, pool: Pool) -> Chooser:
         """As a fallback, it only places: a target stays for as long as its owner can keep it."""
-        least_loaded = LeastLoaded(pool.in_service(), None)
+        least_loaded = LeastLoaded(_without_faults(pool.in_service()), None)
 
         def choose(assignment: Assignment) -> tuple[Collector | None, Reason]:
             can_stay = assignment.owner and assignment.owner.in_service
-            owner = assignment.owner if can_stay else least_loaded.choose(assignment)
+            stays = can_stay and assignment not in pool.evacuees
+            owner = (None if stays else least_loaded.choose(assignment)) or assignment.owner
             return owner, Reason.LEAST_LOADED
 
         return choose
@@ -35,7 +37,7 @@ class LeastWeighted(Strategy):
     def arrange(self, pool: Pool, now: float) -> None:
         quarantine.clear_survivors(pool)
         is_round_due = now - self._last_round >= pool.settings.rebalance.interval
-        if not (pool.table.changes or pool.fleet_changed or is_round_due):
+        if not (pool.table.changes or pool.fleet_changed or pool.evacuees or is_round_due):
             return
         current = _Pass(pool, now)
         current.place()
@@ -64,6 +66,7 @@ class _Pass:
         quarantine.confine(self._pool, self._accepting(), self._now)
         self._place_unassigned()
         self._evict()
+        self._evacuate()
         if self._settings.max_load:
             for collector in self._pool.collectors.values():
                 self._enforce_max_load(collector, self._settings.max_load)
@@ -77,6 +80,7 @@ class _Pass:
             for collector in self._shared()
             # Skip a collector whose load is off only because a rollout is under way.
             if rolling_out[collector.name] <= policy.tolerance * collector.load
+            and not collector.fault
         ]
         planned = plan(bins, policy, self._settings.max_load, resume=resume)
         for moves, why in (
@@ -93,13 +97,16 @@ class _Pass:
         return [c for c in self._pool.in_service() if not c.quarantine and c not in exclusive]
 
     def _accepting(self) -> list[Collector]:
-        """Those that may be given targets. A filtered-out one will do if there is no other."""
-        shared = self._shared()
+        """Those that may be given targets. A faulty or filtered-out one, if there is no other."""
+        shared = _without_faults(self._shared())
         return (
             [collector for collector in shared if collector.name not in self._pool.filtered_out]
             or shared
             or [c for c in self._pool.in_service() if c not in self._exclusive_collectors]
         )
+
+    def _accepting_for(self, assignment: Assignment) -> list[Collector]:
+        return [c for c in self._accepting() if self._pool.may_hold(assignment, c)]
 
     def _follow_predecessors(self) -> None:
         """A Deployment starts the new pod first, so it was placed while the old one still ran.
@@ -109,7 +116,7 @@ class _Pass:
         pool, tolerance = self._pool, self._settings.rebalance.tolerance
         for new in _in_order(pool.preferred):
             vacated = pool.collectors.get(pool.preferred[new] or "")
-            if new.owner and vacated and vacated in self._accepting() and not new.suspect:
+            if new.owner and vacated and vacated in self._accepting_for(new) and not new.suspect:
                 is_large = new in pool.exclusive or new.weight > tolerance * new.owner.load
                 fits = not vacated.owned or vacated.load + new.weight <= self._max_load
                 if is_large and fits and _level_with(new, vacated) < new.owner.level:
@@ -123,7 +130,7 @@ class _Pass:
         running = {workload_key(a.target) for a in wanting if a not in early}
         wanting = [a for a in wanting if a not in early or workload_key(a.target) not in running]
         others_need_one = len(wanting) < len(pool.assignments)
-        spare = len(self._shared()) - others_need_one
+        spare = len(_without_faults(self._shared())) - others_need_one
         # During a drain, an oversize target may keep even the last collector: the other targets
         # can wait on the draining one, whereas it would go unscraped.
         others_can_wait = any(c.draining and c.owned for c in pool.collectors.values())
@@ -131,12 +138,14 @@ class _Pass:
         # Those that are alone already come first, so that noise in the weights moves nothing.
         for each in sorted(wanting, key=lambda a: a.owner.target_count if a.owner else 0):
             has_spare = len(chosen) < spare + (others_can_wait and self._table.is_oversize(each))
-            if has_spare and each.owner and each.owner in self._shared():
+            can_leave = each in pool.evacuees and self._accepting_for(each)
+            if has_spare and each.owner and each.owner in self._shared() and not can_leave:
                 chosen[each.owner] = each
         for each in wanting:
             has_one = each.owner and chosen.get(each.owner) is each
-            if not has_one and len(chosen) < spare and each.discovered:
-                lightest = min(self._accepting(), key=lambda c: (c.load, c.name))
+            needs_one = not has_one and len(chosen) < spare and each.discovered
+            if needs_one and (options := self._accepting_for(each)):
+                lightest = min(options, key=lambda c: (c.load, c.name))
                 chosen[lightest] = each
                 self._move(each, lightest, Reason.ALONE)
 
@@ -184,6 +193,16 @@ class _Pass:
                 if destination := chooser.choose(assignment):
                     self._move(assignment, destination, reasons[assignment])
 
+    def _evacuate(self) -> None:
+        """Moves targets off the collectors that fail them. Suspects stay in quarantine."""
+        pool = self._pool
+        waiting = [a for a in pool.evacuees if not a.suspect and a.since < self._now]
+        if waiting:
+            chooser = LeastLoaded(self._accepting(), self._settings.max_load)
+            for each in _in_order(waiting):
+                if owner := chooser.choose_where(each, functools.partial(pool.may_hold, each)):
+                    self._move(each, owner, Reason.OWNER_FAILING)
+
     def _enforce_max_load(self, collector: Collector, max_load: int) -> None:
         # An oversize target stays on a draining collector until another is free for it.
         holds_last_target = collector.draining and collector.target_count == 1
@@ -209,7 +228,9 @@ class _Pass:
         cooldown = self._settings.rebalance.cooldown
         for a in collector.assignments():
             just_moved = self._now - a.since < cooldown and a.reason in PLANNED_MOVES
-            must_stay = a.handoff or not a.discovered or just_moved
+            # Leave a target that is down, or that some collector has failed, where it is.
+            has_trouble = a.avoided or (a.outcome and a.outcome.failed_on)
+            must_stay = a.handoff or not a.discovered or just_moved or has_trouble
             (pinned if must_stay else free).append(Item(a.weight, a.target.id))
         return Bin(collector.name, collector.capacity, free, pinned, accepts)
 
@@ -217,6 +238,11 @@ class _Pass:
         if assignment.owner and quarantine.has_survived(assignment, assignment.owner):
             self._table.set_crash_count(assignment, 0)
         self._pool.move(assignment, owner, reason, self._now)
+
+
+def _without_faults(collectors: list[Collector]) -> list[Collector]:
+    """All of them, if each has a fault."""
+    return [collector for collector in collectors if not collector.fault] or collectors
 
 
 def _in_order(assignments: Iterable[Assignment]) -> list[Assignment]:

@@ -1,0 +1,74 @@
+"""Builds the parts of the API's replies that say whether targets are scraped."""
+
+from collections import Counter
+
+from allocator.api.timestamps import timestamp
+from allocator.config.settings import Settings
+from allocator.placement.allocation import Allocation
+from allocator.placement.health import scrape_status
+from allocator.placement.model import Assignment
+from allocator.placement.outcomes import CollectorReports, Health, Unscraped
+from steelyard.v1 import allocator_pb2 as pb
+
+_JOBS_NAMED = 5
+_EXAMPLE_SECONDS = 300.0
+_MAX_UINT64 = 2**64 - 1
+
+
+def health(found: Health) -> pb.Health:
+    return pb.Health(
+        unscraped=[
+            pb.Health.Unscraped(
+                cause=_code(cause),
+                targets=sum(by_job.values()),
+                jobs=[job for job, _ in Counter(by_job).most_common(_JOBS_NAMED)],
+            )
+            for cause in Unscraped
+            if (by_job := found.unscraped.get(cause))
+        ],
+        known_by_polls=found.known_by_polls,
+        too_new=found.too_new,
+        fresh_sizes=found.fresh_sizes,
+        shared_load_keys=found.shared_load_keys,
+        shared_key_example=found.shared_key_example,
+        sampling_errors=found.sampling_errors,
+        faults_are_widespread=found.faults_are_widespread,
+    )
+
+
+def reports(found: CollectorReports, now: float) -> pb.CollectorReports:
+    is_recent = now - found.example_at < _EXAMPLE_SECONDS
+    refused = round(min(sum(found.refused_points.values()), _MAX_UINT64))
+    return pb.CollectorReports(
+        last_report_time=timestamp(found.last_at),
+        matched=found.matched,
+        unmatched=found.unmatched,
+        untimely=found.untimely,
+        unmatched_example=found.unmatched_example if is_recent else None,
+        memory_bytes=found.memory_bytes and min(found.memory_bytes, _MAX_UINT64),
+        refused_points=refused if found.refused_points else None,
+    )
+
+
+def unscraped_cause(
+    assignment: Assignment, allocation: Allocation, now: float
+) -> pb.UnscrapedCause.ValueType:
+    """A follower can tell only that a target has no owner."""
+    if allocation.health or not assignment.owner:
+        status = scrape_status(assignment, allocation, now)
+        if isinstance(status, Unscraped):
+            return _code(status)
+    return pb.UNSCRAPED_CAUSE_UNSPECIFIED
+
+
+def size_sources(settings: Settings) -> list[pb.SizeSource.ValueType]:
+    is_on = {
+        pb.SIZE_SOURCE_LOAD_PIPELINE: bool(settings.metricsd.load_pipeline),
+        pb.SIZE_SOURCE_REPORTS: settings.reports.enabled,
+        pb.SIZE_SOURCE_SAMPLING: settings.sampling.enabled,
+    }
+    return [source for source, on in is_on.items() if on]
+
+
+def _code(cause: Unscraped) -> pb.UnscrapedCause.ValueType:
+    return pb.UnscrapedCause.Value(f"UNSCRAPED_CAUSE_{cause.name}")

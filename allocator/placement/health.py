@@ -1,0 +1,94 @@
+"""Whether targets are scraped and their sizes are fresh, from reports or else from polls."""
+
+from collections import Counter, defaultdict
+from enum import Enum, auto
+
+from allocator.placement.allocation import Allocation
+from allocator.placement.handoffs import APPLY_SECONDS
+from allocator.placement.model import Assignment, Collector
+from allocator.placement.outcomes import Health, Unscraped, report_timeout
+from allocator.placement.weights import has_fresh_size
+
+_POLL_MARGIN_SECONDS = 10.0
+
+
+class Evidence(Enum):
+    """Why a target is not counted as unscraped."""
+
+    REPORTED = auto()
+    POLLED = auto()  # its owner fetches its list, which does not prove a scrape
+    TOO_NEW = auto()
+
+
+def scrape_status(
+    assignment: Assignment, allocation: Allocation, now: float
+) -> Evidence | Unscraped:
+    """For the leader: a follower sees neither the reports nor all the polls."""
+    owner, outcome, job = assignment.owner, assignment.outcome, assignment.target.job
+    if owner is None:
+        return Unscraped.UNASSIGNED
+    scrapers, timeout = assignment.scrapers, report_timeout(assignment.target.interval)
+    if owner.is_refusing(now) and all(each.is_refusing(now) for each in scrapers):
+        return Unscraped.REFUSED
+    if outcome and not outcome.is_ambiguous:
+        if outcome.failed_on and all(map(assignment.fails_on, scrapers)):
+            return Unscraped.FAILING
+        if now - outcome.up_at <= timeout:
+            return Evidence.REPORTED
+
+    waited = now - max(assignment.since, allocation.placing_since)
+    period = allocation.liveness.period(owner.name)
+    is_polled = any(_has_polled(each, job, now) for each in scrapers)
+    if not is_polled and (job in owner.job_polls or waited > 2 * period + _POLL_MARGIN_SECONDS):
+        return Unscraped.NOT_POLLED
+    if not owner.reports_scrapes(now) or (outcome and outcome.is_ambiguous):
+        return Evidence.POLLED if is_polled else Evidence.TOO_NEW
+    if assignment.fails_on(owner):
+        return Unscraped.FAILING
+    is_new = not (outcome and outcome.up_at) and waited <= period + APPLY_SECONDS + timeout
+    return Evidence.TOO_NEW if is_new else Unscraped.NOT_REPORTED
+
+
+def survey(allocation: Allocation, now: float, *, faults_are_widespread: bool) -> Health:
+    """Takes a pass over the targets."""
+    table = allocation.table
+    evidence: Counter[Evidence] = Counter()
+    unscraped: defaultdict[Unscraped, Counter[str]] = defaultdict(Counter)
+    by_collector: Counter[str] = Counter()
+    for assignment in table.unassigned:
+        unscraped[Unscraped.UNASSIGNED][assignment.target.job] += 1
+    for collector in table.collectors.values():
+        for job, owned in collector.owned.items():
+            if not collector.reports and _has_polled(collector, job, now):
+                evidence[Evidence.POLLED] += len(owned)
+                continue
+            for status, count in Counter(
+                [scrape_status(each, allocation, now) for each in owned.values()]
+            ).items():
+                if isinstance(status, Evidence):
+                    evidence[status] += count
+                else:
+                    unscraped[status][job] += count
+                    by_collector[collector.name] += count
+
+    settings, shared = allocation.config.steelyard, allocation.shared_load_keys
+    measurable = table.assignments.values() if settings.measures else ()
+    sampled = measurable if settings.sampling.enabled else ()
+    return Health(
+        unscraped=dict(unscraped),
+        unscraped_by_collector=by_collector,
+        known_by_polls=evidence[Evidence.POLLED],
+        too_new=evidence[Evidence.TOO_NEW],
+        fresh_sizes=sum([has_fresh_size(each, allocation, now) for each in measurable]),
+        shared_load_keys=sum(shared.values()),
+        shared_key_example=min(shared, default=()),
+        sampling_errors=sum(
+            not has_fresh_size(each, allocation, now) for each in sampled if each.sampling_error
+        ),
+        faults_are_widespread=faults_are_widespread,
+    )
+
+
+def _has_polled(collector: Collector, job: str, now: float) -> bool:
+    poll = collector.job_polls.get(job)
+    return poll is not None and now - poll.at <= 2 * poll.period + _POLL_MARGIN_SECONDS

@@ -1,0 +1,186 @@
+"""Takes in collectors' reports: which scrapes worked, and how large they were."""
+
+from allocator.placement.events import CollectorReport, ScrapeReport, ScrapesReported
+from allocator.placement.faults import FaultFinder
+from allocator.placement.model import Assignment, Collector, SizeSource
+from allocator.placement.outcomes import (
+    FAILURES_IN_A_ROW,
+    REFUSING_SECONDS,
+    CollectorReports,
+    Outcome,
+    ScrapeLog,
+    report_timeout,
+)
+from allocator.placement.report_join import TargetIndex
+from allocator.placement.table import AssignmentTable
+from allocator.placement.weights import WeightResolver
+
+# A size is the largest in this window and the one before, so it rises at once and falls slowly.
+PEAK_WINDOW_SECONDS = 450.0
+CLOCK_AHEAD_SECONDS = 30.0  # how far a collector's clock may be ahead of ours
+_MAX_COUNTERS = 100
+
+
+class ScrapeTracker:
+    """A report that is late, repeated or about another collector's target changes only a count."""
+
+    def __init__(
+        self, table: AssignmentTable, weights: WeightResolver, faults: FaultFinder
+    ) -> None:
+        self._table, self._weights, self._faults = table, weights, faults
+        self._index: TargetIndex | None = None  # built at the first report
+
+    def add(self, assignment: Assignment) -> None:
+        """Call it when a target has been discovered for the first time."""
+        if self._index:
+            self._index.add(assignment)
+
+    def remove(self, assignment: Assignment) -> None:
+        if self._index:
+            self._index.remove(assignment)
+
+    def forget(self) -> None:
+        """For when reports are turned off."""
+        if self._index:
+            self._index = None
+            for assignment in self._table.assignments.values():
+                assignment.outcome = None
+            for collector in self._table.collectors.values():
+                collector.reports = None
+
+    def take(self, event: ScrapesReported, now: float) -> None:
+        if not (collector := self._table.collectors.get(event.collector)):
+            return
+        index = self._index = self._index or TargetIndex(self._table.assignments.values())
+        reports = collector.reports = collector.reports or CollectorReports(now)
+        reports.last_at = now
+        if event.own:
+            _take_own(reports, event.own, now)
+        for scrape in sorted(event.scrapes, key=lambda scrape: scrape.at):
+            reports.scrapes_at = now
+            held = [each for each in index.find(scrape.labels) if collector in each.scrapers]
+            if len(held) != 1:
+                _note_unmatched(collector, reports, scrape, held, now)
+            elif self._take_scrape(held[0], collector, scrape, now):
+                reports.matched += 1
+            else:
+                reports.untimely += 1
+
+    def _take_scrape(
+        self, assignment: Assignment, collector: Collector, scrape: ScrapeReport, now: float
+    ) -> bool:
+        """Returns whether it was timely and new."""
+        if (
+            not -CLOCK_AHEAD_SECONDS
+            <= now - scrape.at
+            <= report_timeout(assignment.target.interval)
+        ):
+            return False
+        outcome, log = _records_for(assignment, collector, now)
+        has_new_up = scrape.up is not None and scrape.at > log.latest
+        has_new_size = scrape.samples is not None and scrape.at > log.samples_at
+        if has_new_up and scrape.up:
+            self._note_success(assignment, outcome, log, scrape.at, now)
+        elif has_new_up:
+            self._note_failure(assignment, outcome, log, scrape.at)
+        if scrape.at >= log.latest and log.failures == 0:
+            if scrape.samples_kept is not None:
+                outcome.samples_kept = scrape.samples_kept
+            if scrape.duration is not None:
+                outcome.duration = scrape.duration
+
+        # Remote write may send a scrape's size and its `up` in different requests, in any order.
+        self._take_pending_size(assignment, outcome, log, now)
+        if has_new_size and log.pending_samples is None:
+            log.pending_samples, log.samples_at = scrape.samples, scrape.at
+            self._take_pending_size(assignment, outcome, log, now)
+        return has_new_up or has_new_size or (scrape.up is None and scrape.samples is None)
+
+    def _note_success(
+        self, assignment: Assignment, outcome: Outcome, log: ScrapeLog, at: float, now: float
+    ) -> None:
+        log.up_at, log.failures = at, 0
+        if at > outcome.up_at:
+            outcome.up_at, outcome.up_on = at, log.collector
+        if failed_on := outcome.failed_on:
+            # A success from before another collector's failure says nothing about that collector.
+            for name in [n for n, since in failed_on.items() if since <= at or n == log.collector]:
+                del failed_on[name]
+                # A target that was down for everyone has just come back: nobody is to blame.
+                if name != log.collector and not outcome.is_down:
+                    self._faults.blame(name, assignment, now)
+        outcome.is_down = False
+
+    def _note_failure(
+        self, assignment: Assignment, outcome: Outcome, log: ScrapeLog, at: float
+    ) -> None:
+        log.failed_at = at
+        log.failures += 1
+        if log.failures >= FAILURES_IN_A_ROW:
+            outcome.failed_on = outcome.failed_on or {}
+            outcome.failed_on.setdefault(log.collector, at)
+            outcome.is_down |= len(outcome.failed_on) > 1
+            self._faults.note_failing(assignment)
+
+    def _take_pending_size(
+        self, assignment: Assignment, outcome: Outcome, log: ScrapeLog, now: float
+    ) -> None:
+        if log.pending_samples is None or log.samples_at > log.latest:
+            return
+        samples, log.pending_samples = log.pending_samples, None
+        if log.samples_at <= log.failed_at:
+            return  # a failed scrape counts no samples, or only some
+        if now - outcome.window_start >= PEAK_WINDOW_SECONDS:
+            outcome.previous_peak, outcome.peak, outcome.window_start = outcome.peak, 0, now
+        outcome.peak = max(outcome.peak, samples)
+        size = max(outcome.peak, outcome.previous_peak)
+        self._weights.note_size(assignment, size, SizeSource.REPORTS, now)
+
+
+def _records_for(
+    assignment: Assignment, collector: Collector, now: float
+) -> tuple[Outcome, ScrapeLog]:
+    if assignment.outcome is None:
+        # A stored size may be a peak. Keep it for a window, so that a restart moves nothing.
+        stored = assignment.measured if assignment.size_source is None else 0
+        assignment.outcome = Outcome(previous_peak=stored, window_start=now)
+    outcome = assignment.outcome
+    outcome.is_ambiguous = False
+    log = outcome.log_of(collector.name)
+    if log is None or len(outcome.logs) > len(assignment.scrapers):
+        log = log or ScrapeLog(collector.name)
+        others = {each.name for each in assignment.scrapers if each is not collector}
+        outcome.logs = (log, *(each for each in outcome.logs if each.collector in others))
+    return outcome, log
+
+
+def _note_unmatched(
+    collector: Collector,
+    reports: CollectorReports,
+    scrape: ScrapeReport,
+    candidates: list[Assignment],
+    now: float,
+) -> None:
+    reports.unmatched += 1
+    for assignment in candidates:
+        outcome, _ = _records_for(assignment, collector, now)
+        outcome.is_ambiguous = True
+    # For a while, a collector goes on scraping the targets that it has lost. That is no problem.
+    may_be_outdated = collector.unfetched or now < collector.quiet_at
+    if candidates or not (may_be_outdated and reports.matched):
+        reports.unmatched_example, reports.example_at = scrape.labels, now
+
+
+def _take_own(reports: CollectorReports, own: CollectorReport, now: float) -> None:
+    if own.at < reports.own_at or not -CLOCK_AHEAD_SECONDS <= now - own.at <= REFUSING_SECONDS:
+        return
+    before = reports.refused_points
+    # A counter appears when it first rises. In the first report, that may have been long ago.
+    is_first = reports.own_at in (0, own.at) and not before
+    if not is_first and any(n > before.get(key, 0) for key, n in own.refused_points.items()):
+        reports.refused_at = now
+    merged = {**before, **own.refused_points}
+    reports.refused_points = merged if len(merged) <= _MAX_COUNTERS else own.refused_points
+    reports.own_at = own.at
+    if own.memory_bytes is not None:
+        reports.memory_bytes = own.memory_bytes
