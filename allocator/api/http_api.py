@@ -1,4 +1,4 @@
-"""The routes that collectors poll. They are the Target Allocator's, and are served from memory."""
+"""The routes that collectors poll, served from memory. All but one are the Target Allocator's."""
 
 import math
 import time
@@ -28,6 +28,7 @@ class CollectorApi:
         self._published = writer.published
         self._encoded_jobs: object = None
         self._encoded: dict[bool, bytes] = {}  # by whether secrets are revealed
+        self._with_secrets: list[str] | None = None  # of the encoded jobs, once asked for
         self._masked: set[str] = set()
         self._unlisted_names: set[str] = set()
         self.unlisted_polls = 0
@@ -35,6 +36,7 @@ class CollectorApi:
     def routes(self) -> list[web.RouteDef]:
         return [
             web.get("/scrape_configs", self._scrape_configs),
+            web.get("/collector_setup", self._collector_setup),
             web.get("/jobs", self._jobs),
             web.get("/jobs/{job:[^/]+}/targets", self._targets, allow_head=False),
         ]
@@ -43,22 +45,45 @@ class CollectorApi:
         latest = self._published.latest
         if latest.jobs is None:
             return _not_ready("the jobs are not known yet")
-        if latest.jobs is not self._encoded_jobs:
-            self._encoded_jobs, self._encoded = latest.jobs, {}
+        return _json(self._encode(latest.jobs, self._reveals_secrets(request)))
+
+    async def _collector_setup(self, request: web.Request) -> web.Response:
+        """All that `steelyard collector-config` needs, from one replica at one moment."""
+        if behind := self._writer.leadership.why_behind():
+            return _try_another_replica(behind)
+        latest = self._published.latest
+        if latest.jobs is None or not latest.fleet_is_known:
+            return _not_ready("the jobs and collectors are not known yet")
+        reveal = self._reveals_secrets(request)
+        jobs = self._encode(latest.jobs, reveal)
+        if self._with_secrets is None:
+            self._with_secrets = sorted(name for name, j in latest.jobs.items() if j.has_secrets)
+        setup = {
+            "jobs": msgspec.Raw(jobs),
+            "collectors": sorted(latest.summary.collectors),
+            "jobs_with_secrets": self._with_secrets,
+            "secrets_are_masked": not reveal,
+            "reports": latest.config.steelyard.reports.enabled,
+        }
+        return _json(msgspec.json.encode(setup))
+
+    def _reveals_secrets(self, request: web.Request) -> bool:
         # Our only TLS listener demands a client certificate. Ask the socket, because some releases
         # of aiohttp take `request.secure` from the request line, which anyone can write.
         is_tls = request.get_extra_info("ssl_object") is not None
-        reveal = is_tls or latest.config.allow_insecure_auth_secrets
+        return is_tls or self._published.latest.config.allow_insecure_auth_secrets
+
+    def _encode(self, jobs: Mapping[str, Job], reveal: bool) -> bytes:
+        if jobs is not self._encoded_jobs:
+            self._encoded_jobs, self._encoded, self._with_secrets = jobs, {}, None
         if reveal not in self._encoded:
-            if not reveal and latest.config.https.enabled:  # without HTTPS, the loader has warned
-                self._warn_of_masking(latest.jobs)
+            # Without HTTPS, the loader has warned.
+            if not reveal and self._published.latest.config.https.enabled:
+                self._warn_of_masking(jobs)
             self._encoded[reveal] = msgspec.json.encode(
-                {
-                    name: job.for_collectors(reveal_secrets=reveal)
-                    for name, job in latest.jobs.items()
-                }
+                {name: job.for_collectors(reveal_secrets=reveal) for name, job in jobs.items()}
             )
-        return _json(self._encoded[reveal])
+        return self._encoded[reveal]
 
     def _warn_of_masking(self, jobs: Mapping[str, Job]) -> None:
         masked = {name for name, job in jobs.items() if job.has_secrets}

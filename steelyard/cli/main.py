@@ -3,6 +3,7 @@
 import os
 
 from steelyard.cli import allocator, metricsd
+from steelyard.cli.collector_config import command as collector_config
 from steelyard.terminal import Version, command_line, examples
 
 app = command_line(
@@ -11,6 +12,7 @@ app = command_line(
 )
 app.add_typer(metricsd.daemon.app)
 app.add_typer(allocator.daemon.app)
+app.add_typer(collector_config.app)
 
 
 @app.callback()
