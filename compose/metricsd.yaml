@@ -36,7 +36,14 @@ metadata:
   name: samples-per-scrape
 spec:
   prometheus:
-    query: max by (job, instance, metrics_path) (max_over_time(scrape_samples_scraped[15m]) > 0)
+    query: |
+      max by (job, instance, metrics_path) (max_over_time(scrape_samples_scraped[15m]) > 0)
+      or max by (job, instance, metrics_path) (
+        label_replace(
+          label_replace(
+            max_over_time(scrape_samples_scraped{job=~".+/.+"}[15m]) > 0,
+            "written_job", "$1", "job", "(.+)"),
+          "job", "$1", "job", "[^/]+/(.+)"))
     interval: 2s
 ---
 apiVersion: steelyard.dev/v1

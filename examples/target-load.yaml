@@ -12,8 +12,19 @@ spec:
     # A target that is down reports 0 samples. The range and the comparison keep it from looking
     # light. For jobs that drop much in metric_relabel_configs, read
     # scrape_samples_post_metric_relabeling instead.
+    #
+    # An OpenTelemetry collector writes job as NAMESPACE/JOB once a processor, such as
+    # k8sattributes, sets service.namespace. A job's own name may hold slashes too, so the second
+    # half adds each size under the name without its first part, where that has no size of its own.
+    # written_job keeps two namespaces' series distinct until they are aggregated.
     query: |
       max by (job, instance, metrics_path) (max_over_time(scrape_samples_scraped[15m]) > 0)
+      or max by (job, instance, metrics_path) (
+        label_replace(
+          label_replace(
+            max_over_time(scrape_samples_scraped{job=~".+/.+"}[15m]) > 0,
+            "written_job", "$1", "job", "(.+)"),
+          "job", "$1", "job", "[^/]+/(.+)"))
 ---
 # yaml-language-server: $schema=../schemas/metricsd.json
 apiVersion: steelyard.dev/v1
