@@ -16,12 +16,14 @@ from aiohttp import web
 from allocator.api import grpc_api, pages
 from allocator.api.http_api import CollectorApi
 from allocator.api.leader_proxy import LeaderProxy
+from allocator.api.report_api import ReportApi
+from allocator.api.report_intake import ReportIntake
 from allocator.api.self_metrics import SelfMetrics
 from allocator.api.service import Service
 from allocator.cli import dry_run
 from allocator.cli import flags as ta
 from allocator.cli import replica_flags as replicas
-from allocator.config.loading import SETTINGS_VARIABLE, ConfigSource
+from allocator.config.loading import REPORTS_TOKEN_VARIABLE, SETTINGS_VARIABLE, ConfigSource
 from allocator.config.settings import ConfigFile, Https
 from allocator.engine import Engine
 from allocator.inputs.adoption import Adoption
@@ -42,18 +44,23 @@ log = structlog.get_logger()
 class Allocator:
     """The engine and its APIs, in the shape that `serving.serve` runs."""
 
+    decompresses_requests = True  # in a thread, and within the limits on reports
+
     def __init__(self, source: ConfigSource, engine: Engine, replica: Replica | None) -> None:
         self._source, self._engine, self._replica = source, engine, replica
         self._http = CollectorApi(self._engine.writer)
         self._proxy = LeaderProxy(Service(engine), replica)
         self.registry = prometheus_client.CollectorRegistry()
         self.registry.register(SelfMetrics(self._engine, self._http))
+        self._intake = ReportIntake(engine, replica)
+        config = engine.writer.published.latest.config
+        self._reports = ReportApi(self._intake, source, config, self.registry)
 
     def routes(self) -> list[web.AbstractRouteDef]:
-        return [*self._http.routes(), *pages.routes(self._proxy)]
+        return [*self._http.routes(), *self._reports.routes(), *pages.routes(self._proxy)]
 
     def add_grpc_service(self, server: grpc.aio.Server) -> str:
-        grpc_api.ReplicationService(self._engine, self._replica).add_to(server)
+        grpc_api.ReplicationService(self._engine, self._replica, self._intake).add_to(server)
         return grpc_api.add_to(server, self._proxy)
 
     def why_not_ready(self) -> str | None:
@@ -71,6 +78,7 @@ class Allocator:
     async def reload(self) -> None:
         try:
             config, warnings = await asyncio.to_thread(self._source.load)
+            self._reports.configure(config.steelyard.reports)
         except ConfigError as error:
             self._engine.refused_reload = f"the last reload was refused: {error.problems[0]}"
             raise
@@ -158,7 +166,8 @@ def main(
         "https.tls_cert_file_path": https_tls_cert_file,
         "https.tls_key_file_path": https_tls_key_file,
     }
-    source = ConfigSource(config_file, os.environ.get(SETTINGS_VARIABLE), keys)
+    reports_token = os.environ.get(REPORTS_TOKEN_VARIABLE, "").strip() or None
+    source = ConfigSource(config_file, os.environ.get(SETTINGS_VARIABLE), keys, reports_token)
     adoption = Adoption(adopt_from) if adopt_from else None
     files = FileWatch(lambda: [config_file])
     with flags.exit_on_error(), contextlib.ExitStack() as stack:

@@ -29,6 +29,8 @@ app = command_line()
 class Metricsd:
     """The engine and its APIs, as the `serving.Daemon` that `serving.serve` runs."""
 
+    decompresses_requests = False
+
     def __init__(self, load: Callable[[], config.Config]) -> None:
         self._load = load
         self._engine = Engine(load())

@@ -9,12 +9,13 @@ import grpc.aio
 from google.protobuf.message import Message
 
 from allocator.api.leader_proxy import LeaderProxy
+from allocator.api.report_intake import ReportIntake
 from allocator.api.service import Service
 from allocator.engine import Engine
 from allocator.errors import CallError
 from allocator.replication.replica import Replica
 from steelyard.v1 import allocator_pb2 as pb
-from steelyard.v1 import replication_pb2_grpc
+from steelyard.v1 import replication_pb2, replication_pb2_grpc
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -30,8 +31,8 @@ def add_to(server: grpc.aio.Server, proxy: LeaderProxy) -> str:
 
 
 class ReplicationService:
-    def __init__(self, engine: Engine, replica: Replica | None) -> None:
-        self._engine, self._replica = engine, replica
+    def __init__(self, engine: Engine, replica: Replica | None, reports: ReportIntake) -> None:
+        self._engine, self._replica, self._reports = engine, replica, reports
 
     def add_to(self, server: grpc.aio.Server) -> None:
         replication_pb2_grpc.add_ReplicationServiceServicer_to_server(self, server)  # type: ignore[arg-type]
@@ -40,6 +41,15 @@ class ReplicationService:
         if self._replica is None:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "it lacks --leader-elect")
         await self._replica.followers.serve(self._engine, context)
+
+    async def ForwardReport(
+        self, request: replication_pb2.ForwardReportRequest, context: Context
+    ) -> replication_pb2.ForwardReportResponse:
+        if self._replica is None:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "it lacks --leader-elect")
+        async with _as_status(context):
+            await self._reports.take_forwarded(request)
+        return replication_pb2.ForwardReportResponse()
 
 
 def _handler(described: Any, proxy: LeaderProxy) -> Any:

@@ -8,10 +8,15 @@ from typing import Any
 
 from allocator.config.settings import ConfigFile, Settings, StrategyName
 from steelyard.daemon import documents, schema
-from steelyard.daemon.documents import ConfigError, Document, Problem
+from steelyard.daemon.documents import ConfigError, Document, KeyPath, Problem
 from steelyard.daemon.fields import sections
 
 SETTINGS_VARIABLE = "STEELYARD_SETTINGS"
+REPORTS_TOKEN_VARIABLE = "STEELYARD_REPORTS_TOKEN"
+REPORTS_ADVICE = (
+    f"set reports.token_file or {REPORTS_TOKEN_VARIABLE}, or report to the https port, "
+    "or set reports.allow_unauthenticated"
+)
 _MONITOR_KINDS = "service_monitor", "pod_monitor", "probe", "scrape_config"
 
 
@@ -20,6 +25,7 @@ class ConfigSource:
     path: Path
     settings: str | None = None  # YAML that takes the place of the `steelyard:` section
     flags: Mapping[str, object] = field(default_factory=dict)  # by dotted key; None means unset
+    reports_token: str | None = field(default=None, repr=False)
 
     @property
     def folder(self) -> Path:
@@ -33,10 +39,27 @@ class ConfigSource:
             if value is not None:
                 document.data = _with(document.data, key.split("."), str(value))
         config = schema.validate(ConfigFile, document)
+        origin: tuple[Document, KeyPath] = document, ("steelyard", "reports")
         if self.settings and (found := documents.parse(self.settings, SETTINGS_VARIABLE)):
-            settings = schema.validate(Settings, _only(found, SETTINGS_VARIABLE))
-            config = config.model_copy(update={"steelyard": settings})
+            origin = _only(found, SETTINGS_VARIABLE), ("reports",)
+            config = config.model_copy(update={"steelyard": schema.validate(Settings, origin[0])})
+        if config.steelyard.reports.enabled:
+            self._check_reports(config, *origin)
         return config, list(_warnings(config, document))
+
+    def _check_reports(self, config: ConfigFile, document: Document, key: KeyPath) -> None:
+        reports, token = config.steelyard.reports, self.reports_token
+        if token and not (token.isascii() and token.isprintable()):
+            message = "a token must be one line of printable ASCII"
+            raise ConfigError([Problem(REPORTS_TOKEN_VARIABLE, None, (), message)])
+        # With https there is a way in, and each request to the plain port is refused.
+        guarded = token or reports.token_file or config.https.enabled
+        if not (guarded or config.listen_addr.is_loopback or reports.allow_unauthenticated):
+            message = (
+                f"refusing to take reports on {config.listen_addr} from anyone who can reach it, "
+                f"since they steer placement; {REPORTS_ADVICE}"
+            )
+            raise ConfigError([document.problem(key, message)])
 
 
 def _with(data: Any, key: list[str], value: str) -> Any:

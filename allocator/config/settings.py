@@ -116,6 +116,10 @@ class Rebalance(Model):
 class Reports(Model):
     enabled: bool = False
     """Take collectors' reports of their scrapes, at /v1/metrics and /api/v1/write."""
+    token_file: str | None = None
+    """Holds the bearer token that a report must carry. It beats STEELYARD_REPORTS_TOKEN."""
+    allow_unauthenticated: bool = False
+    """With no token set, take reports from anyone who can reach listen_addr."""
 
 
 class Sampling(Model):

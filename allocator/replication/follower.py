@@ -1,4 +1,4 @@
-"""A follower's end: mirrors the leader, and passes on polls and operators' calls."""
+"""A follower's end: mirrors the leader, and passes on polls, reports and operators' calls."""
 
 import asyncio
 import contextlib
@@ -36,6 +36,7 @@ class Follower:
         self._revision: int | None = None  # None until this stream's snapshot is being served
         self._heard_at = -math.inf
         self._applied = asyncio.Event()
+        self._stub: Any = None  # on the mirror's channel
 
     @property
     def is_connected(self) -> bool:
@@ -71,6 +72,13 @@ class Follower:
                 while reply := await self._while_connected(call.read()):
                     yield reply
 
+    async def forward_report(self, request: pb.ForwardReportRequest) -> None:
+        """Call it only while connected. Raises CallError."""
+        with _as_call_error():
+            # Reports are too frequent for a connection each.
+            call = self._stub.ForwardReport(request, metadata=self._endpoint.metadata())
+            await self._while_connected(call)
+
     def _call(self, channel: grpc.aio.Channel, method: str, request: object) -> Any:
         stub = AllocatorServiceStub(channel)
         return getattr(stub, method)(request, metadata=self._endpoint.metadata())
@@ -82,6 +90,8 @@ class Follower:
             while not (await asyncio.wait([task], timeout=self._timing.heartbeat))[0]:
                 if not self.is_connected:
                     raise CallError(grpc.StatusCode.UNAVAILABLE, "the leader has stopped answering")
+            if task.cancelled():  # its channel was closed
+                raise CallError(grpc.StatusCode.UNAVAILABLE, "the link to the leader has ended")
             return task.result()
         finally:
             task.cancel()
@@ -89,8 +99,8 @@ class Follower:
     async def _mirror(self) -> None:
         self._revision, reader = None, wire.Reader()
         async with self._endpoint.async_channel() as channel:
-            stub: Any = ReplicationServiceStub(channel)
-            call = stub.Mirror(metadata=self._endpoint.metadata())
+            self._stub = ReplicationServiceStub(channel)
+            call = self._stub.Mirror(metadata=self._endpoint.metadata())
             # Read before writing: if the leader refuses, a write would fail without its reason.
             message = await waiting.within(self._timing.lease, call.read())
             reporting = asyncio.create_task(self._report(call))

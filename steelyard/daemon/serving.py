@@ -38,6 +38,10 @@ class Daemon(Protocol):
     def registry(self) -> prometheus_client.CollectorRegistry:
         """What /metrics serves. The shared metrics are added to it."""
 
+    @property
+    def decompresses_requests(self) -> bool:
+        """Whether its routes want bodies as they were sent. Otherwise aiohttp decompresses them."""
+
     def routes(self) -> Iterable[web.AbstractRouteDef]:
         """The HTTP routes besides /livez, /readyz and /metrics."""
 
@@ -142,7 +146,12 @@ async def _http_server(
         [web.get("/livez", livez), web.get("/readyz", readyz), web.get("/metrics", metrics)]
     )
     app.add_routes(daemon.routes())
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_GRACE_SECONDS)
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        shutdown_timeout=_GRACE_SECONDS,
+        auto_decompress=not daemon.decompresses_requests,
+    )
     await runner.setup()
     try:
         await _listen(runner, address, None)

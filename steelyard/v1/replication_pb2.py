@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 from steelyard.v1 import allocator_pb2 as steelyard_dot_v1_dot_allocator__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1esteelyard/v1/replication.proto\x12\x0csteelyard.v1\x1a\x1csteelyard/v1/allocator.proto\"\xbd\x01\n\rMirrorRequest\x12\x15\n\x08revision\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05\x63lock\x18\x02 \x01(\x01\x12/\n\x05polls\x18\x03 \x03(\x0b\x32 .steelyard.v1.MirrorRequest.Poll\x1aH\n\x04Poll\x12\x11\n\tcollector\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x10\n\x08revision\x18\x03 \x01(\x03\x12\x0e\n\x06period\x18\x04 \x01(\x01\x42\x0b\n\t_revision\"\xaa\x03\n\x0eMirrorResponse\x12\x0c\n\x04\x65\x63ho\x18\x01 \x01(\x01\x12\x17\n\x0fserved_revision\x18\x02 \x01(\x04\x12\x31\n\x05\x62\x65gin\x18\x03 \x01(\x0b\x32\".steelyard.v1.MirrorResponse.Begin\x12-\n\x07targets\x18\x04 \x03(\x0b\x32\x1c.steelyard.v1.MirroredTarget\x12\x1a\n\x12removed_target_ids\x18\x05 \x03(\x06\x12-\n\x03\x65nd\x18\x06 \x01(\x0b\x32 .steelyard.v1.MirrorResponse.End\x1aN\n\x05\x42\x65gin\x12\x10\n\x08snapshot\x18\x01 \x01(\x08\x12\x33\n\ncollectors\x18\x02 \x03(\x0b\x32\x1f.steelyard.v1.MirroredCollector\x1at\n\x03\x45nd\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x16\n\x0e\x66leet_is_known\x18\x02 \x01(\x08\x12\x12\n\nknown_jobs\x18\x03 \x03(\t\x12/\n\toverrides\x18\x04 \x03(\x0b\x32\x1c.steelyard.v1.WeightOverride\"\x9f\x03\n\x11MirroredCollector\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x10\n\x08\x63\x61pacity\x18\x03 \x01(\x01\x12\x0c\n\x04lost\x18\x04 \x01(\x08\x12\x10\n\x08\x64raining\x18\x05 \x01(\x08\x12\x16\n\x0eholds_suspects\x18\x06 \x01(\x08\x12\x14\n\x0c\x66iltered_out\x18\x07 \x01(\x08\x12\x16\n\tlast_poll\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x41\n\tunfetched\x18\t \x03(\x0b\x32..steelyard.v1.MirroredCollector.UnfetchedEntry\x12\x10\n\x08quiet_at\x18\n \x01(\x01\x1a\x36\n\tUnfetched\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x17\n\x0fscrape_interval\x18\x02 \x01(\x01\x1a[\n\x0eUnfetchedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x38\n\x05value\x18\x02 \x01(\x0b\x32).steelyard.v1.MirroredCollector.Unfetched:\x02\x38\x01\x42\x0c\n\n_last_poll\"\xb7\x04\n\x0eMirroredTarget\x12\n\n\x02id\x18\x01 \x01(\x06\x12\x35\n\x07listing\x18\x02 \x01(\x0b\x32$.steelyard.v1.MirroredTarget.Listing\x12\r\n\x05owner\x18\x03 \x01(\t\x12-\n\x06reason\x18\x04 \x01(\x0e\x32\x1d.steelyard.v1.PlacementReason\x12\r\n\x05since\x18\x05 \x01(\x01\x12\x16\n\x0eprevious_owner\x18\x06 \x01(\t\x12\x18\n\x10handoff_revision\x18\x07 \x01(\x04\x12\x1c\n\x0fhandoff_ends_at\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06weight\x18\t \x01(\x04\x12\x31\n\rweight_source\x18\n \x01(\x0e\x32\x1a.steelyard.v1.WeightSource\x12\x11\n\tdedicated\x18\x0b \x01(\x08\x12\x10\n\x08measured\x18\x0c \x01(\x04\x12\x11\n\tinherited\x18\r \x01(\x04\x12\x0f\n\x07strikes\x18\x0e \x01(\r\x1a\xa4\x01\n\x07Listing\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05\x65ntry\x18\x02 \x01(\x0c\x12\x0e\n\x06labels\x18\x03 \x01(\x0c\x12\x17\n\x0fscrape_interval\x18\x04 \x01(\x01\x12\x17\n\nannotation\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x0c\n\x04node\x18\x06 \x01(\t\x12\x10\n\x08workload\x18\x07 \x01(\t\x12\x0c\n\x04seat\x18\x08 \x01(\tB\r\n\x0b_annotationB\x12\n\x10_handoff_ends_at2]\n\x12ReplicationService\x12G\n\x06Mirror\x12\x1b.steelyard.v1.MirrorRequest\x1a\x1c.steelyard.v1.MirrorResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1esteelyard/v1/replication.proto\x12\x0csteelyard.v1\x1a\x1csteelyard/v1/allocator.proto\"\\\n\x14\x46orwardReportRequest\x12\x11\n\tcollector\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\t\x12\x13\n\x0b\x63ompression\x18\x03 \x01(\t\x12\x0c\n\x04\x62ody\x18\x04 \x01(\x0c\"\x17\n\x15\x46orwardReportResponse\"\xbd\x01\n\rMirrorRequest\x12\x15\n\x08revision\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05\x63lock\x18\x02 \x01(\x01\x12/\n\x05polls\x18\x03 \x03(\x0b\x32 .steelyard.v1.MirrorRequest.Poll\x1aH\n\x04Poll\x12\x11\n\tcollector\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x10\n\x08revision\x18\x03 \x01(\x03\x12\x0e\n\x06period\x18\x04 \x01(\x01\x42\x0b\n\t_revision\"\xaa\x03\n\x0eMirrorResponse\x12\x0c\n\x04\x65\x63ho\x18\x01 \x01(\x01\x12\x17\n\x0fserved_revision\x18\x02 \x01(\x04\x12\x31\n\x05\x62\x65gin\x18\x03 \x01(\x0b\x32\".steelyard.v1.MirrorResponse.Begin\x12-\n\x07targets\x18\x04 \x03(\x0b\x32\x1c.steelyard.v1.MirroredTarget\x12\x1a\n\x12removed_target_ids\x18\x05 \x03(\x06\x12-\n\x03\x65nd\x18\x06 \x01(\x0b\x32 .steelyard.v1.MirrorResponse.End\x1aN\n\x05\x42\x65gin\x12\x10\n\x08snapshot\x18\x01 \x01(\x08\x12\x33\n\ncollectors\x18\x02 \x03(\x0b\x32\x1f.steelyard.v1.MirroredCollector\x1at\n\x03\x45nd\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x16\n\x0e\x66leet_is_known\x18\x02 \x01(\x08\x12\x12\n\nknown_jobs\x18\x03 \x03(\t\x12/\n\toverrides\x18\x04 \x03(\x0b\x32\x1c.steelyard.v1.WeightOverride\"\x9f\x03\n\x11MirroredCollector\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x10\n\x08\x63\x61pacity\x18\x03 \x01(\x01\x12\x0c\n\x04lost\x18\x04 \x01(\x08\x12\x10\n\x08\x64raining\x18\x05 \x01(\x08\x12\x16\n\x0eholds_suspects\x18\x06 \x01(\x08\x12\x14\n\x0c\x66iltered_out\x18\x07 \x01(\x08\x12\x16\n\tlast_poll\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x41\n\tunfetched\x18\t \x03(\x0b\x32..steelyard.v1.MirroredCollector.UnfetchedEntry\x12\x10\n\x08quiet_at\x18\n \x01(\x01\x1a\x36\n\tUnfetched\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x17\n\x0fscrape_interval\x18\x02 \x01(\x01\x1a[\n\x0eUnfetchedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x38\n\x05value\x18\x02 \x01(\x0b\x32).steelyard.v1.MirroredCollector.Unfetched:\x02\x38\x01\x42\x0c\n\n_last_poll\"\xb7\x04\n\x0eMirroredTarget\x12\n\n\x02id\x18\x01 \x01(\x06\x12\x35\n\x07listing\x18\x02 \x01(\x0b\x32$.steelyard.v1.MirroredTarget.Listing\x12\r\n\x05owner\x18\x03 \x01(\t\x12-\n\x06reason\x18\x04 \x01(\x0e\x32\x1d.steelyard.v1.PlacementReason\x12\r\n\x05since\x18\x05 \x01(\x01\x12\x16\n\x0eprevious_owner\x18\x06 \x01(\t\x12\x18\n\x10handoff_revision\x18\x07 \x01(\x04\x12\x1c\n\x0fhandoff_ends_at\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06weight\x18\t \x01(\x04\x12\x31\n\rweight_source\x18\n \x01(\x0e\x32\x1a.steelyard.v1.WeightSource\x12\x11\n\tdedicated\x18\x0b \x01(\x08\x12\x10\n\x08measured\x18\x0c \x01(\x04\x12\x11\n\tinherited\x18\r \x01(\x04\x12\x0f\n\x07strikes\x18\x0e \x01(\r\x1a\xa4\x01\n\x07Listing\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05\x65ntry\x18\x02 \x01(\x0c\x12\x0e\n\x06labels\x18\x03 \x01(\x0c\x12\x17\n\x0fscrape_interval\x18\x04 \x01(\x01\x12\x17\n\nannotation\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x0c\n\x04node\x18\x06 \x01(\t\x12\x10\n\x08workload\x18\x07 \x01(\t\x12\x0c\n\x04seat\x18\x08 \x01(\tB\r\n\x0b_annotationB\x12\n\x10_handoff_ends_at2\xb7\x01\n\x12ReplicationService\x12G\n\x06Mirror\x12\x1b.steelyard.v1.MirrorRequest\x1a\x1c.steelyard.v1.MirrorResponse(\x01\x30\x01\x12X\n\rForwardReport\x12\".steelyard.v1.ForwardReportRequest\x1a#.steelyard.v1.ForwardReportResponseb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'steelyard.v1.replication_pb2', globals())
@@ -23,26 +23,30 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _MIRROREDCOLLECTOR_UNFETCHEDENTRY._options = None
   _MIRROREDCOLLECTOR_UNFETCHEDENTRY._serialized_options = b'8\001'
-  _MIRRORREQUEST._serialized_start=79
-  _MIRRORREQUEST._serialized_end=268
-  _MIRRORREQUEST_POLL._serialized_start=183
-  _MIRRORREQUEST_POLL._serialized_end=255
-  _MIRRORRESPONSE._serialized_start=271
-  _MIRRORRESPONSE._serialized_end=697
-  _MIRRORRESPONSE_BEGIN._serialized_start=501
-  _MIRRORRESPONSE_BEGIN._serialized_end=579
-  _MIRRORRESPONSE_END._serialized_start=581
-  _MIRRORRESPONSE_END._serialized_end=697
-  _MIRROREDCOLLECTOR._serialized_start=700
-  _MIRROREDCOLLECTOR._serialized_end=1115
-  _MIRROREDCOLLECTOR_UNFETCHED._serialized_start=954
-  _MIRROREDCOLLECTOR_UNFETCHED._serialized_end=1008
-  _MIRROREDCOLLECTOR_UNFETCHEDENTRY._serialized_start=1010
-  _MIRROREDCOLLECTOR_UNFETCHEDENTRY._serialized_end=1101
-  _MIRROREDTARGET._serialized_start=1118
-  _MIRROREDTARGET._serialized_end=1685
-  _MIRROREDTARGET_LISTING._serialized_start=1501
-  _MIRROREDTARGET_LISTING._serialized_end=1665
-  _REPLICATIONSERVICE._serialized_start=1687
-  _REPLICATIONSERVICE._serialized_end=1780
+  _FORWARDREPORTREQUEST._serialized_start=78
+  _FORWARDREPORTREQUEST._serialized_end=170
+  _FORWARDREPORTRESPONSE._serialized_start=172
+  _FORWARDREPORTRESPONSE._serialized_end=195
+  _MIRRORREQUEST._serialized_start=198
+  _MIRRORREQUEST._serialized_end=387
+  _MIRRORREQUEST_POLL._serialized_start=302
+  _MIRRORREQUEST_POLL._serialized_end=374
+  _MIRRORRESPONSE._serialized_start=390
+  _MIRRORRESPONSE._serialized_end=816
+  _MIRRORRESPONSE_BEGIN._serialized_start=620
+  _MIRRORRESPONSE_BEGIN._serialized_end=698
+  _MIRRORRESPONSE_END._serialized_start=700
+  _MIRRORRESPONSE_END._serialized_end=816
+  _MIRROREDCOLLECTOR._serialized_start=819
+  _MIRROREDCOLLECTOR._serialized_end=1234
+  _MIRROREDCOLLECTOR_UNFETCHED._serialized_start=1073
+  _MIRROREDCOLLECTOR_UNFETCHED._serialized_end=1127
+  _MIRROREDCOLLECTOR_UNFETCHEDENTRY._serialized_start=1129
+  _MIRROREDCOLLECTOR_UNFETCHEDENTRY._serialized_end=1220
+  _MIRROREDTARGET._serialized_start=1237
+  _MIRROREDTARGET._serialized_end=1804
+  _MIRROREDTARGET_LISTING._serialized_start=1620
+  _MIRROREDTARGET_LISTING._serialized_end=1784
+  _REPLICATIONSERVICE._serialized_start=1807
+  _REPLICATIONSERVICE._serialized_end=1990
 # @@protoc_insertion_point(module_scope)

@@ -22,6 +22,46 @@ else:
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 @typing_extensions.final
+class ForwardReportRequest(google.protobuf.message.Message):
+    """A report as the collector sent it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COLLECTOR_FIELD_NUMBER: builtins.int
+    FORMAT_FIELD_NUMBER: builtins.int
+    COMPRESSION_FIELD_NUMBER: builtins.int
+    BODY_FIELD_NUMBER: builtins.int
+    collector: builtins.str
+    format: builtins.str
+    """"OTLP protobuf", "OTLP JSON" or "remote write 1.0"."""
+    compression: builtins.str
+    """"identity", "gzip" or "snappy"."""
+    body: builtins.bytes
+    def __init__(
+        self,
+        *,
+        collector: builtins.str = ...,
+        format: builtins.str = ...,
+        compression: builtins.str = ...,
+        body: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["body", b"body", "collector", b"collector", "compression", b"compression", "format", b"format"]) -> None: ...
+
+global___ForwardReportRequest = ForwardReportRequest
+
+@typing_extensions.final
+class ForwardReportResponse(google.protobuf.message.Message):
+    """The report has been applied."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ForwardReportResponse = ForwardReportResponse
+
+@typing_extensions.final
 class MirrorRequest(google.protobuf.message.Message):
     """From the follower."""
 

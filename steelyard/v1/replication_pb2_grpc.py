@@ -20,6 +20,11 @@ class ReplicationServiceStub(object):
                 request_serializer=steelyard_dot_v1_dot_replication__pb2.MirrorRequest.SerializeToString,
                 response_deserializer=steelyard_dot_v1_dot_replication__pb2.MirrorResponse.FromString,
                 )
+        self.ForwardReport = channel.unary_unary(
+                '/steelyard.v1.ReplicationService/ForwardReport',
+                request_serializer=steelyard_dot_v1_dot_replication__pb2.ForwardReportRequest.SerializeToString,
+                response_deserializer=steelyard_dot_v1_dot_replication__pb2.ForwardReportResponse.FromString,
+                )
 
 
 class ReplicationServiceServicer(object):
@@ -37,6 +42,15 @@ class ReplicationServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ForwardReport(self, request, context):
+        """A follower passes on a collector's report, whose sender it has authenticated. Returns once the
+        leader has applied it. INVALID_ARGUMENT if it cannot be decoded, OUT_OF_RANGE if it is over a
+        limit, NOT_FOUND if the collector is not listed. Any other error is worth a retry.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ReplicationServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -44,6 +58,11 @@ def add_ReplicationServiceServicer_to_server(servicer, server):
                     servicer.Mirror,
                     request_deserializer=steelyard_dot_v1_dot_replication__pb2.MirrorRequest.FromString,
                     response_serializer=steelyard_dot_v1_dot_replication__pb2.MirrorResponse.SerializeToString,
+            ),
+            'ForwardReport': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForwardReport,
+                    request_deserializer=steelyard_dot_v1_dot_replication__pb2.ForwardReportRequest.FromString,
+                    response_serializer=steelyard_dot_v1_dot_replication__pb2.ForwardReportResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -70,5 +89,22 @@ class ReplicationService(object):
         return grpc.experimental.stream_stream(request_iterator, target, '/steelyard.v1.ReplicationService/Mirror',
             steelyard_dot_v1_dot_replication__pb2.MirrorRequest.SerializeToString,
             steelyard_dot_v1_dot_replication__pb2.MirrorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ForwardReport(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/steelyard.v1.ReplicationService/ForwardReport',
+            steelyard_dot_v1_dot_replication__pb2.ForwardReportRequest.SerializeToString,
+            steelyard_dot_v1_dot_replication__pb2.ForwardReportResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

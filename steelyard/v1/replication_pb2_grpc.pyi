@@ -35,6 +35,14 @@ class ReplicationServiceStub:
     FAILED_PRECONDITION if this replica does not hold the Lease, RESOURCE_EXHAUSTED if it has 16
     followers.
     """
+    ForwardReport: grpc.UnaryUnaryMultiCallable[
+        steelyard.v1.replication_pb2.ForwardReportRequest,
+        steelyard.v1.replication_pb2.ForwardReportResponse,
+    ]
+    """A follower passes on a collector's report, whose sender it has authenticated. Returns once the
+    leader has applied it. INVALID_ARGUMENT if it cannot be decoded, OUT_OF_RANGE if it is over a
+    limit, NOT_FOUND if the collector is not listed. Any other error is worth a retry.
+    """
 
 class ReplicationServiceAsyncStub:
     """Served by every allocator, and answered by the one that holds the Lease."""
@@ -48,6 +56,14 @@ class ReplicationServiceAsyncStub:
     closes the stream after a whole lease duration of silence.
     FAILED_PRECONDITION if this replica does not hold the Lease, RESOURCE_EXHAUSTED if it has 16
     followers.
+    """
+    ForwardReport: grpc.aio.UnaryUnaryMultiCallable[
+        steelyard.v1.replication_pb2.ForwardReportRequest,
+        steelyard.v1.replication_pb2.ForwardReportResponse,
+    ]
+    """A follower passes on a collector's report, whose sender it has authenticated. Returns once the
+    leader has applied it. INVALID_ARGUMENT if it cannot be decoded, OUT_OF_RANGE if it is over a
+    limit, NOT_FOUND if the collector is not listed. Any other error is worth a retry.
     """
 
 class ReplicationServiceServicer(metaclass=abc.ABCMeta):
@@ -64,6 +80,16 @@ class ReplicationServiceServicer(metaclass=abc.ABCMeta):
         closes the stream after a whole lease duration of silence.
         FAILED_PRECONDITION if this replica does not hold the Lease, RESOURCE_EXHAUSTED if it has 16
         followers.
+        """
+    @abc.abstractmethod
+    def ForwardReport(
+        self,
+        request: steelyard.v1.replication_pb2.ForwardReportRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[steelyard.v1.replication_pb2.ForwardReportResponse, collections.abc.Awaitable[steelyard.v1.replication_pb2.ForwardReportResponse]]:
+        """A follower passes on a collector's report, whose sender it has authenticated. Returns once the
+        leader has applied it. INVALID_ARGUMENT if it cannot be decoded, OUT_OF_RANGE if it is over a
+        limit, NOT_FOUND if the collector is not listed. Any other error is worth a retry.
         """
 
 def add_ReplicationServiceServicer_to_server(servicer: ReplicationServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
