@@ -10,12 +10,14 @@ from typing import Any, Protocol
 import structlog
 
 from allocator.config.jobs import Job
-from allocator.config.settings import ConfigFile
+from allocator.config.settings import ConfigFile, Sampling
 from allocator.inputs.adoption import Adoption
 from allocator.inputs.collector_pods import CollectorPods
 from allocator.inputs.generated_jobs import GeneratedJobs
 from allocator.inputs.jobs import JobDiscovery
 from allocator.inputs.metricsd import MetricsdWatcher, watchers_for
+from allocator.inputs.sampling import Sampler, fetch_counter
+from allocator.inputs.sampling_gate import Gate
 from allocator.placement import events
 from allocator.state.core import Core, RoleChanged
 from allocator.state.leadership import Leadership
@@ -24,9 +26,11 @@ from steelyard.daemon import schema
 from steelyard.kubernetes.clusters import Clusters
 
 # The first placement waits this long for every job and for the loads, so that it sees the
-# heaviest targets first. One slow source must not hold up the rest for longer.
+# heaviest targets first. One slow source must not hold up the rest for longer. Sampling's
+# placement_wait is added to it.
 _WARM_UP_SECONDS = 5.0
 _READY_SECONDS = 30.0  # the longest that a slow source may keep the pod unready
+_PATIENT_SAMPLING_SECONDS = 60.0  # the least placement_wait under `waits_for_inputs`
 _ADOPTION_SECONDS = 300.0  # after that, what the other allocator served is out of date
 _UNLISTED_SECONDS = 90.0  # how long a poll under an unknown name stays a problem
 
@@ -68,6 +72,7 @@ class Engine:
         self.jobs: dict[str, JobDiscovery] = {}
         self.watchers: list[MetricsdWatcher] = []
         self.generated: GeneratedJobs | None = None
+        self.sampling_fetches = fetch_counter()
         self.refused_reload: str | None = None
         self.started = asyncio.Event()  # the first placement has been published
         self.ready = asyncio.Event()  # every input's first answer has been published
@@ -75,6 +80,7 @@ class Engine:
         self._waits_for_inputs = waits_for_inputs
         self._generated_jobs: Sequence[Job] | None = None
         self._pods: CollectorPods | None = None
+        self._sampler: Sampler | None = None
         self._tasks: dict[Input, asyncio.Task[None]] = {}
         self._group = asyncio.TaskGroup()
         self._switching = asyncio.Lock()
@@ -106,7 +112,8 @@ class Engine:
             if self._adoption:
                 await self._adoption.fetch()
             await self._switch()
-        await self._inputs_attempted(_WARM_UP_SECONDS)
+        sampling_wait = self._sampler.settings.placement_wait if self._sampler else 0
+        await self._inputs_attempted(_WARM_UP_SECONDS + sampling_wait)
         await self.writer.flush()
         async with asyncio.TaskGroup() as group:
             group.create_task(self.writer.run(), name="writer")
@@ -121,8 +128,9 @@ class Engine:
         """Stops discovering and placing. Call it once `lead` has ended."""
         self.leads = False
         async with self._switching:
-            self._stop(self._pods, *self.watchers, *self.jobs.values())
-            self._pods, self.watchers, self.jobs = None, [], {}
+            self._stop_discovery()
+            self._stop(self._pods, *self.watchers)
+            self._pods, self.watchers = None, []
             await self.writer.emit(RoleChanged(leads=False))
             await self._switch()
         self.started.set()
@@ -167,6 +175,36 @@ class Engine:
         if old.steelyard.metricsd != self._config.steelyard.metricsd:
             self._stop(*self.watchers)
             self.watchers = []
+        before, after = old.steelyard.sampling, self._config.steelyard.sampling
+        if before != after and (before.enabled or after.enabled):
+            self._stop_discovery()  # a new sampler learns the targets as they are listed again
+
+    def _stop_discovery(self) -> None:
+        for name in list(self.jobs):
+            self._stop_job(name)
+        self._stop(self._sampler)
+        self._sampler = None
+
+    def _stop_job(self, name: str) -> None:
+        self._stop(self.jobs.pop(name))
+        if self._sampler:
+            self._sampler.close_gate(name)
+
+    async def _start_sampler(self, settings: Sampling) -> None:
+        if self._waits_for_inputs:
+            wait = max(settings.placement_wait, _PATIENT_SAMPLING_SECONDS)
+            settings = settings.model_copy(update={"placement_wait": wait})
+        sampler = Sampler(settings, self.writer, self.started, self.sampling_fetches)
+        await sampler.look()
+        self._sampler = sampler
+        self._tasks[sampler] = self._group.create_task(sampler.run())
+
+    def _start_job(self, job: Job, relabels: bool) -> None:
+        gate = self._sampler.gate(job, relabels=relabels) if self._sampler else None
+        emit = gate.emit if gate else self.writer.emit
+        found = JobDiscovery(job, self._folder, self._clusters, emit, relabels=relabels)
+        self.jobs[job.job_name] = found
+        self._tasks[found] = self._group.create_task(self._discover(found, gate))
 
     def _start_missing(self) -> None:
         config = self._config
@@ -196,7 +234,7 @@ class Engine:
         jobs, relabels = self._wanted_jobs(), self._config.relabels
         for name, running in list(self.jobs.items()):
             if jobs is not None and (running.job, running.relabels) != (jobs.get(name), relabels):
-                self._stop(self.jobs.pop(name))
+                self._stop_job(name)
 
         changes: list[events.Event] = [events.ConfigChanged(new_config)] if new_config else []
         if jobs is not None:
@@ -204,13 +242,11 @@ class Engine:
         await self.writer.emit(*changes)
         if not self.leads:
             await self.writer.flush()
+        elif self._config.steelyard.sampling.enabled and not self._sampler:
+            await self._start_sampler(self._config.steelyard.sampling)
         for name, job in (jobs or {}).items():
             if self.leads and name not in self.jobs:
-                found = JobDiscovery(
-                    job, self._folder, self._clusters, self.writer.emit, relabels=relabels
-                )
-                self.jobs[name] = found
-                self._tasks[found] = self._group.create_task(self._discover(found))
+                self._start_job(job, relabels)
                 await asyncio.sleep(0)  # let probes be answered while 1,000 jobs start
         self._start_missing()
 
@@ -221,11 +257,14 @@ class Engine:
             return None
         return {job.job_name: job for job in (*generated, *self._config.config.jobs())}
 
-    async def _discover(self, discovery: JobDiscovery) -> None:
+    async def _discover(self, discovery: JobDiscovery, gate: Gate | None) -> None:
         if self._adoption and discovery.job.job_name in self._adoption.lists:
             served = await asyncio.to_thread(self._adoption.take, discovery.job, discovery.relabels)
             await self.writer.emit(events.TargetsAdopted(served))
-        await discovery.run()
+        async with asyncio.TaskGroup() as group:
+            if gate:
+                group.create_task(gate.run())
+            await discovery.run()
 
     def _stop(self, *inputs: Input | None) -> None:
         for each in filter(None, inputs):

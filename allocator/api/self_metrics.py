@@ -104,6 +104,7 @@ class SelfMetrics(Collector):
         yield _gauge(
             "in_sync", "0 while it may be behind.", not engine.writer.leadership.why_behind()
         )
+        yield from engine.sampling_fetches.collect()
         if engine.generated:
             yield _gauge("skipped_monitors", "Invalid resources.", engine.generated.skipped)
         yield CounterMetricFamily(

@@ -125,6 +125,14 @@ class Reports(Model):
 class Sampling(Model):
     enabled: bool = False
     """Fetch targets from the allocator, to count their samples."""
+    placement_wait: Duration = 3.0
+    """How long a new target with no sibling to go by may wait for its sample, unplaced."""
+    max_bytes: int = pydantic.Field(100_000_000, ge=1)
+    """How much of one reply is read, after decompression."""
+    allow_link_local: bool = False
+    """Also sample link-local and cloud metadata addresses."""
+    allow_probes: bool = False
+    """Also sample targets with __param_target. Each fetch then probes a third party."""
 
 
 class Settings(Model):
