@@ -87,6 +87,11 @@ def _warnings(allocation: Allocation, engine: Engine) -> dict[str, list[str]]:
         ],
         "unassigned targets": list(map(named, table.unassigned)),
         "targets above max_load": list(map(named, filter(table.is_oversize, table.exclusive))),
+        "targets that could not be sampled": [
+            f"{named(assignment)} ({assignment.sampling_error})"
+            for assignment in table.assignments.values()
+            if assignment.sampling_error
+        ],
         "weight annotations that are not from 1 to 100": [
             f"{named(assignment)} has {assignment.target.annotation!r}"
             for assignment in table.badly_annotated

@@ -143,11 +143,13 @@ def test_a_reload_turns_it_on_and_a_restart_keeps_the_sizes(start, start_allocat
 
 def test_once_samples_and_check_does_not(start, tmp_path):
     exporter = start(Exporter.of_size(1234))
-    document = config(job(exporter.address), enabled=False)
+    document = config(job(exporter.address, f"127.0.0.1:{free_port()}"), enabled=False)
     flag = f"--config-file={stack.write_yaml(tmp_path / 'allocator.yaml', document)}"
     settings = document["steelyard"] | {"sampling": {"enabled": True}}
     env = os.environ | {"STEELYARD_SETTINGS": json.dumps(settings)}
 
     assert run("steelyard-allocator", flag, "--check", env=env).returncode == 0
     assert not exporter.scraped_at
-    assert "1,234" in run("steelyard-allocator", flag, "--once", env=env).stdout
+    printed = run("steelyard-allocator", flag, "--once", env=env).stdout
+    assert "1,234" in printed
+    assert "could not be sampled" in printed
