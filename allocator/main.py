@@ -48,13 +48,13 @@ class Allocator:
 
     def __init__(self, source: ConfigSource, engine: Engine, replica: Replica | None) -> None:
         self._source, self._engine, self._replica = source, engine, replica
-        self._http = CollectorApi(self._engine.writer)
         self._proxy = LeaderProxy(Service(engine), replica)
         self.registry = prometheus_client.CollectorRegistry()
-        self.registry.register(SelfMetrics(self._engine, self._http))
         self._intake = ReportIntake(engine, replica)
         config = engine.writer.published.latest.config
         self._reports = ReportApi(self._intake, source, config, self.registry)
+        self._http = CollectorApi(engine.writer, self._reports.needs_token)
+        self.registry.register(SelfMetrics(self._engine, self._http))
 
     def routes(self) -> list[web.AbstractRouteDef]:
         return [*self._http.routes(), *self._reports.routes(), *pages.routes(self._proxy)]

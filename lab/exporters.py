@@ -1,7 +1,8 @@
-"""Scrape targets that serve whatever text they are given, and note when they are scraped."""
+"""Scrape targets that serve whatever text they are given, and a sink for their samples."""
 
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -38,3 +39,21 @@ class Exporter(loopback.Server):
     @classmethod
     def of_size(cls, samples: int, **settings: Any) -> Self:
         return cls("".join(f'example_value{{n="{n}"}} {n}\n' for n in range(samples)), **settings)
+
+
+class Sink(loopback.ThreadingServer):
+    """Accepts whatever is posted to it, and keeps only its size."""
+
+    def __init__(self) -> None:
+        self.bytes_by_path: Counter[str] = Counter()
+        sink = self
+
+        class Handler(loopback.Handler):
+            protocol_version = "HTTP/1.1"  # so that senders keep their connections
+
+            def do_POST(self) -> None:
+                sink.bytes_by_path[self.path] += len(self.read_body())
+                self.send_response(204)
+                self.end_headers()
+
+        super().__init__(Handler)

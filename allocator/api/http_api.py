@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from urllib.parse import quote_plus, unquote_plus
 
 import msgspec
@@ -23,7 +23,10 @@ log = structlog.get_logger()
 
 
 class CollectorApi:
-    def __init__(self, writer: Writer) -> None:
+    def __init__(
+        self, writer: Writer, reports_need_token: Callable[[web.Request], bool] = lambda _: False
+    ) -> None:
+        self._reports_need_token = reports_need_token
         self._writer = writer
         self._published = writer.published
         self._encoded_jobs: object = None
@@ -64,6 +67,7 @@ class CollectorApi:
             "jobs_with_secrets": self._with_secrets,
             "secrets_are_masked": not reveal,
             "reports": latest.config.steelyard.reports.enabled,
+            "reports_need_token": self._reports_need_token(request),
         }
         return _json(msgspec.json.encode(setup))
 

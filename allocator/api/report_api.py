@@ -108,14 +108,20 @@ class ReportApi:
         with self._intake.admitted() as hold:
             await self._intake.take(Report(collector, *encoded_as, await _body(request, hold)))
 
+    def needs_token(self, request: web.Request) -> bool:
+        """Whether a report with no token would be refused on this request's connection."""
+        return self._why_refused(request, "") is not None
+
     def _check_access(self, request: web.Request) -> None:
+        if reason := self._why_refused(request, request.headers.get("Authorization", "")):
+            raise Refusal(Outcome.UNAUTHENTICATED, reason)
+
+    def _why_refused(self, request: web.Request, authorization: str) -> str | None:
         token = self._token_file.current() if self._token_file else self._source.reports_token
         access = Access(self._listens_on_loopback, self._settings.allow_unauthenticated, token)
         # Our only TLS listener demands a client certificate.
         is_tls = request.get_extra_info("ssl_object") is not None
-        authorization = request.headers.get("Authorization", "")
-        if reason := access.why_refused(authorization, has_client_certificate=is_tls):
-            raise Refusal(Outcome.UNAUTHENTICATED, reason)
+        return access.why_refused(authorization, has_client_certificate=is_tls)
 
 
 def _collector(request: web.Request) -> str:

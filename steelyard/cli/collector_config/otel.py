@@ -39,7 +39,10 @@ def render(choices: Choices, setup: Setup, token: str | None) -> Rendered:
         authorization = f"Bearer {token}" if token else None
         if setup.reports_need_token and not token:
             authorization = _Expanded(f"Bearer ${{env:{_TOKEN_VARIABLE}}}")
-            warnings.append(f"reports need a token: set {_TOKEN_VARIABLE} for the collector")
+            warnings.append(
+                f"reports need a credential: set {_TOKEN_VARIABLE} for the collector, "
+                "or use the HTTPS port"
+            )
         headers = {"Authorization": authorization} if authorization else {}
         _add_scrape_reports(config, choices, headers)
         _add_own_reports(config, choices, headers)

@@ -88,7 +88,7 @@ def _reports(choices: Choices, setup: Setup) -> dict[str, Any]:
         write["authorization"] = {"credentials_file": str(choices.reports_token_file)}
     elif setup.reports_need_token:
         raise CannotRender(
-            "the allocator takes reports only with a token; set --reports-token-file"
+            "reports need a credential: set --reports-token-file, or use the HTTPS port"
         )
     return write
 

@@ -1,12 +1,17 @@
 """Real collectors, on the configs that `steelyard collector-config` prints."""
 
+import threading
+
 import pytest
 
-from lab import stack
-from lab.exporters import Exporter
+from lab import loopback, stack
+from lab.exporters import Exporter, Sink
 from lab.printed import PrintedOtelCollector, PrintedPrometheus, write_config
-from lab.processes import Process, wait_until
+from lab.processes import Process, free_port, wait_until
+from lab.servers import run
+from steelyard.v1 import allocator_pb2 as pb
 from tests.support import monitors
+from tests.support.credentials import key_pairs
 
 NAME = "c $HOME&${env:x}+1"
 JOB = "a b/${1}"
@@ -87,3 +92,123 @@ def test_a_sidecar_keeps_a_prometheus_agent_on_every_job(
     wait_until(lambda: "no answer from the allocator" in sidecar.output(), "the warning")
     assert config.read_text() == good
     assert sidecar.stop() == 0
+
+
+@pytest.fixture(params=["otel", "prometheus"])
+def start_printed(request, otelcol, promtool_3, start, tmp_path):
+    """start_printed(allocator_url, *flags) starts each kind of collector in turn."""
+
+    def start_printed(allocator_url, *flags):
+        destination = f"--remote-write-url={start(Sink()).url}"
+        config = tmp_path / "collector.yaml"
+        write_config(config, request.param, NAME, allocator_url, destination, *flags)
+        if request.param == "otel":
+            return start(PrintedOtelCollector(config))
+        return start(PrintedPrometheus(config, agent=False))
+
+    return start_printed
+
+
+def wait_for_reports(allocator, collector, samples):
+    def size():
+        [target] = allocator.call("ListTargets", pb.ListTargetsRequest()).targets
+        return target.size_source == pb.SIZE_SOURCE_REPORTS and target.measured_samples
+
+    def reports():
+        return allocator.call("ListCollectors", pb.ListCollectorsRequest()).collectors[0].reports
+
+    assert wait_until(size, "a report") == samples
+    if isinstance(collector, PrintedOtelCollector):
+        wait_until(lambda: reports().memory_bytes, "the collector's own memory")
+    assert reports().unmatched == 0
+
+
+def test_reports_arrive_with_a_token(start_printed, start, start_allocator, tmp_path):
+    (token := tmp_path / "token").write_text("s3cret${x}$$\n")
+    reports = {"enabled": True, "token_file": str(token)}
+    jobs = {JOB: [start(Exporter.of_size(7)).address]}
+    allocator = start_allocator(stack.allocator_config(jobs, [NAME], "1s", reports=reports))
+    flags = "--format=prometheus", f"--collector={NAME}", f"--allocator-url={allocator.url}"
+    assert "set --reports-token-file" in run("steelyard", "collector-config", *flags).stderr
+
+    collector = start_printed(allocator.url, f"--reports-token-file={token}")
+    wait_for_reports(allocator, collector, 7)
+
+
+def test_the_https_port_gives_secrets_and_takes_reports(
+    start_printed, start, start_allocator, tmp_path
+):
+    ca, server, client = key_pairs(tmp_path / "tls")
+    exporter, address = start(Exporter.of_size(7)), f"127.0.0.1:{free_port()}"
+    config = stack.allocator_config(
+        {JOB: [exporter.address]}, [NAME], "1s", reports={"enabled": True}
+    )
+    config["config"]["scrape_configs"][0]["authorization"] = {"credentials": "hunter2"}
+    files = {"ca_file_path": ca, "tls_cert_file_path": server, "tls_key_file_path": server}
+    config["https"] = {"enabled": True, "listen_addr": address} | {
+        k: str(v) for k, v in files.items()
+    }
+    allocator = start_allocator(config, env={"STEELYARD_REPORTS_TOKEN": "not-needed-here"})
+    flags = "--format=otel", f"--collector={NAME}", f"--allocator-url={allocator.url}"
+    assert "masks secrets" in run("steelyard", "collector-config", *flags).stderr
+
+    tls = f"--ca-file={ca}", f"--cert-file={client}", f"--key-file={client}"
+    collector = start_printed(f"https://{address}", *tls)
+    wait_for_reports(allocator, collector, 7)
+    assert exporter.last_headers["Authorization"] == "Bearer hunter2"
+
+
+def processor(folder, name, **settings):
+    """The flag for a second config, which the collector merges into the printed one."""
+    return f"--config={stack.write_yaml(folder / 'more.yaml', {'processors': {name: settings}})}"
+
+
+def test_the_points_that_an_otel_collector_refuses_are_reported(
+    otelcol, start, start_allocator, tmp_path
+):
+    jobs = {JOB: [start(Exporter.of_size(7)).address]}
+    allocator = start_allocator(
+        stack.allocator_config(jobs, [NAME], "1s", reports={"enabled": True})
+    )
+    destination = f"--remote-write-url={start(Sink()).url}"
+    config = write_config(tmp_path / "otel.yaml", "otel", NAME, allocator.url, destination)
+    start(PrintedOtelCollector(config, processor(tmp_path, "memory_limiter", limit_mib=1)))
+
+    def refused():
+        [collector] = allocator.call("ListCollectors", pb.ListCollectorsRequest()).collectors
+        return collector.reports.refused_points
+
+    wait_until(refused, "refused points")
+
+
+def test_an_allocator_that_hangs_on_reports_costs_an_otel_collector_no_sample(
+    otelcol, store, start, start_allocator, servers, tmp_path
+):
+    exporter = start(Exporter(lambda: f"scrape_number {len(exporter.scraped_at)}\n"))
+    jobs, over = {JOB: [exporter.address]}, threading.Event()
+    allocator = start_allocator(
+        stack.allocator_config(jobs, [NAME], "1s", reports={"enabled": True})
+    )
+
+    class Hanging(loopback.Handler):
+        def do_GET(self):
+            reply = allocator.get(self.path)
+            self.send_response(reply.status_code)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(reply.content)
+
+        def do_POST(self):
+            over.wait()
+
+    front = start(loopback.ThreadingServer(Hanging))
+    servers.callback(over.set)
+    destination = f"--remote-write-url={store.url}/api/v1/write"
+    config = write_config(tmp_path / "otel.yaml", "otel", NAME, front.url, destination)
+    sooner = processor(tmp_path, "batch/steelyard", timeout="100ms")  # to fill the queue
+    collector = start(PrintedOtelCollector(config, sooner))
+
+    wait_until(lambda: "queue is full" in collector.output(), "reports to be dropped")
+    later = len(exporter.scraped_at) + 3
+    wait_until(lambda: store.query(f"scrape_number >= {later}"), "later scrapes")
+    assert "Scrape commit failed" not in collector.output()
