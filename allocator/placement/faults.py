@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from allocator.placement.model import Assignment, Collector
-from allocator.placement.outcomes import Fault, Outcome
+from allocator.placement.outcomes import REPORTING_SECONDS, Fault, Outcome, report_timeout
 from allocator.placement.table import AssignmentTable
 
 FAULT_SECONDS = 600.0  # how long a collector gets nothing new after the last sign of a fault
@@ -48,6 +48,11 @@ class FaultFinder:
     def note_failing(self, assignment: Assignment) -> None:
         self._failing.add(assignment)
 
+    def note_down(self, assignment: Assignment) -> None:
+        """Two collectors fail it at once."""
+        if assignment.outcome:
+            assignment.outcome.is_down = True
+
     def blame(self, name: str, assignment: Assignment, now: float) -> None:
         """The collector failed this target while another could scrape it."""
         self.avoid(name, assignment, now)
@@ -60,7 +65,7 @@ class FaultFinder:
 
     def review(self, now: float) -> Findings:
         findings = Findings(have_changed=self._expire_avoidance(now))
-        failing, collectors = self._failing_by_owner(), self._table.collectors.values()
+        failing, collectors = self._failing_by_owner(now), self._table.collectors.values()
         for collector in collectors:
             fault = _fault_of(collector, failing.get(collector, []), now)
             findings.have_changed |= fault is not collector.fault
@@ -104,14 +109,17 @@ class FaultFinder:
             and not (outcome.is_down or assignment.handoff)
         ]
 
-    def _failing_by_owner(self) -> dict[Collector, _Failing]:
+    def _failing_by_owner(self, now: float) -> dict[Collector, _Failing]:
         present, found = self._table.assignments, defaultdict(list)
-        self._failing = {
-            a for a in self._failing if present.get(a.target.id) is a and a.fails_on(*a.scrapers)
-        }
-        for assignment in self._failing:
-            if assignment.owner and assignment.outcome and assignment.fails_on(assignment.owner):
-                found[assignment.owner].append((assignment, assignment.outcome))
+        for assignment in list(self._failing):
+            outcome, owner = assignment.outcome, assignment.owner
+            is_present = present.get(assignment.target.id) is assignment
+            if outcome and is_present:
+                _forget_old_failures(outcome, assignment.target.interval, now)
+            if not (outcome and is_present and any(log.is_failing for log in outcome.logs)):
+                self._failing.remove(assignment)
+            elif owner and assignment.fails_on(owner):
+                found[owner].append((assignment, outcome))
         return found
 
     def _expire_avoidance(self, now: float) -> bool:
@@ -124,6 +132,15 @@ class FaultFinder:
             if not remaining:
                 self._avoiding.remove(assignment)
         return has_expired
+
+
+def _forget_old_failures(outcome: Outcome, scrape_interval: float, now: float) -> None:
+    """Those of a collector that has stopped reporting the target."""
+    oldest = now - max(REPORTING_SECONDS, report_timeout(scrape_interval))
+    for log in outcome.logs:
+        if log.failed_at < oldest:
+            log.failures = 0
+            (outcome.failed_on or {}).pop(log.collector, None)
 
 
 def _fault_of(collector: Collector, failing: _Failing, now: float) -> Fault | None:

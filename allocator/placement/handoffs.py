@@ -39,8 +39,9 @@ def advance(table: AssignmentTable, faults: FaultFinder, now: float) -> None:
         if _new_owner_is_worse(assignment, now):
             faults.avoid(new.name, assignment, now)
             table.assign(assignment, old, Reason.MOVE_CALLED_OFF, now)
-        elif assignment.fails_on(new) and assignment.fails_on(old):
-            # The target is down. Undo a move that was made only to find that out.
+        elif _has_failed(assignment, new) and assignment.fails_on(old):
+            faults.note_down(assignment)
+            # Undo a move that was made only to find out whether the target is down.
             was_trial = assignment.reason is Reason.OWNER_FAILING
             if was_trial and old.fault in (None, Fault.SUSPECTED) and old.in_service:
                 table.assign(assignment, old, Reason.MOVE_CALLED_OFF, now)
@@ -55,6 +56,11 @@ def _has_scraped(assignment: Assignment, new: Collector) -> bool:
     log = assignment.outcome and assignment.outcome.log_of(new.name)
     has_fetched = assignment.handoff and assignment.handoff.ends_at is not None
     return bool(has_fetched and log and log.up_at >= assignment.since)
+
+
+def _has_failed(assignment: Assignment, new: Collector) -> bool:
+    log = assignment.outcome and assignment.outcome.log_of(new.name)
+    return bool(log and log.is_failing and log.failed_at >= assignment.since)
 
 
 def _deadline(assignment: Assignment, now: float) -> float:

@@ -58,13 +58,8 @@ def survey(allocation: Allocation, now: float, *, faults_are_widespread: bool) -
     for assignment in table.unassigned:
         unscraped[Unscraped.UNASSIGNED][assignment.target.job] += 1
     for collector in table.collectors.values():
-        for job, owned in collector.owned.items():
-            if not collector.reports and _has_polled(collector, job, now):
-                evidence[Evidence.POLLED] += len(owned)
-                continue
-            for status, count in Counter(
-                [scrape_status(each, allocation, now) for each in owned.values()]
-            ).items():
+        for job in collector.owned:
+            for status, count in _count(collector, job, allocation, now).items():
                 if isinstance(status, Evidence):
                     evidence[status] += count
                 else:
@@ -87,6 +82,23 @@ def survey(allocation: Allocation, now: float, *, faults_are_widespread: bool) -
         ),
         faults_are_widespread=faults_are_widespread,
     )
+
+
+def _count(
+    collector: Collector, job: str, allocation: Allocation, now: float
+) -> Counter[Evidence | Unscraped]:
+    """The statuses of one collector's targets of one job."""
+    owned = collector.owned[job].values()
+    if allocation.config.steelyard.reports.enabled:
+        return Counter([scrape_status(each, allocation, now) for each in owned])
+    if _has_polled(collector, job, now):
+        return Counter({Evidence.POLLED: len(owned)})
+    # By polls alone, targets that were placed together have the same status, so ask about one.
+    found = Counter([scrape_status(each, allocation, now) for each in owned if each.handoff])
+    placed_at = {each.since: each for each in owned if not each.handoff}
+    for since, count in Counter([each.since for each in owned if not each.handoff]).items():
+        found[scrape_status(placed_at[since], allocation, now)] += count
+    return found
 
 
 def _has_polled(collector: Collector, job: str, now: float) -> bool:

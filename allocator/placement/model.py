@@ -151,6 +151,7 @@ class Assignment:
 
     # Not stored: a new leader works these out again.
     load_key: tuple[str, ...] = ()  # its values of the labels by which metricsd reports loads
+    has_load: bool = False  # whether metricsd's latest loads have that key
     override: WeightOverride | None = None
     former_owner: str = ""
     size_source: SizeSource | None = None  # of `measured`; None if that comes from storage

@@ -72,7 +72,7 @@ class Placer:
             case events.LoadsReported(key_labels, loads):
                 self._weights.set_loads(key_labels, loads, now)
             case events.LoadsInterrupted():
-                self._allocation.loads_are_current = False
+                self._weights.interrupt_loads(now)
             case events.ScrapesReported():
                 if self._allocation.config.steelyard.reports.enabled:
                     self._scrapes.take(event, now)
@@ -289,7 +289,6 @@ class Placer:
                 elif target.job in self._allocation.known_jobs:
                     self._replacements.note_arrival(assignment, now)
             else:
-                self._weights.remove(assignment)
                 was_discovered = assignment.discovered
                 if assignment.target != target:
                     table.set_target(assignment, target)
@@ -309,7 +308,7 @@ class Placer:
         if replacement := self._replacements.note_departure(assignment, now):
             self._inherit(*replacement)
         self._preferred.pop(assignment, None)
-        self._weights.remove(assignment)
+        self._weights.note_removal()
         self._scrapes.remove(assignment)
         self._table.remove(assignment)
 

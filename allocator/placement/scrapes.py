@@ -44,7 +44,7 @@ class ScrapeTracker:
         if self._index:
             self._index = None
             for assignment in self._table.assignments.values():
-                assignment.outcome = None
+                assignment.outcome = assignment.avoided = None
             for collector in self._table.collectors.values():
                 collector.reports = None
 

@@ -1,13 +1,14 @@
 """What a target weighs: its measurement, else an override, its annotation, an estimate, or 1."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
+from statistics import median_low
 
 from allocator.config.settings import MAX_WEIGHT, WeightOverride
 from allocator.placement.allocation import Allocation
 from allocator.placement.model import Assignment, SizeSource, WeightSource
-from allocator.placement.sizes import Sizes
 
 # A smaller change in a reported or sampled size is ignored, so that noise is not written to disk.
 SIZE_TOLERANCE = 0.02
@@ -21,7 +22,7 @@ def has_fresh_size(assignment: Assignment, allocation: Allocation, now: float) -
     """Whether the source of its size still confirms it."""
     source = assignment.size_source
     if source is _PIPELINE:
-        return allocation.loads_are_current and allocation.loads.get(assignment.load_key, 0) > 0
+        return allocation.loads_are_current and assignment.has_load
     if source is None:
         return False
     lifetime = _FRESH_INTERVALS[source] * assignment.target.interval
@@ -42,14 +43,15 @@ class WeightResolver:
         self._allocation, self._table = allocation, allocation.table
         self._overrides: Sequence[WeightOverride] = ()
         self._per_second = False
-        self._sizes = Sizes()
+        self._loads_were_current = False  # just before the latest came
         self._job_medians: dict[str, int] = {}
-        self._workload_medians: dict[tuple[str, str], int | None] = {}  # filled as needed
+        self._workload_medians: dict[tuple[str, str], int] | None = None  # until one is needed
+        self._repeated_keys: dict[tuple[str, ...], int] = {}  # with how many targets have each
 
         # Work that is pending until `update`.
         self._changed_keys: set[tuple[str, ...]] = set()
         self._matches_are_stale = self._estimates_are_stale = False
-        self._sizes_changed = False  # since the last `review`
+        self._sizes_changed = self._keys_changed = False  # since the last `review`
 
     @property
     def has_measured(self) -> bool:
@@ -70,10 +72,22 @@ class WeightResolver:
         # After an interruption, take every load again: another source may have stood in.
         before = allocation.loads if allocation.loads_are_current else {}
         self._matches_are_stale |= key_labels != allocation.load_key_labels
-        self._changed_keys.update([key for key, load in loads.items() if before.get(key) != load])
+        changed = [key for key, load in loads.items() if before.get(key) != load]
+        self._changed_keys.update(changed)
+        if len(allocation.loads) + sum(key not in before for key in changed) > len(loads):
+            self._changed_keys.update(allocation.loads.keys() - loads.keys())
         allocation.load_key_labels, allocation.loads = key_labels, loads
+        self._loads_were_current = allocation.loads_are_current
         allocation.loads_at, allocation.loads_are_current = now, True
         self._estimates_are_stale = True
+
+    def interrupt_loads(self, now: float) -> None:
+        self.update()
+        if self._allocation.loads_are_current:
+            self._allocation.loads_are_current = False
+            for assignment in self._table.assignments.values():
+                if assignment.has_load and assignment.size_source is _PIPELINE:
+                    assignment.measured_at = now
 
     def note_size(
         self, assignment: Assignment, samples: int, source: SizeSource, now: float
@@ -89,7 +103,7 @@ class WeightResolver:
         assignment.size_source, assignment.measured_at = source, now
         size = min(max(samples, 1), MAX_WEIGHT)
         if abs(size - assignment.measured) > SIZE_TOLERANCE * assignment.measured:
-            self._resize(assignment, size)
+            self._table.set_measured(assignment, size)
             self._weigh(assignment)
             self._sizes_changed = True
 
@@ -98,16 +112,12 @@ class WeightResolver:
         allocation = self._allocation
         self._estimates_are_stale |= self._sizes_changed
         self._sizes_changed = False
-        shared: dict[tuple[str, ...], int] = {}
-        if loads := allocation.loads:
-            assignments = self._table.assignments.values()
-            keys = Counter([assignment.load_key for assignment in assignments])
-            if len(keys) < len(assignments):
-                shared = {key: n for key, n in keys.items() if n > 1 and loads.get(key, 0) > 0}
-            if allocation.loads_are_current:
-                for assignment in assignments:
-                    if assignment.size_source is _PIPELINE and assignment.load_key in loads:
-                        assignment.measured_at = now
+        if self._keys_changed and allocation.loads:
+            keys = Counter([each.load_key for each in self._table.assignments.values()])
+            self._repeated_keys = {key: count for key, count in keys.items() if count > 1}
+            self._keys_changed = False
+        loads = allocation.loads
+        shared = {key: n for key, n in self._repeated_keys.items() if loads.get(key, 0) > 0}
         if no_longer_shared := allocation.shared_load_keys.keys() - shared.keys():
             self._changed_keys |= no_longer_shared
             self._estimates_are_stale = True
@@ -122,13 +132,13 @@ class WeightResolver:
 
     def add(self, assignment: Assignment) -> None:
         """Call it when a target has been discovered, or has been given other labels."""
+        self._keys_changed = True
         self._match(assignment)
         if assignment.measured or not self._estimates_are_stale:  # `update` weighs the others
             self._weigh(assignment)
 
-    def remove(self, assignment: Assignment) -> None:
-        """Call it before a target is removed, or is given other labels."""
-        self._sizes.discard(assignment)
+    def note_removal(self) -> None:
+        self._keys_changed = True
 
     def update(self) -> None:
         if not (self._matches_are_stale or self._estimates_are_stale):
@@ -138,7 +148,7 @@ class WeightResolver:
             settings = self._allocation.config.steelyard
             self._overrides = (*self._table.overrides, *settings.weight_overrides)
             self._per_second = settings.load_unit == "samples_per_second"
-            self._sizes = Sizes()
+            self._keys_changed = True
             for assignment in assignments:
                 self._match(assignment)
             affected = list(assignments)
@@ -155,8 +165,7 @@ class WeightResolver:
         self._matches_are_stale = self._estimates_are_stale = False
 
     def _match(self, assignment: Assignment) -> None:
-        """Finds a target's override and its load, and counts it in the medians."""
-        self._sizes.add(assignment)
+        """Finds a target's override and its load."""
         if assignment.discovered:
             key_labels, overrides = self._allocation.load_key_labels, self._overrides
             labels = assignment.target.labels if key_labels or overrides else {}
@@ -166,26 +175,32 @@ class WeightResolver:
 
     def _measure(self, assignment: Assignment) -> None:
         """A target that is down reads 0. That means unknown, so its last size stays."""
-        load = self._allocation.loads.get(assignment.load_key, 0)
-        has_other_source = assignment.size_source not in (None, _PIPELINE)
-        if load > 0 and (not has_other_source or self._has_own_load(assignment)):
-            assignment.size_source, assignment.measured_at = _PIPELINE, self._allocation.loads_at
-            self._resize(assignment, math.ceil(load) if load < MAX_WEIGHT else MAX_WEIGHT)
+        allocation, source = self._allocation, assignment.size_source
+        load = allocation.loads.get(assignment.load_key, 0)
+        had_load, assignment.has_load = assignment.has_load, load > 0
+        if load > 0 and (source is _PIPELINE or source is None or self._has_own_load(assignment)):
+            assignment.size_source, assignment.measured_at = _PIPELINE, allocation.loads_at
+            size = math.ceil(load) if load < MAX_WEIGHT else MAX_WEIGHT
+            self._table.set_measured(assignment, size)
+        elif had_load and source is _PIPELINE and self._loads_were_current:
+            assignment.measured_at = allocation.loads_at  # it was good until these loads came
 
     def _has_own_load(self, assignment: Assignment) -> bool:
         """Whether the load pipeline has a current load for this target, and for no other."""
-        allocation, key = self._allocation, assignment.load_key
-        is_current = allocation.loads_are_current and allocation.loads.get(key, 0) > 0
-        return is_current and key not in allocation.shared_load_keys
-
-    def _resize(self, assignment: Assignment, size: int) -> None:
-        before = assignment.measured
-        self._table.set_measured(assignment, size)
-        self._sizes.note_resize(assignment, before)
+        allocation = self._allocation
+        is_current = allocation.loads_are_current and assignment.has_load
+        return is_current and assignment.load_key not in allocation.shared_load_keys
 
     def _update_estimates(self) -> None:
-        overall, self._job_medians = self._sizes.medians()
-        self._allocation.weight_unit, self._workload_medians = overall or 1, {}
+        by_job: defaultdict[str, list[int]] = defaultdict(list)
+        for assignment in self._table.assignments.values():
+            if assignment.measured:
+                by_job[assignment.target.job].append(assignment.measured)
+        for sizes in by_job.values():
+            sizes.sort()  # once, so that both medians sort what is in order already
+        self._job_medians = {job: median_low(sizes) for job, sizes in by_job.items()}
+        self._allocation.weight_unit = median_low(chain(*by_job.values())) if by_job else 1
+        self._workload_medians = None
 
     def _weigh(self, assignment: Assignment) -> None:
         weight, source = self._weight_of(assignment)
@@ -210,6 +225,10 @@ class WeightResolver:
         """That of the workload's measured targets, else that of the job's."""
         if job not in self._job_medians:
             return None
-        if workload and (job, workload) not in self._workload_medians:
-            self._workload_medians[job, workload] = self._sizes.workload_median(job, workload)
-        return self._workload_medians.get((job, workload)) or self._job_medians[job]
+        if workload and self._workload_medians is None:
+            found: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+            for each in self._table.assignments.values():
+                if each.measured and each.target.workload:
+                    found[each.target.job, each.target.workload].append(each.measured)
+            self._workload_medians = {key: median_low(sizes) for key, sizes in found.items()}
+        return (self._workload_medians or {}).get((job, workload)) or self._job_medians[job]

@@ -92,4 +92,5 @@ class Core:
             collector.job_polls, collector.reports, collector.fault = {}, None, None
         for assignment in old.table.assignments.values():
             assignment.outcome = assignment.avoided = assignment.size_source = None
+            assignment.has_load = False
         self._role = FollowerState(self.allocation)

@@ -5,23 +5,28 @@ import dataclasses
 import itertools
 import json
 import tempfile
+from collections import Counter
 from pathlib import Path
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from allocator.config.settings import WeightOverride
 from allocator.placement import events
+from allocator.placement.health import scrape_status, survey
 from allocator.placement.model import Collector, Handoff, Reason
+from allocator.placement.outcomes import Unscraped
 from allocator.placement.placer import Refused
 from lab.simulation import Simulation
 
+WITHOUT_REPORTS = Simulation(0).config
 JOBS = ["a", "b"]
 CONTROLLER = "__meta_kubernetes_pod_controller_name"
 NOWHERE = (Reason.NO_COLLECTOR, Reason.NO_ROOM, Reason.AWAITING_TRIAL)
 LEARNED_AGAIN = (
     "load_key",
+    "has_load",
     "override",
     "former_owner",
     "size_source",
@@ -181,6 +186,7 @@ class Allocator(RuleBasedStateMachine):
         self.simulation.emit(
             events.CollectorsFiltered(())
         )  # metricsd says it again after a restart
+        self.forget_reports()  # the collectors send them again
         self.simulation.wait(60)
         self.simulation.measure({})  # estimates are brought up to date by each word from metricsd
         before = self.snapshot()
@@ -196,6 +202,10 @@ class Allocator(RuleBasedStateMachine):
         assert not simulation.table.handoffs
         simulation.run(600)
         assert self.snapshot() == settled
+
+    def forget_reports(self):
+        self.simulation.configure(reports={})
+        self.simulation.configure(reports={"enabled": True})
 
     def snapshot(self):
         simulation = self.simulation
@@ -247,6 +257,19 @@ class Allocator(RuleBasedStateMachine):
             assert not (assignment.owner and assignment.owner.lost)
 
     @invariant()
+    def the_survey_agrees_with_each_target(self):
+        allocation, now = self.simulation.allocation, self.simulation.now
+        found = Counter(
+            scrape_status(a, allocation, now) for a in allocation.table.assignments.values()
+        )
+        by_polls = dataclasses.replace(allocation, config=WITHOUT_REPORTS)
+        if not any(collector.reports for collector in allocation.table.collectors.values()):
+            allocation = by_polls  # which lets it judge whole groups at once
+        health = survey(allocation, now, faults_are_widespread=False)
+        counts = {cause: sum(jobs.values()) for cause, jobs in health.unscraped.items()}
+        assert counts == {cause: n for cause, n in found.items() if isinstance(cause, Unscraped)}
+
+    @invariant()
     def loads_are_the_sum_of_weights(self):
         table = self.simulation.table
         for collector in table.collectors.values():
@@ -265,5 +288,6 @@ class Allocator(RuleBasedStateMachine):
                 assert c.load <= config.steelyard.max_load or c.target_count == 1 or c.quarantine
 
 
+# Shrinking a failure takes minutes, so it is left out.
 TestAllocator = Allocator.TestCase
-TestAllocator.settings = settings(max_examples=100, stateful_step_count=30)
+TestAllocator.settings = settings(max_examples=100, stateful_step_count=30, phases=[Phase.generate])

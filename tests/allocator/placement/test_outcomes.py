@@ -259,6 +259,14 @@ def test_a_collector_that_stops_reporting_is_not_believed_and_then_is_judged_by_
     assert (unscraped(simulation), simulation.allocation.health.known_by_polls) == ({}, 30)
 
 
+@STRATEGIES
+def test_failures_are_forgotten_when_the_reports_stop(strategy):
+    simulation = fleet(3, strategy)
+    simulation.scrape(30, failing(["c0"]))
+    simulation.run(900)
+    assert (faults(simulation), unscraped(simulation), simulation.table.handoffs) == ({}, {}, set())
+
+
 def test_a_strategy_that_keeps_no_quarantine_ends_the_one_that_it_inherits():
     simulation = fleet(5, reports={})
     for name in "c0", "c1":
