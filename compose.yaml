@@ -19,7 +19,7 @@ x-prometheus: &prometheus
   image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
   healthcheck:
     test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
-    <<: &patience {interval: 3s, timeout: 30s, retries: 3, start_period: 120s}
+    <<: &probe-timing {interval: 3s, timeout: 30s, retries: 3, start_period: 120s}
 
 x-collector: &collector
   <<: *prometheus
@@ -57,7 +57,7 @@ services:
     volumes: [./compose:/conf:ro, token:/run/steelyard:ro, state:/var/lib/steelyard]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/readyz')"]
-      <<: *patience
+      <<: *probe-timing
     depends_on:
       token: {condition: service_completed_successfully}
       metricsd: {condition: service_started}
@@ -77,7 +77,7 @@ services:
     volumes: [./compose:/conf:ro, token:/run/steelyard:ro]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8090/readyz')"]
-      <<: *patience
+      <<: *probe-timing
     depends_on:
       token: {condition: service_completed_successfully}
       prometheus: {condition: service_healthy}
@@ -129,7 +129,7 @@ services:
     volumes: [./lab:/demo/lab:ro]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9204')"]
-      <<: *patience
+      <<: *probe-timing
 
 volumes:
   state:

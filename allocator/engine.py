@@ -30,7 +30,7 @@ from steelyard.kubernetes.clusters import Clusters
 # placement_wait is added to it.
 _WARM_UP_SECONDS = 5.0
 _READY_SECONDS = 30.0  # the longest that a slow source may keep the pod unready
-_PATIENT_SAMPLING_SECONDS = 60.0  # the least placement_wait under `waits_for_inputs`
+_DRY_RUN_SAMPLING_SECONDS = 60.0  # the least placement_wait under `waits_for_inputs`
 _ADOPTION_SECONDS = 300.0  # after that, what the other allocator served is out of date
 _UNLISTED_SECONDS = 90.0  # how long a poll under an unknown name stays a problem
 
@@ -192,10 +192,10 @@ class Engine:
 
     async def _start_sampler(self, settings: Sampling) -> None:
         if self._waits_for_inputs:
-            wait = max(settings.placement_wait, _PATIENT_SAMPLING_SECONDS)
+            wait = max(settings.placement_wait, _DRY_RUN_SAMPLING_SECONDS)
             settings = settings.model_copy(update={"placement_wait": wait})
         sampler = Sampler(settings, self.writer, self.started, self.sampling_fetches)
-        await sampler.look()
+        await sampler.read_state()
         self._sampler = sampler
         self._tasks[sampler] = self._group.create_task(sampler.run())
 

@@ -25,7 +25,7 @@ from allocator.targets.target import Target
 
 # How many fetches may be open at once, of each kind.
 _HELD_AT_ONCE = 32
-_OWED_AT_ONCE = 16
+_PENDING_AT_ONCE = 16
 _REFRESHES_AT_ONCE = 4
 
 _TICK_SECONDS = 0.25  # the last two kinds start only on a tick, which bounds their rate
@@ -45,7 +45,7 @@ def fetch_counter() -> Counter:
 
 
 class Sampler:
-    """It lasts for one `Sampling`. Await `look` before giving out any gate."""
+    """It lasts for one `Sampling`. Await `read_state` before giving out any gate."""
 
     def __init__(
         self, settings: Sampling, writer: Writer, placing: asyncio.Event, fetches: Counter
@@ -65,7 +65,7 @@ class Sampler:
         self._batches: list[tuple[int, int, int, Batch]] = []
         self._has_batches = asyncio.Event()
         self._tie_breaks = itertools.count()
-        self._owed: deque[Target] = deque()
+        self._pending: deque[Target] = deque()
 
     def gate(self, job: Job, *, relabels: bool) -> Gate:
         refusal = guards.job_refusal(job, relabels=relabels)
@@ -75,7 +75,7 @@ class Sampler:
     def close_gate(self, job: str) -> None:
         self._gates.pop(job).close()
 
-    async def look(self) -> None:
+    async def read_state(self) -> None:
         """Reading the allocation also places, so `run` does not until the first placement."""
         tried = {name: gate.tried for name, gate in self._gates.items() if not gate.refusal}
         self.known = await self._writer.read(
@@ -88,7 +88,7 @@ class Sampler:
 
     def sample_soon(self, targets: Iterable[Target]) -> None:
         """Ahead of earlier ones, so that one huge job does not keep the rest waiting."""
-        self._owed.extendleft(reversed(list(targets)))
+        self._pending.extendleft(reversed(list(targets)))
 
     def count_refused(self, targets: int) -> None:
         self._fetches.labels(Outcome.REFUSED).inc(targets)
@@ -106,7 +106,7 @@ class Sampler:
                 if events := findings.events():
                     await self._writer.emit(*events)
                 if time.monotonic() - surveyed_at >= _SURVEY_SECONDS:
-                    await self.look()
+                    await self.read_state()
                     surveyed_at = time.monotonic()
 
     def _queue(self, batch: Batch, turns: int) -> None:
@@ -132,7 +132,7 @@ class Sampler:
             await asyncio.sleep(0)  # a refusal awaits nothing
 
     async def _sample_placed(self, group: asyncio.TaskGroup) -> None:
-        owed: set[asyncio.Task[None]] = set()
+        pending: set[asyncio.Task[None]] = set()
         refreshing: set[asyncio.Task[None]] = set()
         allowance = 0.0
 
@@ -143,10 +143,10 @@ class Sampler:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             known = self.known
-            while self._owed and len(owed) < _OWED_AT_ONCE:
-                target = self._owed.popleft()
+            while self._pending and len(pending) < _PENDING_AT_ONCE:
+                target = self._pending.popleft()
                 if self._gate_of(target) and not known.sizes.get(target.id):
-                    start(target, owed)
+                    start(target, pending)
             rate = known.refreshes_per_second
             allowance = schedule.refill(allowance, rate, _TICK_SECONDS, _REFRESHES_AT_ONCE)
             while known.due and allowance >= 1 and len(refreshing) < _REFRESHES_AT_ONCE:

@@ -8,10 +8,10 @@ TIMING = Timing(10)
 
 def seen(*readings):
     """Each reading is a time, a holder and a renewal stamp."""
-    sighting = ObservedLease()
+    lease = ObservedLease()
     for now, holder, renewal in readings:
-        sighting = sighting.updated(holder, renewal, 10, now, now)
-    return sighting
+        lease = lease.updated(holder, renewal, 10, now, now)
+    return lease
 
 
 @pytest.mark.parametrize(
@@ -63,8 +63,8 @@ def test_a_follower_that_last_heard_its_leader_at_100(readings, now, is_current)
     ],
 )
 def test_a_leader_that_cannot_renew(read_at, failed_at, is_followed, is_current):
-    sighting = seen((read_at, "me", "r1"))
+    lease = seen((read_at, "me", "r1"))
     verdict = lease_rules.lapsed_leader_is_current(
-        sighting, failed_at, TIMING, 120, is_followed=is_followed
+        lease, failed_at, TIMING, 120, is_followed=is_followed
     )
     assert verdict == is_current
