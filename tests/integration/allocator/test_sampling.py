@@ -6,6 +6,7 @@ import signal
 
 from lab import loopback, stack
 from lab.exporters import Exporter
+from lab.failover_trial import election_flags
 from lab.processes import free_port, wait_until
 from lab.servers import run
 from tests.support.allocators import served
@@ -153,3 +154,39 @@ def test_once_samples_and_check_does_not(start, tmp_path):
     printed = run("steelyard-allocator", flag, "--once", env=env).stdout
     assert "1,234" in printed
     assert "could not be sampled" in printed
+
+
+def test_only_the_leader_samples_and_a_pod_with_a_sibling_is_not_fetched(
+    start, start_allocator, control_plane, namespace
+):
+    first, second, other = (start(Exporter.of_size(n)) for n in (700, 700, 30))
+
+    def run_pod(name, controller, exporter):
+        owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": controller, "uid": "1"}
+        metadata = {
+            "annotations": {"address": exporter.address},
+            "ownerReferences": [owner | {"controller": True}],
+        }
+        namespace.pod(name, "192.0.2.1", metadata)
+
+    pods = {
+        "job_name": "app",
+        "kubernetes_sd_configs": [{"role": "pod", "namespaces": {"names": [namespace.name]}}],
+        "relabel_configs": [
+            {
+                "source_labels": ["__meta_kubernetes_pod_annotation_address"],
+                "target_label": "__address__",
+            },
+            {"source_labels": ["__address__"], "regex": r"127\.0\.0\.1:\d+", "action": "keep"},
+        ],
+    }
+    run_pod("web-0", "web", first)
+    flags = election_flags(control_plane.kubeconfig, namespace.name, "30s")
+    leader, follower = (start_allocator(config(pods), *flags) for _ in range(2))
+    wait_until(lambda: load(follower) == 700, "the follower to have the leader's size")
+
+    run_pod("web-1", "web", second)
+    run_pod("db-0", "db", other)
+    wait_until(lambda: load(leader) == 1430, "an estimate for one pod and a sample of the other")
+    assert [len(each.scraped_at) for each in (first, second, other)] == [1, 0, 1]
+    assert follower.metric(FETCHES) == 0
