@@ -72,6 +72,9 @@ class ReportIntake:
             form = Format(request.format), Compression(request.compression)
         except ValueError:
             raise CallError(StatusCode.UNIMPLEMENTED, "the format is not known") from None
+        # Replicas reload at different moments.
+        if not self._engine.writer.published.latest.config.steelyard.reports.enabled:
+            raise CallError(StatusCode.FAILED_PRECONDITION, "it has reports turned off")
         try:
             with self.admitted() as hold:
                 report = Report(request.collector, *form, request.body)
@@ -92,8 +95,6 @@ class ReportIntake:
         if reason := self._engine.why_not_placing():
             raise Refusal(Outcome.UNAVAILABLE, f"not ready: {reason}")
         latest = self._engine.writer.published.latest
-        if not latest.config.steelyard.reports.enabled:  # replicas reload at different moments
-            raise Refusal(Outcome.UNAVAILABLE, "not ready: the leader has reports turned off")
         if collector in latest.summary.collectors:
             return
         if not latest.fleet_is_known:
