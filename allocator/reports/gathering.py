@@ -38,7 +38,7 @@ class Gathered:
 
     def __init__(self) -> None:
         self.own: CollectorReport | None = None
-        self._scrapes: dict[tuple[float, frozenset[tuple[str, str]]], ScrapeReport] = {}
+        self._scrapes: dict[tuple[object, ...], ScrapeReport] = {}
         self._own_times: dict[str | None, float] = {}  # by refusal series; None for the memory
         self._points = 0
 
@@ -53,10 +53,10 @@ class Gathered:
             raise too_large(f"the request has more than {MAX_POINTS:,} points")
 
     def scrape(self, labels: dict[str, str], at: float) -> ScrapeReport:
-        """The one report for these labels and this time."""
+        """The one report for this time and these labels. A sender keeps them in one order."""
         if "" in labels.values():  # to Prometheus, an empty label is no label
             labels = {name: value for name, value in labels.items() if value}
-        return self._scrapes.setdefault((at, frozenset(labels.items())), ScrapeReport(labels, at))
+        return self._scrapes.setdefault((at, *labels, *labels.values()), ScrapeReport(labels, at))
 
     def add_memory(self, at: float, value: float) -> None:
         if own := self._own_if_newest(None, at):

@@ -41,10 +41,11 @@ def _read_resource(resource: Any, found: Gathered) -> None:
     # The Prometheus receiver adds this. It may also restore a scraped collector's scope names.
     was_scraped = "url.scheme" in attributes or "http.scheme" in attributes
     seen: dict[object, ScrapeReport] = {}
-    if not resource.scope_metrics:
+    # Slices throughout, because iterating over a protobuf container is slower.
+    if not (scopes := resource.scope_metrics[:]):
         found.count(0)
-    for scope in resource.scope_metrics:
-        if not (metrics := scope.metrics):
+    for scope in scopes:
+        if not (metrics := scope.metrics[:]):
             found.count(0)
         for metric in metrics:
             name = metric.name
@@ -97,10 +98,12 @@ def _read_own(name: str, points: Iterable[Any], found: Gathered) -> None:
 
 def _reading(point: Any) -> tuple[float | None, float]:
     """The value, if there is a usable one, and the time."""
-    at, kind = point.time_unix_nano / 1_000_000_000, point.WhichOneof("value")
-    if not kind or point.flags & _NO_RECORDED_VALUE:
+    at, value = point.time_unix_nano / 1_000_000_000, point.as_double
+    if not value:
+        kind = point.WhichOneof("value")
+        value = getattr(point, kind) if kind else None
+    if value is None or point.flags & _NO_RECORDED_VALUE:
         return None, at
-    value = getattr(point, kind)
     return value if is_usable(value, at) else None, at
 
 

@@ -10,8 +10,8 @@ import msgspec
 
 from allocator.reports.refusals import MAX_POINTS, MAX_RECORD_BYTES, too_large
 
-# Real JSON has at most one object in 25 bytes, so only a body of empty ones reaches this.
-_MAX_OBJECTS = 10 * MAX_POINTS
+# Real JSON has at most one comma in 20 bytes. This bounds the list of resources before it is made.
+_MAX_VALUES = 10 * MAX_POINTS
 
 
 class _Message(msgspec.Struct, rename="camel", gc=False, frozen=True):
@@ -87,8 +87,8 @@ _resource = msgspec.json.Decoder(ResourceMetrics, strict=False)
 
 def resources(body: bytes) -> Iterator[ResourceMetrics]:
     """Parses one at a time. Raises msgspec.DecodeError or Refusal."""
-    if body.count(b"{") > _MAX_OBJECTS:
-        raise too_large(f"the request has more than {_MAX_OBJECTS:,} objects")
+    if body.count(b",") >= _MAX_VALUES:
+        raise too_large(f"the request has more than {_MAX_VALUES:,} values")
     for record in _request.decode(body).resource_metrics:
         if len(record) > MAX_RECORD_BYTES:
             raise too_large(f"one resource is over {MAX_RECORD_BYTES >> 20} MiB")

@@ -21,8 +21,11 @@ def records(body: bytes) -> Iterator[bytes]:
     for _ in range(MAX_POINTS + 1):
         if at == end:
             return
-        tag, at = _varint(body, at)
-        size, at = _size(tag, body, at)
+        if (tag := body[at]) == _RECORD_TAG:
+            size, at = _varint(body, at + 1)
+        else:
+            tag, at = _varint(body, at)
+            size, at = _size(tag, body, at)
         start, at = at, at + size
         if at > end:
             raise DecodeError("it ends within a field")

@@ -1,5 +1,6 @@
 """Reads a `prometheus.WriteRequest` of remote write 1.0."""
 
+from collections.abc import Callable
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
@@ -46,16 +47,19 @@ class _Pairs(dict[bytes, tuple[str, str]]):
 def read(body: bytes, found: Gathered) -> None:
     """Raises DecodeError or Refusal."""
     pair = _Pairs().__getitem__
+    # A scrape's four series differ only in their name, so its other labels are read once.
+    known: dict[tuple[bytes, ...], dict[str, str]] = {}
     for record in records(body):
         series = _TimeSeries.FromString(record)
-        samples = series.samples
+        samples, encoded = series.samples, series.labels[:]  # a slice is faster than iterating
         found.count(len(samples))
-        labels = dict(map(pair, series.labels[:]))  # a slice is faster than iterating
-        name = labels.pop("__name__", "")
-        is_own = labels.get("job") == OWN_JOB
-        if not (name == _MEMORY if is_own else name in SCRAPE_SERIES):
+        name = _pop_name(encoded, pair)
+        if name not in SCRAPE_SERIES and name != _MEMORY:
             continue
-        for sample in samples[:]:
+        if (labels := known.get(others := tuple(encoded))) is None:
+            labels = known[others] = dict(map(pair, others))
+        is_own = labels.get("job") == OWN_JOB
+        for sample in samples[:] if is_own == (name == _MEMORY) else ():
             value, at = sample.value, sample.timestamp / 1000
             if not is_usable(value, at):
                 continue
@@ -63,3 +67,13 @@ def read(body: bytes, found: Gathered) -> None:
                 found.add_memory(at, value)
             else:
                 set_value(found.scrape(labels, at), name, value)
+
+
+def _pop_name(labels: list[bytes], pair: Callable[[bytes], tuple[str, str]]) -> str:
+    """Labels are sorted, so it is nearly always the first."""
+    for index, encoded in enumerate(labels):
+        name, value = pair(encoded)
+        if name == "__name__":
+            del labels[index]
+            return value
+    return ""
