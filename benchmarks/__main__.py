@@ -16,6 +16,7 @@ NAMES = (
     "pod_event",
     "probes",
     "polls",
+    "reports",
     "placing",
     "refresh",
     "streams",
