@@ -6,6 +6,7 @@ import sys
 NAMES = (
     "balance",
     "moves",
+    "measuring",
     "handoff",
     "crashes",
     "failover",
