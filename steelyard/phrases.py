@@ -25,6 +25,10 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def mebibytes(count: int) -> str:
+    return f"{count / 2**20:,.0f} MiB"
+
+
 def some(names: Sequence[str]) -> str:
     """`a, b, c and 7 more`."""
     rest = len(names) - _EXAMPLES

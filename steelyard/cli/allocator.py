@@ -7,10 +7,10 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from steelyard import terminal
+from steelyard import findings, terminal
 from steelyard.cli import allocator_views as views
 from steelyard.cli.common import Daemon
-from steelyard.cli.session import Session, print_json_line
+from steelyard.cli.session import CallError, Session, print_json_line
 from steelyard.terminal import printable
 from steelyard.v1 import allocator_pb2 as pb
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
@@ -27,10 +27,13 @@ Job = Annotated[str, terminal.option("job", "Only this job_name.")]
 
 
 class Condition(StrEnum):
+    UNSCRAPED = "unscraped"
     UNASSIGNED = "unassigned"
     OVERSIZE = "oversize"
     INVALID_ANNOTATION = "invalid-annotation"
     UNMEASURED = "unmeasured"
+    STALE_SIZE = "stale-size"
+    SHARED_LOAD_KEY = "shared-load-key"
     SUSPECT = "suspect"
     MOVING = "moving"
     DROPPED = "dropped"
@@ -63,10 +66,12 @@ def targets(
     request = pb.ListTargetsRequest(
         job=job, collector=collector, search=search, heaviest_first=True
     )
+    if only in findings.NEED_HEALTH:
+        _require_health(allocator)
     if only:
         request.condition = pb.ListTargetsRequest.Condition.Value(f"CONDITION_{only.name}")
     fetch = partial(allocator.call, allocator.stub.ListTargets)
-    view = partial(views.targets, searched=bool(search) and not (collector or only))
+    view = partial(views.targets, searched=bool(search) and not (collector or only), only=only)
     allocator.show(_pages(fetch, request, limit), view)
 
 
@@ -76,7 +81,7 @@ def explain(
     target: Annotated[str, typer.Argument(help="Its instance, address, pod name or id.")],
     job: Job = "",
 ) -> None:
-    """Tell why a target is where it is, or which rule dropped it."""
+    """Tell whether a target is scraped and why it is where it is, or which rule dropped it."""
     request = pb.ExplainTargetRequest(target=target, job=job)
     allocator.show(allocator.call(allocator.stub.ExplainTarget, request), views.explanation)
 
@@ -141,6 +146,14 @@ def weight(
     request = pb.SetWeightOverrideRequest(override=override, clear=clear)
     reply = allocator.call(allocator.stub.SetWeightOverride, request)
     allocator.show(reply, lambda reply: views.override_changed(request, reply))
+
+
+def _require_health(allocator: Allocator) -> None:
+    """Without it the list would be empty, which reads as good news."""
+    fleet = allocator.call(allocator.stub.ListCollectors, pb.ListCollectorsRequest())
+    if not fleet.HasField("health"):
+        why = views.TOO_OLD if views.predates_health(fleet) else findings.HEALTH_UNKNOWN
+        raise CallError(f"it is not known which targets are in that state. {why}")
 
 
 def _pages(fetch: Callable[[Any], Page], request: Any, limit: int) -> Page:

@@ -1,23 +1,38 @@
 """The allocator's replies, laid out for a terminal."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from steelyard import durations, terminal
-from steelyard.phrases import BY_COUNT, UNREADY_JOBS, ago, enum_words, label_origin, label_set, some
+from steelyard import durations, findings, terminal
+from steelyard.phrases import (
+    BY_COUNT,
+    UNREADY_JOBS,
+    ago,
+    enum_words,
+    label_origin,
+    label_set,
+    mebibytes,
+    some,
+)
 from steelyard.terminal import printable
 from steelyard.v1 import allocator_pb2 as pb
 
+TOO_OLD = "This allocator is too old to tell whether targets are scraped, or sizes are fresh."
+
+
+def predates_health(reply: pb.ListCollectorsResponse) -> bool:
+    return not (reply.load_unit or reply.HasField("health"))
+
 
 def collectors(reply: pb.ListCollectorsResponse) -> RenderableType:
-    figures = "Targets", "Load", "By count"
-    table = terminal.table(
-        "Collector", "Targets", "Load", "", "By count", "Last poll", "State", numeric=figures
-    )
+    figures = "Targets", "Load", "By count", "Memory"
+    reported = _report_columns(reply)
+    columns = "Collector", "Targets", "Load", "", "By count", "Last poll", *reported, "State"
+    table = terminal.table(*columns, numeric=figures)
     full = max((c.load / c.capacity for c in reply.collectors), default=0)
     for c in reply.collectors:
         table.add_row(
@@ -27,6 +42,7 @@ def collectors(reply: pb.ListCollectorsResponse) -> RenderableType:
             terminal.bar(c.load / c.capacity, full, 12),
             f"{c.breakdown.load_by_count:,}",
             ago(c.last_poll_time.seconds) if c.HasField("last_poll_time") else "never",
+            *(cell(c) for cell in reported.values()),
             ", ".join(_collector_notes(c)),
         )
     total = (
@@ -37,11 +53,25 @@ def collectors(reply: pb.ListCollectorsResponse) -> RenderableType:
         total += "; rebalancing is off"
     if reply.advised_collectors:
         total += f"; collectors needed: {reply.advised_collectors}"
+    legend = f"Loads are in {findings.load_unit(reply)}. {BY_COUNT}"
     warnings = [Text(printable(line), style="yellow") for line in _warnings(reply)]
-    return Group(table, "", Text(BY_COUNT, style="dim"), printable(total), *warnings)
+    if predates_health(reply):
+        warnings.append(Text(TOO_OLD, style="dim"))
+    elif reply.HasField("health"):
+        verdict = findings.verdict(reply)
+        # Beside problems, only the doubts are worth saying.
+        if not warnings:
+            warnings.append(Text(printable(f"{verdict.title} {verdict.detail}".strip())))
+        elif not verdict.is_confirmed:
+            warnings.append(Text(printable(verdict.detail), style="dim"))
+    return Group(table, "", Text(legend, style="dim"), printable(total), *warnings)
 
 
-def targets(reply: pb.ListTargetsResponse, *, searched: bool = False) -> RenderableType:
+def targets(
+    reply: pb.ListTargetsResponse, *, searched: bool = False, only: str | None = None
+) -> RenderableType:
+    if only and not reply.targets:
+        return f"No targets match `--only {only}`."
     if not reply.targets:
         return "No targets. `--only dropped` lists those that relabeling dropped."
     table = terminal.table(
@@ -49,7 +79,7 @@ def targets(reply: pb.ListTargetsResponse, *, searched: bool = False) -> Rendera
     )
     for target in reply.targets:
         place = target.assignment
-        source = enum_words(pb.WeightSource, target.weight_source)
+        source = findings.weight_origin(target)
         row = place.job, place.instance, f"{target.weight:,}", source, place.collector
         table.add_row(*map(printable, (*row, ", ".join(_target_notes(target)))))
     notes = []
@@ -94,6 +124,7 @@ def explanation(reply: pb.ExplainTargetResponse) -> RenderableType:
         owner = place.collector or "none"
         facts = {
             "Target": f"{place.instance} in job {place.job} (id {place.target_id})",
+            **({"Scrapes": kept.scrape_explanation} if kept.scrape_explanation else {}),
             "Weight": f"{target.weight:,}: {kept.weight_explanation}",
             "Owner": f"{owner}, since {ago(place.since_time.seconds)}",
             "Why": kept.placement_explanation,
@@ -115,9 +146,10 @@ def drain_progress(progress: pb.DrainCollectorResponse) -> str:
     if c.safe_to_stop:
         return f"{c.name} is safe to stop"
     if c.targets:
-        return f"targets that no other collector can take yet: {c.targets:,}"
+        return f"targets that no other collector can take, or scrape, yet: {c.targets:,}"
     if c.leaving_targets:
-        return f"targets waiting for their new owners to poll and take over: {c.leaving_targets:,}"
+        step = "report a scrape" if c.HasField("reports") else "poll and take over"
+        return f"targets waiting for their new owners to {step}: {c.leaving_targets:,}"
     if progress.unfetched_jobs:
         return (
             f"waiting for {c.name} to fetch its empty lists: {', '.join(progress.unfetched_jobs)}"
@@ -164,15 +196,36 @@ def _read_by_rule(drop: pb.DroppedTarget) -> str:
     )
 
 
+def _report_columns(reply: pb.ListCollectorsResponse) -> dict[str, Callable[[pb.Collector], str]]:
+    """The columns that some collector's reports can fill."""
+
+    def last_report(c: pb.Collector) -> str:
+        return ago(c.reports.last_report_time.seconds) if c.HasField("reports") else "never"
+
+    def memory(c: pb.Collector) -> str:
+        return mebibytes(c.reports.memory_bytes) if c.reports.HasField("memory_bytes") else ""
+
+    columns: dict[str, Callable[[pb.Collector], str]] = {}
+    if any(c.HasField("reports") for c in reply.collectors):
+        columns["Last report"] = last_report
+    if any(map(memory, reply.collectors)):
+        columns["Memory"] = memory
+    return columns
+
+
 def _collector_notes(c: pb.Collector) -> Iterator[str]:
     if c.draining:
         yield "safe to stop" if c.safe_to_stop else "draining"
     elif c.silent and not c.lost:
         yield "silent"
-    elif not (c.lost or c.filtered_out or c.holds_suspects):
+    elif not (c.lost or c.filtered_out or c.holds_suspects or c.fault):
         yield "active"
     flags = {"lost": c.lost, "filtered out": c.filtered_out, "quarantine": c.holds_suspects}
     yield from (note for note, holds in flags.items() if holds)
+    if c.fault:
+        yield findings.fault_state(c)
+    if c.unscraped_targets:
+        yield f"{c.unscraped_targets:,} unscraped"
     if c.leaving_targets:
         yield f"handing on {c.leaving_targets:,}"
     if c.capacity != 1:
@@ -183,6 +236,8 @@ def _target_notes(target: pb.Target) -> Iterator[str]:
     place = target.assignment
     if not place.collector:
         yield f"unassigned: {enum_words(pb.PlacementReason, place.reason)}"
+    elif target.unscraped:
+        yield f"unscraped: {enum_words(pb.UnscrapedCause, target.unscraped)}"
     if place.previous_collector:
         yield f"moving from {place.previous_collector}"
     flags = {"dedicated": target.dedicated, "oversize": target.oversize, "suspect": target.suspect}
@@ -192,9 +247,12 @@ def _target_notes(target: pb.Target) -> Iterator[str]:
 
 
 def _warnings(reply: pb.ListCollectorsResponse) -> Iterator[str]:
+    yield from map(_sentence, findings.of_scrapes(reply))
+    if not (reply.HasField("health") or predates_health(reply)):
+        yield _sentence(findings.UNKNOWN)
     yield from _polling_warnings(reply)
+    yield from map(_sentence, findings.of_reports(reply.collectors, reply))
     counts = {
-        "unassigned": ("unassigned targets", reply.unassigned_targets),
         "suspect": ("targets suspected of crashing collectors", reply.suspect_targets),
         "oversize": ("targets above max_load", reply.oversize_targets),
         "invalid-annotation": ("invalid annotations", reply.invalid_annotations),
@@ -209,9 +267,15 @@ def _warnings(reply: pb.ListCollectorsResponse) -> Iterator[str]:
             f"none of the loads from pipeline {feed.pipeline}, such as {example}, matches a "
             "target's final labels; if this lasts, check its mapping"
         )
+    yield from map(_sentence, findings.of_sizes(reply))
     if reply.unready_jobs:
         yield f"still waiting for discovery: {some(reply.unready_jobs)}. {UNREADY_JOBS}"
     yield from reply.problems
+
+
+def _sentence(finding: findings.Finding) -> str:
+    hint = f"(steelyard targets --only {finding.only})" if finding.only else ""
+    return " ".join(filter(None, (finding.title, finding.detail, hint)))
 
 
 def _polling_warnings(reply: pb.ListCollectorsResponse) -> Iterator[str]:

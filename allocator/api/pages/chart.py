@@ -35,9 +35,9 @@ class Chart:
 
 
 def in_order(collectors: Sequence[pb.Collector]) -> list[pb.Collector]:
-    """By name, with 2 before 10. If they fill several pages: lost or silent first, then by load."""
+    """By name, with 2 before 10. If they fill several pages: the troubled first, then by load."""
     if len(collectors) > ROWS:
-        return sorted(collectors, key=lambda c: (not (c.lost or c.silent), -c.load / c.capacity))
+        return sorted(collectors, key=lambda c: (not _is_troubled(c), -c.load / c.capacity))
     return sorted(collectors, key=lambda c: re.sub("[0-9]+", lambda n: n[0].zfill(9), c.name))
 
 
@@ -54,6 +54,10 @@ def draw(collectors: Sequence[pb.Collector], fleet: Sequence[pb.Collector]) -> C
     used = {segment.colour for bar in bars for segment in bar.segments}
     legend = {job: colour for job, colour in (colours | {"": "other"}).items() if colour in used}
     return Chart(bars, legend)
+
+
+def _is_troubled(collector: pb.Collector) -> bool:
+    return collector.lost or collector.silent or bool(collector.fault)
 
 
 def _bar(collector: pb.Collector, colours: dict[str, str], scale: float) -> Bar:

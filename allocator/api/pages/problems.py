@@ -1,7 +1,8 @@
-"""What needs attention, worst first, each with its consequence and what to check."""
+"""What needs attention, and what to check: unscraped targets first, and then the worst."""
 
 from collections.abc import Iterator, Sequence
 
+from steelyard import findings
 from steelyard.daemon.pages.parts import Problem, address
 from steelyard.phrases import UNREADY_JOBS, ago, counted, label_set, some
 from steelyard.v1 import allocator_pb2 as pb
@@ -13,14 +14,27 @@ def find(fleet: pb.ListCollectorsResponse, jobs: Sequence[pb.Job]) -> list[Probl
     places = {said: address("job", name=job.name) for job in jobs for said in job.problems}
     sentences = [_reported(said, places.get(said)) for said in fleet.problems]
     others = [
-        *of_collectors(fleet.collectors, fleet),
+        *_of_collectors(fleet.collectors, fleet),
         *_of_targets(fleet),
         *_of_measurements(fleet),
+        *map(_linked, findings.of_sizes(fleet)),
         *_of_waiting_jobs(jobs),
         *_of_empty_jobs(jobs),
     ]
     others.sort(key=lambda problem: problem.severity != "error")
-    return [*sentences[:_LEADING_SENTENCES], *others, *sentences[_LEADING_SENTENCES:]]
+    unscraped = list(map(_linked, findings.of_scrapes(fleet)))
+    if not fleet.HasField("health"):
+        unscraped.append(_linked(findings.UNKNOWN))
+    return [*unscraped, *sentences[:_LEADING_SENTENCES], *others, *sentences[_LEADING_SENTENCES:]]
+
+
+def of_collector(collector: pb.Collector, fleet: pb.ListCollectorsResponse) -> list[Problem]:
+    found = list(_of_collectors([collector], fleet))
+    if count := collector.unscraped_targets:
+        title = f"{count:,} of its targets {'is' if count == 1 else 'are'} unscraped."
+        place = address("targets", collector=collector.name, only="unscraped")
+        found.insert(0, Problem("error", title, "", place))
+    return found
 
 
 def of_job(job: pb.Job) -> list[Problem]:
@@ -30,7 +44,7 @@ def of_job(job: pb.Job) -> list[Problem]:
     return found
 
 
-def of_collectors(
+def _of_collectors(
     collectors: Sequence[pb.Collector], fleet: pb.ListCollectorsResponse
 ) -> Iterator[Problem]:
     def named(chosen: Sequence[pb.Collector]) -> str:
@@ -66,6 +80,16 @@ def of_collectors(
         last = ago(max(c.last_poll_time.seconds for c in silent))
         detail = f"{stranded(silent)}The last poll was {last}."
         yield Problem("error", f"{named(silent)} stopped polling.", detail, place(silent))
+    yield from map(_linked, findings.of_reports(collectors, fleet))
+
+
+def _linked(finding: findings.Finding) -> Problem:
+    place = None
+    if finding.only:
+        place = address("targets", only=finding.only)
+    elif finding.collector:
+        place = address("collector", name=finding.collector)
+    return Problem(finding.severity, finding.title, finding.detail, place)
 
 
 def _reported(sentence: str, place: str | None = None) -> Problem:
@@ -75,11 +99,6 @@ def _reported(sentence: str, place: str | None = None) -> Problem:
 
 
 def _of_targets(fleet: pb.ListCollectorsResponse) -> Iterator[Problem]:
-    if count := fleet.unassigned_targets:
-        advice = f" The load needs {counted(fleet.advised_collectors, 'collector')}."
-        detail = "No collector scrapes them." + (advice if fleet.advised_collectors else "")
-        title = f"{counted(count, 'target is', 'targets are')} unassigned."
-        yield Problem("error", title, detail, address("targets", only="unassigned"))
     if count := fleet.suspect_targets:
         title = f"{counted(count, 'target is', 'targets are')} suspected of crashing collectors."
         detail = "Suspects are kept together, away from the rest of the fleet."
@@ -96,13 +115,18 @@ def _of_targets(fleet: pb.ListCollectorsResponse) -> Iterator[Problem]:
 
 def _of_measurements(fleet: pb.ListCollectorsResponse) -> Iterator[Problem]:
     feed, count = fleet.load_feed, fleet.targets - fleet.measured_targets
-    if not (feed.pipeline and count):
+    if not ((feed.pipeline or fleet.size_sources) and count):
         return
     place = address("targets", only="unmeasured")
-    if fleet.measured_targets:
-        title = f"{counted(count, 'target has', 'targets have')} no measurement."
-        detail = "A target that is new or down gets a static weight or an estimate."
-        yield Problem("warning", title, detail, place)
+    if fleet.measured_targets or not feed.pipeline:
+        # New targets are no problem, and those that sampling failed on have one of their own.
+        if count > fleet.health.too_new + fleet.health.sampling_errors:
+            title = f"{counted(count, 'target has', 'targets have')} no measurement."
+            detail = (
+                f"Each has a static weight or an estimate until its size comes from "
+                f"{findings.size_sources(fleet, 'or')}. A target that is down has no size."
+            )
+            yield Problem("warning", title, detail, place)
     elif feed.loads:
         example = label_set(feed.key_labels, feed.example_key)
         detail = (

@@ -11,6 +11,7 @@ from allocator.api.leader_proxy import LeaderProxy
 from allocator.api.pages import chart, problems, wording
 from allocator.api.service import Service
 from allocator.errors import CallError
+from steelyard import findings
 from steelyard.daemon.pages.parts import ROWS, Slice
 from steelyard.daemon.pages.site import Page, PageError, Query, off_loop
 from steelyard.v1 import allocator_pb2 as pb
@@ -40,6 +41,7 @@ class Views:
             "fleet": fleet,
             "jobs": jobs,
             "problems": await off_loop(problems.find, fleet, jobs),
+            "verdict": findings.verdict(fleet),
             "collectors": collectors,
             "chart": await off_loop(chart.draw, collectors.rows, fleet.collectors),
             "moves": await self._ask(Service.ListMoves, pb.ListMovesRequest()),
@@ -47,8 +49,10 @@ class Views:
         return Page("overview.html", context)
 
     async def problems(self, query: Query) -> Page:
-        found = await off_loop(problems.find, await self._fleet(), await self._jobs())
-        return Page("problems.html", {"problems": Slice(found, query)})
+        fleet = await self._fleet()
+        found = await off_loop(problems.find, fleet, await self._jobs())
+        context = {"problems": Slice(found, query), "verdict": findings.verdict(fleet)}
+        return Page("problems.html", context)
 
     async def collector(self, query: Query) -> Page:
         name = _required(query, "name")
@@ -63,7 +67,7 @@ class Views:
         context = {
             "fleet": fleet,
             "collector": found[0],
-            "problems": list(problems.of_collectors(found, fleet)),
+            "problems": problems.of_collector(found[0], fleet),
             "chart": await off_loop(chart.draw, found, fleet.collectors),
             "targets": targets,
             "moves": [m for m in moves if name in (m.from_collector, m.to_collector)][
@@ -109,6 +113,9 @@ class Views:
             page_token=query.get("after", ""),
         )
         context = {"chosen": chosen, "targets": await self._heaviest(request), "dropped": None}
+        if only in findings.NEED_HEALTH and not (await self._fleet()).HasField("health"):
+            message = f"It is not known which targets are in that state. {findings.HEALTH_UNKNOWN}"
+            raise PageError(HTTPStatus.SERVICE_UNAVAILABLE, message)
         if search and not (collector or only or request.page_token):
             try:
                 context["dropped"] = await self._some_dropped(job, search)

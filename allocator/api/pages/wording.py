@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from steelyard.findings import fault_state
 from steelyard.phrases import enum_words
 from steelyard.v1 import allocator_pb2 as pb
 
@@ -21,12 +22,17 @@ class Condition(NamedTuple):
 
 CONDITIONS = {
     "": Condition(pb.ListTargetsRequest.CONDITION_UNSPECIFIED, "Any"),
+    "unscraped": Condition(pb.ListTargetsRequest.CONDITION_UNSCRAPED, "Unscraped"),
     "unassigned": Condition(pb.ListTargetsRequest.CONDITION_UNASSIGNED, "Unassigned"),
     "oversize": Condition(pb.ListTargetsRequest.CONDITION_OVERSIZE, "Oversize"),
     "invalid-annotation": Condition(
         pb.ListTargetsRequest.CONDITION_INVALID_ANNOTATION, "Invalid annotation"
     ),
     "unmeasured": Condition(pb.ListTargetsRequest.CONDITION_UNMEASURED, "Not measured"),
+    "stale-size": Condition(pb.ListTargetsRequest.CONDITION_STALE_SIZE, "Stale size"),
+    "shared-load-key": Condition(
+        pb.ListTargetsRequest.CONDITION_SHARED_LOAD_KEY, "Shared load key"
+    ),
     "suspect": Condition(pb.ListTargetsRequest.CONDITION_SUSPECT, "Suspect"),
     "moving": Condition(pb.ListTargetsRequest.CONDITION_MOVING, "In a handoff"),
 }
@@ -42,6 +48,7 @@ _REASONS = {
     pb.PLACEMENT_REASON_MADE_ROOM: "to make room for a giant",
     pb.PLACEMENT_REASON_DRAINED: "owner drained",
     pb.PLACEMENT_REASON_OVER_MAX_LOAD: "owner passed max_load",
+    pb.PLACEMENT_REASON_OWNER_FAILING: "owner failed scrapes or refused data",
     pb.PLACEMENT_REASON_NO_ROOM: "no room under max_load",
     pb.PLACEMENT_REASON_NO_COLLECTOR_ON_NODE: "no collector on its node",
 }
@@ -51,14 +58,22 @@ def reason(value: pb.PlacementReason.ValueType) -> str:
     return _REASONS.get(value) or enum_words(pb.PlacementReason, value)
 
 
-def source(value: pb.WeightSource.ValueType) -> str:
-    return enum_words(pb.WeightSource, value)
+def scrape_basis(fleet: pb.ListCollectorsResponse) -> str:
+    """What the count of unscraped targets rests on."""
+    health = fleet.health
+    if not health.known_by_polls:
+        return f"{health.too_new:,} too new to tell" if health.too_new else "by reports"
+    if any(collector.reports.matched for collector in fleet.collectors):
+        return f"{health.known_by_polls:,} known by polls alone"
+    return "by polls alone"
 
 
 def collector_badges(collector: pb.Collector) -> list[Badge]:
     states = {
         ("lost", "error"): collector.lost,
         ("silent", "error"): collector.silent and not collector.lost,
+        (fault_state(collector), "error"): bool(collector.fault),
+        (f"{collector.unscraped_targets:,} unscraped", "error"): bool(collector.unscraped_targets),
         ("safe to stop" if collector.safe_to_stop else "draining", ""): collector.draining,
         ("filtered out", "warning"): collector.filtered_out,
         ("quarantine", "warning"): collector.holds_suspects,
@@ -68,6 +83,8 @@ def collector_badges(collector: pb.Collector) -> list[Badge]:
 
 
 def target_badges(target: pb.Target) -> Iterator[Badge]:
+    if target.unscraped and target.assignment.collector:
+        yield f"unscraped: {enum_words(pb.UnscrapedCause, target.unscraped)}", "error"
     if target.HasField("invalid_annotation"):
         yield f"invalid annotation {target.invalid_annotation!r}", "warning"
     if target.oversize:

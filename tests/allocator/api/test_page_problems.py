@@ -5,11 +5,14 @@ from steelyard.v1 import allocator_pb2 as pb
 
 POLLED = {"last_poll_time": {"seconds": 1}}
 MISMATCHED = {"pipeline": "load", "key_labels": ["pod"], "loads": 9, "example_key": ["web-0"]}
+REPORTS, SAMPLING = pb.SIZE_SOURCE_REPORTS, pb.SIZE_SOURCE_SAMPLING
+BY_PIPELINE = {"load_feed": MISMATCHED, "size_sources": [pb.SIZE_SOURCE_LOAD_PIPELINE]}
+THREE_MEASURED = {"measured_targets": 3, "health": {"fresh_sizes": 3}}
 
 
 def found(collector=POLLED, **fields):
     collectors = [{"name": "c0", "targets": 4, **collector}]
-    fields = {"collectors": collectors, "targets": 4, "jobs": 1, **fields}
+    fields = {"collectors": collectors, "targets": 4, "jobs": 1, "health": {}, **fields}
     each = problems.find(pb.ListCollectorsResponse(**fields), [])
     return [f"{problem.severity}: {problem.title} {problem.detail}" for problem in each]
 
@@ -28,7 +31,12 @@ def found(collector=POLLED, **fields):
         ({"suspect_targets": 2}, "error: 2 targets are suspected"),
         ({"load_feed": {"pipeline": "load"}}, "The pipeline load gives no loads"),
         ({"load_feed": MISMATCHED}, '9 loads, such as {pod="web-0"}, but none matches'),
-        ({"load_feed": MISMATCHED, "measured_targets": 3}, "1 target has no measurement"),
+        ({"size_sources": [REPORTS]}, "4 targets have no measurement. Each has a static weight"),
+        (THREE_MEASURED | {"size_sources": [REPORTS, SAMPLING]}, "from reports or sampling."),
+        (THREE_MEASURED | BY_PIPELINE, "1 target has no measurement"),
+        ({"size_sources": [SAMPLING], "health": {"sampling_errors": 4}}, "could not be sampled"),
+        ({"health": None}, "warning: It is not known whether targets are scraped"),
+        ({"collector": POLLED | {"fault": "COLLECTOR_FAULT_REFUSES_DATA"}}, "c0 refuses data"),
     ],
 )
 def test_each_trouble_is_one_problem(fields, says):
@@ -40,16 +48,31 @@ def test_what_is_as_intended_is_no_problem():
     assert found() == []
     assert found({"silent": True, "draining": True, "safe_to_stop": True}) == []
     assert found({}, targets=0, jobs=0) == []  # it has no list to poll
+    assert found(size_sources=[REPORTS], health={"too_new": 4}) == []
 
 
 def test_many_failing_jobs_do_not_bury_the_rest():
-    listed = found(problems=[f"job {n}: down" for n in range(100)], unassigned_targets=1)
+    listed = found(problems=[f"job {n}: down" for n in range(100)], suspect_targets=1)
     assert len(listed) == 101
-    assert "unassigned" in listed[3]
+    assert "suspected" in listed[3]
+
+
+def test_unscraped_targets_come_before_worse_problems():
+    failing = {"unscraped": [{"cause": "UNSCRAPED_CAUSE_FAILING", "targets": 1}]}
+    first, *rest = found(problems=["job a: down"], suspect_targets=1, health=failing)
+    assert first.startswith("warning: 1 target is unscraped")
+    assert len(rest) == 2
+
+
+def test_a_collectors_page_links_to_its_own_unscraped_targets():
+    collector = pb.Collector(name="c0", unscraped_targets=2, **POLLED)
+    [problem] = problems.of_collector(collector, pb.ListCollectorsResponse(jobs=1))
+    assert problem.title == "2 of its targets are unscraped."
+    assert problem.address == "ui/targets?collector=c0&only=unscraped"
 
 
 @pytest.mark.parametrize("stored", [0, 4])
 def test_a_job_that_waits_for_discovery_is_named_even_with_stored_targets(stored):
-    fleet = pb.ListCollectorsResponse(collectors=[POLLED])
+    fleet = pb.ListCollectorsResponse(collectors=[POLLED], health={})
     job = pb.Job(name="app", discovered_targets=0, kept_targets=stored)
     assert [p.title for p in problems.find(fleet, [job])] == ["Still waiting for discovery: app."]

@@ -1,0 +1,263 @@
+"""What the allocator's `Health` means, and what to do. The pages and the command line share it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from steelyard.phrases import ago, counted, enum_words, label_set, shortened, some
+from steelyard.v1 import allocator_pb2 as pb
+
+Severity = Literal["error", "warning"]
+
+HEALTH_UNKNOWN = "No leader has worked it out yet. If this lasts, check that a replica leads."
+NEED_HEALTH = ("unscraped", "stale-size", "shared-load-key")  # states that only a leader knows
+_EXAMPLE_LENGTH = 400
+
+# The rest of "N targets are unscraped: ", and what to do.
+_CAUSES = {
+    pb.UNSCRAPED_CAUSE_NOT_POLLED: (
+        "the owner does not poll the job",
+        "Check that the collector runs, and that its config has the job.",
+    ),
+    pb.UNSCRAPED_CAUSE_NOT_REPORTED: (
+        "the owner reports no scrape",
+        "Check that the collector runs, keeps these targets, and can still send its reports.",
+    ),
+    pb.UNSCRAPED_CAUSE_REFUSED: (
+        "the owner refuses data",
+        "Give the collector more memory, or add collectors.",
+    ),
+    pb.UNSCRAPED_CAUSE_FAILING: (
+        "scrapes fail",
+        "Check that the target is up. The collector's log has the error.",
+    ),
+}
+# What one collector does, what several do, and what to check.
+_FAULTS = {
+    pb.COLLECTOR_FAULT_FAILS_SCRAPES: (
+        "fails scrapes that work elsewhere",
+        "fail scrapes that work elsewhere",
+        "Check its network, credentials and log.",
+    ),
+    pb.COLLECTOR_FAULT_REFUSES_DATA: (
+        "refuses data",
+        "refuse data",
+        "Check its memory limiter, and whether its exporters keep up.",
+    ),
+    pb.COLLECTOR_FAULT_SUSPECTED: (
+        "fails most scrapes",
+        "fail most scrapes",
+        "A few of its targets are being tried elsewhere, to see which is at fault.",
+    ),
+}
+
+
+class Finding(NamedTuple):
+    severity: Severity
+    title: str
+    detail: str
+    only: str = ""  # the state by which its targets can be listed
+    collector: str = ""  # set if it is about just one
+
+
+UNKNOWN = Finding("warning", "It is not known whether targets are scraped.", HEALTH_UNKNOWN)
+
+
+class Verdict(NamedTuple):
+    """What to say when there is no problem."""
+
+    title: str
+    detail: str
+    is_confirmed: bool
+
+
+def unscraped_count(fleet: pb.ListCollectorsResponse) -> int:
+    return fleet.unassigned_targets + sum(each.targets for each in _owned(fleet))
+
+
+def of_scrapes(fleet: pb.ListCollectorsResponse) -> Iterator[Finding]:
+    """The unscraped targets, by cause."""
+    owned = _owned(fleet)
+    owners = sorted(fleet.collectors, key=lambda c: -c.unscraped_targets)
+    where = _listed("Collector", [c.name for c in owners if c.unscraped_targets])
+    if len(owned) > 1:
+        # The API does not say which collector has which cause, so they are named once.
+        title = f"{unscraped_count(fleet):,} of {fleet.targets:,} targets are unscraped."
+        yield Finding(min(map(_severity, owned)), title, where.strip(), "unscraped")
+        where = ""
+    if fleet.unassigned_targets:
+        yield _unassigned(fleet)
+    for each in sorted(owned, key=_severity):
+        why, advice = _CAUSES.get(each.cause, (enum_words(pb.UnscrapedCause, each.cause), ""))
+        title = f"{counted(each.targets, 'target is', 'targets are')} unscraped: {why}."
+        yield Finding(_severity(each), title, _jobs(each) + where + advice, "unscraped")
+
+
+def of_reports(
+    collectors: Sequence[pb.Collector], fleet: pb.ListCollectorsResponse
+) -> Iterator[Finding]:
+    """What these collectors' reports show to be wrong with them, or with the reports."""
+    yield from _of_faults(collectors, fleet.health.faults_are_widespread)
+    if chosen := [c for c in collectors if c.reports.unmatched_example]:
+        labels = chosen[0].reports.unmatched_example
+        names = sorted(labels, key=lambda name: (name not in ("job", "instance"), name))
+        example = _example(names, [labels[name] for name in names])
+        detail = (
+            f"One has {example}. If this lasts, check that the collector sends its own name as "
+            "collector_id, and changes no label before it reports."
+        )
+        yield _about(chosen, "warning", "Some reports from {} match no target.", detail)
+    if chosen := [c for c in collectors if _is_untimely(c, fleet.health)]:
+        detail = "Compare its clock with the allocator's, and check its queue for a backlog."
+        yield _about(chosen, "warning", "Reports from {} are ignored for their time.", detail)
+
+
+def of_sizes(fleet: pb.ListCollectorsResponse) -> Iterator[Finding]:
+    """The sizes that cannot be trusted."""
+    health = fleet.health
+    if count := health.shared_load_keys:
+        example = _example(fleet.load_feed.key_labels, health.shared_key_example)
+        detail = (
+            f"Each weighs as much as the largest with its key, such as {example}. Add a label "
+            "that tells them apart to the pipeline's query and mapping, or use reports instead."
+        )
+        title = f"{counted(count, 'target shares', 'targets share')} a load key with another."
+        yield Finding("warning", title, detail, "shared-load-key")
+    count = fleet.measured_targets - health.fresh_sizes
+    if count > 0 and fleet.size_sources and fleet.HasField("health"):
+        detail = (
+            f"Nothing has come lately from {size_sources(fleet, 'or')}, so the last size stands. "
+            "Check that source, unless the target is down."
+        )
+        title = f"{counted(count, 'target has', 'targets have')} a stale size."
+        yield Finding("warning", title, detail, "stale-size")
+    if count := health.sampling_errors:
+        title = f"{counted(count, 'target')} could not be sampled."
+        detail = "Each keeps the weight that it had, and its explanation says why."
+        only = "unmeasured" if fleet.measured_targets < fleet.targets else ""
+        yield Finding("warning", title, detail, only)
+
+
+def verdict(fleet: pb.ListCollectorsResponse) -> Verdict:
+    """How far it is known that the targets which are not unscraped are scraped."""
+    health, doubts = fleet.health, []
+    if health.too_new:
+        doubts.append(f"{counted(health.too_new, 'target is', 'targets are')} too new to tell.")
+    if health.known_by_polls:
+        doubts.append(
+            f"For {counted(health.known_by_polls, 'target')}, only polls are seen, and not whether "
+            f"scrapes succeed. {_how_to_get_reports(fleet)}"
+        )
+    if doubts:
+        how = "that polls can show" if health.known_by_polls else "so far"
+        return Verdict(f"No problems {how}.", " ".join(doubts), is_confirmed=False)
+    detail = "Collectors report a recent scrape of every target." if fleet.targets else ""
+    return Verdict("No problems.", detail, is_confirmed=True)
+
+
+def size_sources(fleet: pb.ListCollectorsResponse, conjunction: str) -> str:
+    """`the pipeline target-load and reports`."""
+    pipeline = f"the pipeline {fleet.load_feed.pipeline}"
+    names = (
+        pipeline if each == pb.SIZE_SOURCE_LOAD_PIPELINE else enum_words(pb.SizeSource, each)
+        for each in fleet.size_sources
+    )
+    return f" {conjunction} ".join(names)
+
+
+def weight_origin(target: pb.Target) -> str:
+    """`reports, 12s ago` for a weight whose measurement is known, or else its kind of source."""
+    if target.weight_source == pb.WEIGHT_SOURCE_MEASURED and target.size_source:
+        return f"{enum_words(pb.SizeSource, target.size_source)}, {ago(target.size_time.seconds)}"
+    return enum_words(pb.WeightSource, target.weight_source)
+
+
+def load_unit(fleet: pb.ListCollectorsResponse) -> str:
+    if not fleet.measured_targets:
+        return "units of static weight"
+    return (fleet.load_unit or "samples_per_scrape").replace("_", " ")
+
+
+def fault_state(collector: pb.Collector) -> str:
+    if collector.fault == pb.COLLECTOR_FAULT_SUSPECTED:  # which would read as a suspect target
+        return "most scrapes fail"
+    return enum_words(pb.CollectorFault, collector.fault)
+
+
+def _owned(fleet: pb.ListCollectorsResponse) -> list[pb.Health.Unscraped]:
+    return [each for each in fleet.health.unscraped if each.cause != pb.UNSCRAPED_CAUSE_UNASSIGNED]
+
+
+def _severity(unscraped: pb.Health.Unscraped) -> Severity:
+    # In a large fleet some target is always down. A collector that is to blame is its own error.
+    return "warning" if unscraped.cause == pb.UNSCRAPED_CAUSE_FAILING else "error"
+
+
+def _unassigned(fleet: pb.ListCollectorsResponse) -> Finding:
+    causes = fleet.health.unscraped
+    jobs = "".join(_jobs(each) for each in causes if each.cause == pb.UNSCRAPED_CAUSE_UNASSIGNED)
+    detail = f"{jobs}No collector scrapes them."
+    if fleet.advised_collectors:
+        detail += f" The load needs {counted(fleet.advised_collectors, 'collector')}."
+    title = f"{counted(fleet.unassigned_targets, 'target is', 'targets are')} unassigned."
+    return Finding("error", title, detail, "unassigned")
+
+
+def _jobs(unscraped: pb.Health.Unscraped) -> str:
+    # The API names only the first few, so how many more there are is not known.
+    jobs = unscraped.jobs
+    return f"Jobs: {some(jobs[:3])} and more. " if len(jobs) > 3 else _listed("Job", jobs)
+
+
+def _listed(noun: str, names: Sequence[str]) -> str:
+    return f"{noun}{'s' if len(names) > 1 else ''}: {some(names)}. " if names else ""
+
+
+def _of_faults(collectors: Sequence[pb.Collector], widespread: bool) -> Iterator[Finding]:
+    faulty = [c for c in collectors if c.fault]
+    if widespread and faulty:
+        detail = (
+            "So many collectors fail scrapes or refuse data that none hands its targets on. "
+            "Check what they share: the network, credentials or the backend."
+        )
+        yield _about(faulty, "error", "Faults are widespread: {}.", detail)
+        return
+    for fault in sorted({c.fault for c in faulty}):
+        chosen = [c for c in faulty if c.fault == fault]
+        unknown = enum_words(pb.CollectorFault, fault)
+        one, several, advice = _FAULTS.get(
+            fault, (f"has a fault: {unknown}", f"have a fault: {unknown}", "")
+        )
+        title = f"{{}} {one if len(chosen) == 1 else several}."
+        if fault == pb.COLLECTOR_FAULT_SUSPECTED:
+            yield _about(chosen, "warning", title, f"Such a collector gets nothing new. {advice}")
+        else:
+            detail = f"Such a collector gets nothing new, and hands its targets on. {advice}"
+            yield _about(chosen, "error", title, detail)
+
+
+def _is_untimely(collector: pb.Collector, health: pb.Health) -> bool:
+    """The counts only grow, and a few repeats are normal. So this looks for the harm."""
+    reports = collector.reports
+    if reports.untimely > reports.matched:
+        return True
+    is_missed = any(each.cause == pb.UNSCRAPED_CAUSE_NOT_REPORTED for each in health.unscraped)
+    return is_missed and 0 < collector.targets == collector.unscraped_targets <= reports.untimely
+
+
+def _about(chosen: Sequence[pb.Collector], severity: Severity, title: str, detail: str) -> Finding:
+    """`title` has a place for the names."""
+    names = [c.name for c in chosen]
+    sole = names[0] if len(names) == 1 else ""
+    return Finding(severity, title.format(some(names)), detail, collector=sole)
+
+
+def _example(names: Sequence[str], values: Sequence[str]) -> str:
+    return shortened(label_set(names, values), _EXAMPLE_LENGTH)
+
+
+def _how_to_get_reports(fleet: pb.ListCollectorsResponse) -> str:
+    if pb.SIZE_SOURCE_REPORTS not in fleet.size_sources:
+        return "To see that, turn on steelyard.reports."
+    mute = [c.name for c in fleet.collectors if c.targets and not c.reports.matched]
+    who = f"No report from {some(mute)} has been taken: " if mute else ""
+    return f"{who}steelyard collector-config prints a config that sends reports."
