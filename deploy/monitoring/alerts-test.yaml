@@ -205,8 +205,74 @@ tests:
         eval_time: 35m
         exp_alerts:
           - exp_labels: {severity: warning, job: east}
-            exp_annotations: {summary: Only 20% of the targets have a measured load.}
+            exp_annotations: {summary: Only 20% of the targets have a fresh size.}
       - {alertname: SteelyardLoadsNotMeasured, eval_time: 40m}
+
+  - name: unscraped targets are one alert, through a failover and a change of cause
+    input_series:
+      - {series: 'steelyard_allocator_unscraped_targets{job="east", instance="a", cause="not_reported"}', values: 4x2 stale}
+      - {series: 'steelyard_allocator_unscraped_targets{job="east", instance="b", cause="not_polled"}', values: _x3 4x6 0x5}
+      - {series: 'steelyard_allocator_unscraped_targets{job="east", instance="b", cause="refused"}', values: _x3 1x6 0x5}
+      - {series: 'steelyard_allocator_unscraped_targets{job="west", instance="c", cause="unassigned"}', values: 7x15}
+      - {series: 'steelyard_allocator_unscraped_targets{job="west", instance="c", cause="failing"}', values: 7x15}
+      - {series: 'steelyard_allocator_collector_fault{instance="a", collector="c1", fault="suspected"}', values: 1x2 stale}
+      - {series: 'steelyard_allocator_collector_fault{instance="a", collector="c1", fault="fails_scrapes"}', values: _x3 1x6 stale}
+    alert_rule_test:
+      - {alertname: SteelyardTargetsUnscraped, eval_time: 4m}
+      - alertname: SteelyardTargetsUnscraped
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: east}
+            exp_annotations: {summary: "Targets that have an owner, but no recent scrape: 5."}
+      - alertname: SteelyardCollectorFaulty
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, collector: c1}
+            exp_annotations: {summary: "c1 fails scrapes or refuses data, and gets no new targets."}
+      - {alertname: SteelyardTargetsUnscraped, eval_time: 12m}
+      - {alertname: SteelyardCollectorFaulty, eval_time: 12m}
+
+  - name: many targets that are down, or keep an old size, but not a few
+    input_series:
+      - {series: 'steelyard_allocator_targets{job="east", instance="a", weight_source="measured"}', values: 80x40}
+      - {series: 'steelyard_allocator_targets{job="east", instance="a", weight_source="default"}', values: 20x40}
+      - {series: 'steelyard_allocator_targets{job="east", instance="b", weight_source="measured"}', values: 100x40}
+      - {series: 'steelyard_allocator_unscraped_targets{job="east", instance="a", cause="failing"}', values: 20x35 3x5}
+      - {series: 'steelyard_allocator_stale_size_targets{job="east", instance="a"}', values: 80x35 3x5}
+    alert_rule_test:
+      - alertname: SteelyardScrapesFailing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: east}
+            exp_annotations: {summary: Scrapes of 20% of the targets fail.}
+      - alertname: SteelyardSizesStale
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: east}
+            exp_annotations: {summary: 80% of the targets are balanced by an old size.}
+      - {alertname: SteelyardScrapesFailing, eval_time: 40m}
+      - {alertname: SteelyardSizesStale, eval_time: 40m}
+
+  - name: shared keys, and many ignored reports, but not a few
+    input_series:
+      - {series: 'steelyard_allocator_shared_load_key_targets{instance="a"}', values: 2x62 0x20}
+      - {series: 'steelyard_allocator_reported_scrapes_total{collector="c0", result="matched"}', values: 0+100x80}
+      - {series: 'steelyard_allocator_reported_scrapes_total{collector="c0", result="unmatched"}', values: 0+5x80}
+      - {series: 'steelyard_allocator_reported_scrapes_total{collector="c1", result="matched"}', values: 0+60x80}
+      - {series: 'steelyard_allocator_reported_scrapes_total{collector="c1", result="untimely"}', values: 0+60x62 3720x18}
+    alert_rule_test:
+      - alertname: SteelyardLoadKeysShared
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Targets that may be given another target's size: 2."}
+      - alertname: SteelyardReportsIgnored
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning, collector: c1}
+            exp_annotations: {summary: 50% of the reports from c1 are unmatched or untimely.}
+      - {alertname: SteelyardLoadKeysShared, eval_time: 75m}
+      - {alertname: SteelyardReportsIgnored, eval_time: 75m}
 
   - name: one metricsd goes, and then the other
     input_series:

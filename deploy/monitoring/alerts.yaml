@@ -69,6 +69,39 @@ groups:
         annotations:
           summary: "Targets that no collector scrapes: {{ $value }}."
 
+      # Only the leader exports the series of this rule and the next two. Unassigned and failing
+      # targets have rules of their own. The cause is dropped, so that a change does not restart it.
+      - alert: SteelyardTargetsUnscraped
+        expr: |
+          sum by (cluster, namespace, job) (
+            max by (cluster, namespace, job, cause) (
+              steelyard_allocator_unscraped_targets{cause!~"unassigned|failing"}
+            )
+          ) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Targets that have an owner, but no recent scrape: {{ $value }}."
+
+      # In a large fleet some target is always down, so this takes a share.
+      - alert: SteelyardScrapesFailing
+        expr: |
+          max by (cluster, namespace, job) (
+            steelyard_allocator_unscraped_targets{cause="failing"}
+            / ignoring (cause) sum without (weight_source) (steelyard_allocator_targets)
+          ) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Scrapes of {{ humanizePercentage $value }} of the targets fail.
+
+      - alert: SteelyardCollectorFaulty
+        expr: max by (cluster, namespace, job, collector) (steelyard_allocator_collector_fault)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.collector }} fails scrapes or refuses data, and gets no new targets."
+
       - alert: SteelyardCollectorLost
         expr: |
           max by (cluster, namespace, job) (
@@ -175,7 +208,41 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: Only {{ humanizePercentage $value }} of the targets have a measured load.
+          summary: Only {{ humanizePercentage $value }} of the targets have a fresh size.
+
+      - alert: SteelyardSizesStale
+        expr: |
+          max by (cluster, namespace, job) (
+            steelyard_allocator_stale_size_targets
+            / sum without (weight_source) (steelyard_allocator_targets)
+          ) > 0.25
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ humanizePercentage $value }} of the targets are balanced by an old size."
+
+      - alert: SteelyardLoadKeysShared
+        expr: max by (cluster, namespace, job) (steelyard_allocator_shared_load_key_targets) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Targets that may be given another target's size: {{ $value }}."
+
+      # A few reports are ignored after each move, and whenever a batch is sent twice.
+      - alert: SteelyardReportsIgnored
+        expr: |
+          sum by (cluster, namespace, job, collector) (
+            rate(steelyard_allocator_reported_scrapes_total{result!="matched"}[10m])
+          )
+          / sum by (cluster, namespace, job, collector) (
+            rate(steelyard_allocator_reported_scrapes_total[10m])
+          ) > 0.25
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ humanizePercentage $value }} of the reports from {{ $labels.collector }} are
+            unmatched or untimely.
 
   - name: steelyard-metricsd
     rules:

@@ -3,12 +3,15 @@
 import contextlib
 import json
 import re
+import time
 
 import promql_parser
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
+from promql_parser import MatchOp
 
+from lab import loopback, stack
 from lab.demo import HOSTS, PIPELINE, Demo
 from lab.exporters import Exporter
 from lab.processes import CHECKOUT, wait_until
@@ -64,6 +67,32 @@ def demo(tmp_path_factory):
         yield demo
 
 
+# The demo's collectors have no fault, and need not send reports.
+NEED_REPORTS = re.compile("reported_scrapes_total|collector_fault|collector_memory_bytes")
+
+
+@pytest.fixture(scope="module")
+def troubled(module_servers):
+    """An allocator, and a function by which its collector reports that it refuses data."""
+    config = stack.allocator_config({"app": ["a:1"]}, ["c0"], "1s", reports={"enabled": True})
+    allocator = module_servers.start_allocator(config)
+
+    def report():
+        now = time.time_ns()
+        point = {"timeUnixNano": str(now), "asDouble": now // 10**6}
+        own = [
+            {"name": "otelcol_process_memory_rss", "gauge": {"dataPoints": [point]}},
+            {"name": "otelcol_receiver_refused_metric_points", "sum": {"dataPoints": [point]}},
+        ]
+        body = {"resourceMetrics": [{"scopeMetrics": [{"metrics": own}]}]}
+        with loopback.session() as session:
+            url = f"{allocator.url}/v1/metrics?collector_id=c0"
+            session.post(url, json=body, timeout=30).raise_for_status()
+        return allocator.metric("steelyard_allocator_collector_fault")
+
+    return allocator, report
+
+
 def selectors(promql):
     """Each selector in a query, as a metric's name and the labels that it asks to be equal."""
     found = []
@@ -71,7 +100,8 @@ def selectors(promql):
     def visit(node):
         node = getattr(node, "vector_selector", node)
         if isinstance(node, promql_parser.VectorSelector):
-            found.append((node.name, {each.name: each.value for each in node.matchers.matchers}))
+            equal = [each for each in node.matchers.matchers if each.op == MatchOp.Equal]
+            found.append((node.name, {each.name: each.value for each in equal}))
         for part in ("expr", "lhs", "rhs"):
             if child := getattr(node, part, None):
                 visit(child)
@@ -82,14 +112,16 @@ def selectors(promql):
     return found
 
 
-def test_every_series_that_a_rule_names_is_exported(demo, tmp_path, start_allocator):
+def test_every_series_that_a_rule_names_is_exported(demo, troubled, tmp_path, start_allocator):
     # The demo has no monitors. This allocator would, if its kubeconfig were there.
     config = {
         "kube_config_file_path": str(tmp_path / "absent"),
         "prometheus_cr": {"enabled": True, "pod_monitor_selector": {}},
     }
     with_monitors = start_allocator(config, ready=False)
-    daemons = demo.allocator, demo.metricsd, with_monitors
+    with_a_fault, report = troubled
+    wait_until(report, "a fault", pause=0.25)
+    daemons = with_a_fault, demo.allocator, demo.metricsd, with_monitors
 
     for alert, promql in RULES.items():
         assert selectors(promql), alert
@@ -109,21 +141,37 @@ def test_no_rule_finds_fault_with_the_demo(demo):
     assert {rule["name"] for group in groups for rule in group["rules"]} == RULES.keys()
 
 
-def test_every_panel_has_data_and_the_labels_that_its_legend_shows(demo):
+def check_panels(store, queries, stir):
+    """`stir` makes something happen, since a rate needs events on both sides of a scrape."""
+
     def numbers(promql):
-        return [series for series in demo.central.query(promql) if series["value"][1] != "NaN"]
+        return [series for series in store.query(promql) if series["value"][1] != "NaN"]
 
     def empty():
-        # A rate needs calls on both sides of a scrape.
-        run("steelyard", "rank", PIPELINE, *HOSTS, f"--metricsd={demo.metricsd.grpc_address}")
-        return [title for title, promql, _ in QUERIES if not numbers(promql)]
+        stir()
+        return [title for title, promql, _ in queries if not numbers(promql)]
 
     with contextlib.suppress(TimeoutError):
-        wait_until(lambda: not empty(), "two scrapes", timeout=20)
+        wait_until(lambda: not empty(), "two scrapes", timeout=60, pause=0.25)
     assert empty() == []
-    for title, promql, legend in QUERIES:
+    for title, promql, legend in queries:
         shown = set(re.findall(r"\{\{(\w+)\}\}", legend))
         assert all(shown <= series["metric"].keys() for series in numbers(promql)), title
+
+
+def test_every_panel_has_data_and_the_labels_that_its_legend_shows(demo):
+    def rank():
+        run("steelyard", "rank", PIPELINE, *HOSTS, f"--metricsd={demo.metricsd.grpc_address}")
+
+    check_panels(demo.central, [q for q in QUERIES if not NEED_REPORTS.search(q[1])], rank)
+
+
+def test_so_does_every_panel_that_needs_reports(troubled, servers):
+    allocator, report = troubled
+    target = allocator.url.removeprefix("http://")
+    job = {"job_name": "ta", "scrape_interval": "1s", "static_configs": [{"targets": [target]}]}
+    store = servers.start_prometheus({"scrape_configs": [job]})
+    check_panels(store, [q for q in QUERIES if NEED_REPORTS.search(q[1])], report)
 
 
 def test_the_dashboards_menus_offer_both_daemons(demo):
