@@ -103,7 +103,8 @@ def of_reports(
         example = _example(names, [labels[name] for name in names])
         detail = (
             f"One has {example}. If this lasts, check that the collector sends its own name as "
-            "collector_id, and changes no label before it reports."
+            "collector_id, that it changes no label before it reports, and that no two of its "
+            "targets have the same labels."
         )
         yield _about(chosen, "warning", "Some reports from {} match no target.", detail)
     if chosen := [c for c in collectors if _is_untimely(c, fleet.health)]:
@@ -259,5 +260,9 @@ def _how_to_get_reports(fleet: pb.ListCollectorsResponse) -> str:
     if pb.SIZE_SOURCE_REPORTS not in fleet.size_sources:
         return "To see that, turn on steelyard.reports."
     mute = [c.name for c in fleet.collectors if c.targets and not c.reports.matched]
-    who = f"No report from {some(mute)} has been taken: " if mute else ""
-    return f"{who}steelyard collector-config prints a config that sends reports."
+    if not mute:
+        return "Check that every collector still sends reports."
+    return (
+        f"No report from {some(mute)} has been taken: steelyard collector-config prints a config "
+        "that sends them."
+    )
