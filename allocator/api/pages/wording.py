@@ -58,6 +58,10 @@ def reason(value: pb.PlacementReason.ValueType) -> str:
     return _REASONS.get(value) or enum_words(pb.PlacementReason, value)
 
 
+def source(value: pb.WeightSource.ValueType) -> str:
+    return enum_words(pb.WeightSource, value)
+
+
 def scrape_basis(fleet: pb.ListCollectorsResponse) -> str:
     """What the count of unscraped targets rests on."""
     health = fleet.health

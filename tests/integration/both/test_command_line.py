@@ -62,7 +62,7 @@ def test_version(program):
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
-        ("steelyard targets --only un", ["unassigned", "unmeasured"]),
+        ("steelyard targets --only un", ["unscraped", "unassigned", "unmeasured"]),
         ("steelyard-allocator --state", ["--state-dir"]),
         ("steelyard-metricsd --prom", ["--prometheus-url"]),
     ],

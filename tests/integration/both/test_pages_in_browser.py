@@ -278,12 +278,14 @@ def test_paging_through_targets_sees_each_once(page):
     follow(page, "Next")
     expect(page.get_by_role("link", name="First")).to_be_visible()
     both = first + rows(page, "60 targets")
-    assert sorted(row[0] for row in both) == sorted(f"app-{n}:80" for n in range(60))
+    assert sorted(row[0].split()[0] for row in both) == sorted(f"app-{n}:80" for n in range(60))
 
 
 def test_a_measured_target_tells_its_story(page, running):
     page.goto("allocator/ui/job?name=nodes")
+    expect(page.locator("tbody")).to_contain_text("load pipeline, ")
     follow(page, running.exporter.address)
+    expect(page.locator(".facts")).to_contain_text("c0 fetches its list")
     expect(page.locator(".facts")).to_contain_text("6 measured samples per scrape")
     page.goto("allocator/ui/moves")
     assert {row[4] for row in rows(page, "moves since")} == {"owner drained"}
@@ -363,7 +365,9 @@ def test_a_dropped_target_is_diagnosed(page):
 def test_an_annotation_of_500_is_diagnosed(page):
     page.goto("allocator/")
     follow(problem(page, "invalid weight annotation"), "Show")
-    assert [row[0] for row in rows(page, "1 target")] == ["greedy:80 invalid annotation '500'"]
+    [(name, *_)] = rows(page, "1 target")
+    assert name.startswith("greedy:80 ")
+    assert name.endswith("invalid annotation '500'")
 
 
 def test_a_collector_that_never_polls_is_diagnosed(page):

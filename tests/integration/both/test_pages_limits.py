@@ -150,7 +150,7 @@ def test_metricsds_pages_are_bounded(metricsd, path, query, shows):
         ("allocator", "/ui/job", 400, "needs the parameter 'name'"),
         ("allocator", "/ui/job?name=<b>", 404, "no job is named '<b>'"),
         ("allocator", "/ui/collector?name=%00", 404, "no collector is named"),
-        ("allocator", "/ui/targets?only=lost", 400, "must be one of unassigned"),
+        ("allocator", "/ui/targets?only=lost", 400, "must be one of unscraped, unassigned"),
         ("allocator", "/ui/targets?after=x", 400, "page_token"),
         ("allocator", "/ui/dropped?search=%ff", 200, "No dropped target matches"),
         ("allocator", "/ui/moves?page=-1", 200, "No recent moves"),
