@@ -146,13 +146,25 @@ def verdict(fleet: pb.ListCollectorsResponse) -> Verdict:
     if health.known_by_polls:
         doubts.append(
             f"For {counted(health.known_by_polls, 'target')}, only polls are seen, and not whether "
-            f"scrapes succeed. {_how_to_get_reports(fleet)}"
+            f"scrapes succeed. {how_to_get_reports(fleet)}"
         )
     if doubts:
         how = "that polls can show" if health.known_by_polls else "so far"
         return Verdict(f"No problems {how}.", " ".join(doubts), is_confirmed=False)
     detail = "Collectors report a recent scrape of every target." if fleet.targets else ""
     return Verdict("No problems.", detail, is_confirmed=True)
+
+
+def how_to_get_reports(fleet: pb.ListCollectorsResponse) -> str:
+    if pb.SIZE_SOURCE_REPORTS not in fleet.size_sources:
+        return "To see that, turn on steelyard.reports."
+    mute = [c.name for c in fleet.collectors if c.targets and not c.reports.matched]
+    if not mute:
+        return "Check that every collector still sends reports."
+    return (
+        f"No report from {some(mute)} has been taken: steelyard collector-config prints a config "
+        "that sends them."
+    )
 
 
 def size_sources(fleet: pb.ListCollectorsResponse, conjunction: str) -> str:
@@ -254,15 +266,3 @@ def _about(chosen: Sequence[pb.Collector], severity: Severity, title: str, detai
 
 def _example(names: Sequence[str], values: Sequence[str]) -> str:
     return shortened(label_set(names, values), _EXAMPLE_LENGTH)
-
-
-def _how_to_get_reports(fleet: pb.ListCollectorsResponse) -> str:
-    if pb.SIZE_SOURCE_REPORTS not in fleet.size_sources:
-        return "To see that, turn on steelyard.reports."
-    mute = [c.name for c in fleet.collectors if c.targets and not c.reports.matched]
-    if not mute:
-        return "Check that every collector still sends reports."
-    return (
-        f"No report from {some(mute)} has been taken: steelyard collector-config prints a config "
-        "that sends them."
-    )

@@ -126,6 +126,8 @@ def _of_measurements(fleet: pb.ListCollectorsResponse) -> Iterator[Problem]:
                 f"Each has a static weight or an estimate until its size comes from "
                 f"{findings.size_sources(fleet, 'or')}. A target that is down has no size."
             )
+            if pb.SIZE_SOURCE_REPORTS in fleet.size_sources and fleet.health.known_by_polls:
+                detail += f" {findings.how_to_get_reports(fleet)}"
             yield Problem("warning", title, detail, place)
     elif feed.loads:
         example = label_set(feed.key_labels, feed.example_key)

@@ -33,6 +33,7 @@ def found(collector=POLLED, **fields):
         ({"load_feed": MISMATCHED}, '9 loads, such as {pod="web-0"}, but none matches'),
         ({"size_sources": [REPORTS]}, "4 targets have no measurement. Each has a static weight"),
         (THREE_MEASURED | {"size_sources": [REPORTS, SAMPLING]}, "from reports or sampling."),
+        ({"size_sources": [REPORTS], "health": {"known_by_polls": 4}}, "No report from c0"),
         (THREE_MEASURED | BY_PIPELINE, "1 target has no measurement"),
         ({"size_sources": [SAMPLING], "health": {"sampling_errors": 4}}, "could not be sampled"),
         ({"health": None}, "warning: It is not known whether targets are scraped"),
