@@ -1,6 +1,7 @@
 """The shipped alerts and dashboard, held against what the daemons really export."""
 
 import contextlib
+import itertools
 import json
 import re
 import time
@@ -76,15 +77,16 @@ def troubled(module_servers):
     """An allocator, and a function by which its collector reports that it refuses data."""
     config = stack.allocator_config({"app": ["a:1"]}, ["c0"], "1s", reports={"enabled": True})
     allocator = module_servers.start_allocator(config)
+    rising = itertools.count(1)
 
     def report():
-        now = time.time_ns()
-        point = {"timeUnixNano": str(now), "asDouble": now // 10**6}
+        point = {"timeUnixNano": str(time.time_ns()), "asDouble": next(rising)}
         own = [
             {"name": "otelcol_process_memory_rss", "gauge": {"dataPoints": [point]}},
             {"name": "otelcol_receiver_refused_metric_points", "sum": {"dataPoints": [point]}},
         ]
-        body = {"resourceMetrics": [{"scopeMetrics": [{"metrics": own}]}]}
+        scope = {"name": "go.opentelemetry.io/collector/service"}
+        body = {"resourceMetrics": [{"scopeMetrics": [{"scope": scope, "metrics": own}]}]}
         with loopback.session() as session:
             url = f"{allocator.url}/v1/metrics?collector_id=c0"
             session.post(url, json=body, timeout=30).raise_for_status()
