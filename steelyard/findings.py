@@ -28,7 +28,7 @@ _CAUSES = {
     ),
     pb.UNSCRAPED_CAUSE_FAILING: (
         "scrapes fail",
-        "Check that the target is up. The collector's log has the error.",
+        "Check that the target is up, and that the collector can reach it.",
     ),
 }
 # What one collector does, what several do, and what to check.

@@ -65,11 +65,11 @@ def source(value: pb.WeightSource.ValueType) -> str:
 def scrape_basis(fleet: pb.ListCollectorsResponse) -> str:
     """What the count of unscraped targets rests on."""
     health = fleet.health
-    if not health.known_by_polls:
-        return f"{health.too_new:,} too new to tell" if health.too_new else "by reports"
-    if any(collector.reports.matched for collector in fleet.collectors):
+    if not any(collector.reports.matched for collector in fleet.collectors):
+        return "by polls alone"
+    if health.known_by_polls:
         return f"{health.known_by_polls:,} known by polls alone"
-    return "by polls alone"
+    return f"{health.too_new:,} too new to tell" if health.too_new else "by reports"
 
 
 def collector_badges(collector: pb.Collector) -> list[Badge]:

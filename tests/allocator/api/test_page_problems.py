@@ -1,6 +1,6 @@
 import pytest
 
-from allocator.api.pages import problems
+from allocator.api.pages import problems, wording
 from steelyard.v1 import allocator_pb2 as pb
 
 POLLED = {"last_poll_time": {"seconds": 1}}
@@ -63,6 +63,20 @@ def test_unscraped_targets_come_before_worse_problems():
     first, *rest = found(problems=["job a: down"], suspect_targets=1, health=failing)
     assert first.startswith("warning: 1 target is unscraped")
     assert len(rest) == 2
+
+
+@pytest.mark.parametrize(
+    ("matched", "health", "basis"),
+    [
+        (0, {}, "by polls alone"),  # as when no job is polled
+        (9, {}, "by reports"),
+        (9, {"too_new": 2}, "2 too new to tell"),
+        (9, {"known_by_polls": 2}, "2 known by polls alone"),
+    ],
+)
+def test_the_count_of_unscraped_targets_says_what_it_rests_on(matched, health, basis):
+    fleet = pb.ListCollectorsResponse(collectors=[{"reports": {"matched": matched}}], health=health)
+    assert wording.scrape_basis(fleet) == basis
 
 
 def test_a_collectors_page_links_to_its_own_unscraped_targets():
