@@ -2,7 +2,7 @@
 
 from allocator.config.settings import MAX_WEIGHT
 from allocator.placement.events import CollectorReport, ScrapeReport
-from allocator.reports.refusals import MAX_POINTS, too_large
+from allocator.reports.refusals import MAX_LABELS, MAX_LABELS_EACH, MAX_POINTS, too_large
 
 SCRAPE_SERIES = frozenset(
     (
@@ -40,7 +40,7 @@ class Gathered:
         self.own: CollectorReport | None = None
         self._scrapes: dict[tuple[object, ...], ScrapeReport] = {}
         self._own_times: dict[str | None, float] = {}  # by refusal series; None for the memory
-        self._points = 0
+        self._points = self._labels = 0
 
     @property
     def scrapes(self) -> list[ScrapeReport]:
@@ -51,6 +51,13 @@ class Gathered:
         self._points += points or 1
         if self._points > MAX_POINTS:
             raise too_large(f"the request has more than {MAX_POINTS:,} points")
+
+    def count_labels(self, labels: int) -> None:
+        """Call it before reading one list of them. Raises Refusal."""
+        self._labels += labels
+        if labels > MAX_LABELS_EACH or self._labels > MAX_LABELS:
+            limits = f"{MAX_LABELS_EACH:,} labels in one place, or {MAX_LABELS:,} in all"
+            raise too_large(f"the request has more than {limits}")
 
     def scrape(self, labels: dict[str, str], at: float) -> ScrapeReport:
         """The one report for this time and these labels. A sender keeps them in one order."""

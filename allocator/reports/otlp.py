@@ -9,7 +9,7 @@ from allocator.placement.events import ScrapeReport
 from allocator.reports import otlp_json
 from allocator.reports.gathering import SCRAPE_SERIES, Gathered, is_usable, set_value
 from allocator.reports.records import records
-from allocator.reports.refusals import Outcome, Refusal
+from allocator.reports.refusals import MAX_POINTS, Outcome, Refusal
 
 _MEMORY = "otelcol_process_memory_rss"
 # memory_limiter's own counter is left out, because the receiver counts the same points.
@@ -33,7 +33,7 @@ def read_json(body: bytes, found: Gathered) -> None:
 
 
 def _read_resource(resource: Any, found: Gathered) -> None:
-    attributes = _texts(resource.resource.attributes)
+    attributes = _texts(resource.resource.attributes, found)
     identity = {label: attributes[key] for key, label in _IDENTITY.items() if key in attributes}
     if sum(map(len, identity.values())) > _LONGEST_IDENTITY:
         message = f"service.name and service.instance.id are over {_LONGEST_IDENTITY:,} characters"
@@ -41,20 +41,22 @@ def _read_resource(resource: Any, found: Gathered) -> None:
     # The Prometheus receiver adds this. It may also restore a scraped collector's scope names.
     was_scraped = "url.scheme" in attributes or "http.scheme" in attributes
     seen: dict[object, ScrapeReport] = {}
-    # Slices throughout, because iterating over a protobuf container is slower.
-    if not (scopes := resource.scope_metrics[:]):
-        found.count(0)
-    for scope in scopes:
-        if not (metrics := scope.metrics[:]):
-            found.count(0)
-        for metric in metrics:
+    for scope in _parts(resource.scope_metrics, found):
+        for metric in _parts(scope.metrics, found):
             name = metric.name
             points = metric.gauge.data_points or metric.sum.data_points
             found.count(len(points))
             if name in SCRAPE_SERIES:
                 _read_scrapes(name, points[:], identity, seen, found)
-            elif name in (_MEMORY, _REFUSED) and not was_scraped and _is_own(scope, metric):
+            elif name in (_MEMORY, _REFUSED) and not was_scraped and _is_own(scope, metric, found):
                 _read_own(name, points, found)
+
+
+def _parts(container: Any, found: Gathered) -> Any:
+    """As a list, which is faster to iterate over. Each part is a point at least."""
+    if not 0 < len(container) <= MAX_POINTS:
+        found.count(len(container))
+    return container[:]
 
 
 def _read_scrapes(
@@ -70,7 +72,7 @@ def _read_scrapes(
             continue
         # Reading attributes is most of the work, and a scrape's four points differ only in value.
         if (scrape := seen.get(rest := _all_but_value(point))) is None:
-            scrape = seen[rest] = found.scrape(_texts(point.attributes) | identity, at)
+            scrape = seen[rest] = found.scrape(_texts(point.attributes, found) | identity, at)
         set_value(scrape, name, value)
 
 
@@ -81,9 +83,9 @@ def _all_but_value(point: Any) -> object:
     return point.SerializeToString()
 
 
-def _is_own(scope: Any, metric: Any) -> bool:
+def _is_own(scope: Any, metric: Any, found: Gathered) -> bool:
     is_delta = metric.sum.aggregation_temporality == pb.AGGREGATION_TEMPORALITY_DELTA
-    has_prometheus_type = "prometheus.type" in _texts(metric.metadata)
+    has_prometheus_type = "prometheus.type" in _texts(metric.metadata, found)
     return scope.scope.name.startswith(_OWN_SCOPES) and not (is_delta or has_prometheus_type)
 
 
@@ -93,7 +95,7 @@ def _read_own(name: str, points: Iterable[Any], found: Gathered) -> None:
         if value is not None and name == _MEMORY:
             found.add_memory(at, value)
         elif value is not None:
-            found.add_refused(_texts(point.attributes), at, value)
+            found.add_refused(_texts(point.attributes, found), at, value)
 
 
 def _reading(point: Any) -> tuple[float | None, float]:
@@ -107,7 +109,8 @@ def _reading(point: Any) -> tuple[float | None, float]:
     return value if is_usable(value, at) else None, at
 
 
-def _texts(attributes: Any) -> dict[str, str]:
+def _texts(attributes: Any, found: Gathered) -> dict[str, str]:
+    found.count_labels(len(attributes))
     return {each.key: each.value.string_value or _text(each.value) for each in attributes[:]}
 
 

@@ -53,6 +53,7 @@ def read(body: bytes, found: Gathered) -> None:
         series = _TimeSeries.FromString(record)
         samples, encoded = series.samples, series.labels[:]  # a slice is faster than iterating
         found.count(len(samples))
+        found.count_labels(len(encoded))
         name = _pop_name(encoded, pair)
         if name not in SCRAPE_SERIES and name != _MEMORY:
             continue

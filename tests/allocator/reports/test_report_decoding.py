@@ -268,6 +268,8 @@ def test_decompression_is_checked_and_bounded(compression, compress):
     ("format", "body", "words"),
     [
         (Format.REMOTE_WRITE, field(1, field(2) * 100_001), "100,000 points"),
+        (Format.REMOTE_WRITE, field(1, field(1) * 1000) * 1001, "1,000,000 in all"),
+        (Format.OTLP_PROTOBUF, field(1, field(1, field(1) * 1001)), "1,000 labels"),
         (Format.REMOTE_WRITE, field(3) * 100_001, "100,000 records"),
         (Format.OTLP_PROTOBUF, field(1, field(2, field(2) * 100_001)), "100,000 points"),
         (Format.OTLP_PROTOBUF, field(1, bytes(refusals.MAX_RECORD_BYTES + 1)), "over 2 MiB"),
@@ -275,7 +277,7 @@ def test_decompression_is_checked_and_bounded(compression, compress):
         (Format.OTLP_JSON, b'{"resourceMetrics":[' + b"0," * 1_000_000 + b"0]}", "000 values"),
         (Format.OTLP_JSON, b'{"resourceMetrics":[{' + b" " * 2**21 + b"}]}", "over 2 MiB"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_limits(format, body, words):
     refused(Outcome.TOO_LARGE, words, read, format, body)
