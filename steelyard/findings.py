@@ -43,6 +43,11 @@ _FAULTS = {
         "refuse data",
         "Check its memory limiter, and whether its exporters keep up.",
     ),
+    pb.COLLECTOR_FAULT_STOPPED_REPORTING: (
+        "has stopped reporting",
+        "have stopped reporting",
+        "Check that it runs, and look in its log for why its reports do not arrive.",
+    ),
     pb.COLLECTOR_FAULT_SUSPECTED: (
         "fails most scrapes",
         "fail most scrapes",
@@ -229,8 +234,8 @@ def _of_faults(collectors: Sequence[pb.Collector], widespread: bool) -> Iterator
     faulty = [c for c in collectors if c.fault]
     if widespread and faulty:
         detail = (
-            "So many collectors fail scrapes or refuse data that none hands its targets on. "
-            "Check what they share: the network, credentials or the backend."
+            "So many collectors fail scrapes, refuse data or have stopped reporting that none "
+            "hands its targets on. Check what they share: the network, credentials or the backend."
         )
         yield _about(faulty, "error", "Faults are widespread: {}.", detail)
         return
@@ -243,6 +248,8 @@ def _of_faults(collectors: Sequence[pb.Collector], widespread: bool) -> Iterator
         title = f"{{}} {one if len(chosen) == 1 else several}."
         if fault == pb.COLLECTOR_FAULT_SUSPECTED:
             yield _about(chosen, "warning", title, f"Such a collector gets nothing new. {advice}")
+        elif fault == pb.COLLECTOR_FAULT_STOPPED_REPORTING:
+            yield _about(chosen, "error", title, f"Such a collector gets nothing new. {advice}")
         else:
             detail = f"Such a collector gets nothing new, and hands its targets on. {advice}"
             yield _about(chosen, "error", title, detail)

@@ -24,7 +24,7 @@ def by_collector(allocation: Allocation) -> dict[str, pb.LoadBreakdown]:
         breakdowns[name] = pb.LoadBreakdown(
             heaviest_jobs=_heaviest_jobs(by_job), load_by_count=counted.get(name, 0)
         )
-        if collector.in_service and not collector.quarantine:
+        if collector.in_service and not (collector.quarantine or collector.fault):
             sharing[collector] = list(chain.from_iterable(by_job.values()))
 
     dedicated = [a for a in allocation.table.exclusive if a.dedicated and a.owner in sharing]

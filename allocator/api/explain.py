@@ -19,7 +19,7 @@ _PLACEMENTS = {
     Reason.SAME_NODE: "{owner} is on its node",
     Reason.ALONE: "it needs a collector to itself, and was given {owner}",
     Reason.ADOPTED: "{owner} had it under the allocator that this one took over from",
-    Reason.OWNER_LOST: "its last owner was lost or removed, and {owner} had the lowest load",
+    Reason.OWNER_LOST: "its last owner was lost, removed or failing; {owner} had the lowest load",
     Reason.MOVE_CALLED_OFF: "the collector that it was moving to was lost or could not "
     "scrape it, so {owner} kept it",
     Reason.QUARANTINED: "its last two owners were lost soon after receiving it, so it is kept "
@@ -62,7 +62,7 @@ def placement(assignment: Assignment, now: float) -> str:
         )
     if handoff := assignment.handoff:
         until = "until the new owner has fetched and scraped it"
-        is_timed = not (assignment.owner and assignment.owner.reports_scrapes(now))
+        is_timed = not (assignment.owner and assignment.owner.reports_scrapes)
         if handoff.ends_at is not None and is_timed:
             until = f"for another {max(handoff.ends_at - now, 0):.0f}s"
         text += f"; {handoff.previous.name} also scrapes it {until}"
@@ -100,7 +100,7 @@ def scrapes(assignment: Assignment, allocation: Allocation, now: float) -> str:
         notes.append(f"it took {outcome.duration:.3g}s{after}")
     if outcome and outcome.is_down:
         notes.append("a trial on another collector failed too, so it is taken to be down")
-    if outcome and outcome.is_ambiguous:
+    if outcome and any(log.is_ambiguous for log in outcome.logs):
         notes.append(
             "its reports cannot be told from another target's: give one a label of its own"
         )

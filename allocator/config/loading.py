@@ -88,6 +88,9 @@ def _warnings(config: ConfigFile, document: Document) -> Iterator[Problem]:
     if config.filter_strategy and not config.relabels:
         message = "only relabel-config is known, so relabel_configs are not applied"
         yield document.problem(("filter_strategy",), message)
+    if settings.reports.enabled and not config.relabels:
+        message = "without relabel-config, reports match no target whose labels a rule changes"
+        yield document.problem(("steelyard", "reports"), message)
     monitors = config.prometheus_cr
     selectors = [getattr(monitors, f"{kind}_selector") for kind in _MONITOR_KINDS]
     if monitors.enabled and not any(selectors):

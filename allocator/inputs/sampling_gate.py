@@ -71,7 +71,9 @@ class Batch:
         return missed
 
 
-class Sampler(Protocol):
+class SampleQueue(Protocol):
+    """What a gate needs of `sampling.Sampler`."""
+
     settings: Sampling
     known: schedule.Survey
 
@@ -87,7 +89,7 @@ class Gate:
     and discovery goes on meanwhile.
     """
 
-    def __init__(self, job: Job, refusal: str | None, sampler: Sampler, emit: Emit) -> None:
+    def __init__(self, job: Job, refusal: str | None, sampler: SampleQueue, emit: Emit) -> None:
         self.job, self.refusal = job, refusal
         self.tried: dict[int, float] = {}  # when each target was last fetched
         self._sampler, self._emit = sampler, emit

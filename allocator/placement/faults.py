@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from allocator.placement.model import Assignment, Collector
-from allocator.placement.outcomes import REPORTING_SECONDS, Fault, Outcome, report_timeout
+from allocator.placement.outcomes import Fault, ScrapeHistory, report_timeout
 from allocator.placement.table import AssignmentTable
 
 FAULT_SECONDS = 600.0  # how long a collector gets nothing new after the last sign of a fault
@@ -19,8 +19,9 @@ AVOID_SECONDS = 1800.0  # how long a target is kept off a collector that failed 
 TRIAL_TARGETS = 3
 _TRIAL_DELAY_SECONDS = 5.0
 _LATELY_SECONDS = 300.0
+_SILENT_SECONDS = 45.0  # time to fetch and apply a new list
 
-_Failing = list[tuple[Assignment, Outcome]]
+_Failing = list[tuple[Assignment, ScrapeHistory]]
 
 
 @dataclass
@@ -30,10 +31,9 @@ class _Suspicion:
 
 
 @dataclass
-class Findings:
+class FaultReview:
     evacuees: set[Assignment] = field(default_factory=set)  # should leave their owners
     have_changed: bool = False  # a fault has begun or ended, or a collector may be tried again
-    are_widespread: bool = False
 
 
 class FaultFinder:
@@ -41,6 +41,7 @@ class FaultFinder:
 
     def __init__(self, table: AssignmentTable) -> None:
         self._table = table
+        self.are_widespread = False  # so many collectors have a fault that the cause is elsewhere
         self._failing: set[Assignment] = set()  # may include some that have recovered or gone
         self._avoiding: set[Assignment] = set()
         self._suspicions: dict[str, _Suspicion] = {}
@@ -63,8 +64,8 @@ class FaultFinder:
         assignment.avoided = {**(assignment.avoided or {}), name: now + AVOID_SECONDS}
         self._avoiding.add(assignment)
 
-    def review(self, now: float) -> Findings:
-        findings = Findings(have_changed=self._expire_avoidance(now))
+    def review(self, now: float) -> FaultReview:
+        findings = FaultReview(have_changed=self._expire_avoidance(now))
         failing, collectors = self._failing_by_owner(now), self._table.collectors.values()
         for collector in collectors:
             fault = _fault_of(collector, failing.get(collector, []), now)
@@ -79,8 +80,10 @@ class FaultFinder:
         # Emptying most of the fleet would only overload the rest.
         in_service = [collector for collector in collectors if collector.in_service]
         faulty = sum(collector.fault is not None for collector in in_service)
-        findings.are_widespread = faulty > max(len(in_service) / 2, 1)
-        if findings.are_widespread:
+        were_widespread = self.are_widespread
+        self.are_widespread = faulty > max(len(in_service) / 2, 1)
+        findings.have_changed |= self.are_widespread != were_widespread
+        if self.are_widespread:
             # Start the waits again, or the last collector to see an outage end would be tried.
             self._suspicions = {}
             return findings
@@ -134,13 +137,13 @@ class FaultFinder:
         return has_expired
 
 
-def _forget_old_failures(outcome: Outcome, scrape_interval: float, now: float) -> None:
+def _forget_old_failures(outcome: ScrapeHistory, scrape_interval: float, now: float) -> None:
     """Those of a collector that has stopped reporting the target."""
-    oldest = now - max(REPORTING_SECONDS, report_timeout(scrape_interval))
+    oldest = now - max(FAULT_SECONDS, report_timeout(scrape_interval))
     for log in outcome.logs:
         if log.failed_at < oldest:
             log.failures = 0
-            (outcome.failed_on or {}).pop(log.collector, None)
+            (outcome.failed_on or set()).discard(log.collector)
 
 
 def _fault_of(collector: Collector, failing: _Failing, now: float) -> Fault | None:
@@ -151,10 +154,25 @@ def _fault_of(collector: Collector, failing: _Failing, now: float) -> Fault | No
     proven = {i: at for i, at in reports.failed_targets.items() if now - at < FAULT_SECONDS}
     reports.failed_targets = proven
     unexplained = {assignment.target.id for assignment, outcome in failing if not outcome.is_down}
-    working = collector.target_count - len(failing)
+    logs = (
+        (each.log_of(collector) for each in collector.assignments())
+        if proven or unexplained
+        else ()
+    )
+    working = sum(log is not None and log.up_at > 0 and not log.is_failing for log in logs)
     if proven and len(proven.keys() | unexplained) > working:
         return Fault.FAILS_SCRAPES
-    return Fault.SUSPECTED if len(unexplained) > max(working, 1) else None
+    if len(unexplained) > max(working, 1):
+        return Fault.SUSPECTED
+    return Fault.STOPPED_REPORTING if _has_stopped_reporting(collector, now) else None
+
+
+def _has_stopped_reporting(collector: Collector, now: float) -> bool:
+    last = collector.reports.scrapes_at if collector.reports else 0
+    return 0 < last < now - _SILENT_SECONDS and any(
+        now - max(each.since, last) > _SILENT_SECONDS + report_timeout(each.target.interval)
+        for each in collector.assignments()
+    )
 
 
 def _run_trial(
@@ -168,7 +186,7 @@ def _run_trial(
     on_trial = [
         (assignment, outcome)
         for assignment, outcome in suspicion.on_trial
-        if collector.name in (outcome.failed_on or ()) and assignment.is_listed
+        if assignment.fails_on(collector) and assignment.is_listed
     ]
     suspicion.on_trial = on_trial = on_trial or _pick_for_trial(failing)
     if all(outcome.is_down for _, outcome in on_trial):
@@ -177,7 +195,7 @@ def _run_trial(
     return [assignment for assignment, outcome in on_trial if not outcome.is_down]
 
 
-def _pick_for_trial(failing: Sequence[tuple[Assignment, Outcome]]) -> _Failing:
+def _pick_for_trial(failing: Sequence[tuple[Assignment, ScrapeHistory]]) -> _Failing:
     """Light ones that worked until lately. One that has long been down would prove nothing."""
     candidates = [(assignment, outcome) for assignment, outcome in failing if not outcome.is_down]
     lately = max(outcome.up_at for _, outcome in candidates) - _LATELY_SECONDS

@@ -33,42 +33,53 @@ def note_fetch(table: AssignmentTable, collector: Collector, poll: Poll) -> None
 
 
 def advance(table: AssignmentTable, faults: FaultFinder, now: float) -> None:
-    """Ends each handoff that is over, and calls off each whose new owner cannot take the target."""
+    """Ends each handoff that is over, and calls off each that would do harm or no good."""
     for assignment in list(table.handoffs):
         new, old = assignment.scrapers
+        is_down = _has_failed(assignment, new) and assignment.fails_on(old)
+        if is_down:
+            faults.note_down(assignment)
         if _new_owner_is_worse(assignment, now):
             faults.avoid(new.name, assignment, now)
             table.assign(assignment, old, Reason.MOVE_CALLED_OFF, now)
-        elif _has_failed(assignment, new) and assignment.fails_on(old):
-            faults.note_down(assignment)
-            # Undo a move that was made only to find out whether the target is down.
-            was_trial = assignment.reason is Reason.OWNER_FAILING
-            if was_trial and old.fault in (None, Fault.SUSPECTED) and old.in_service:
+        elif _is_trial(assignment, old):
+            if is_down or not assignment.fails_on(old):  # the old owner was not at fault
                 table.assign(assignment, old, Reason.MOVE_CALLED_OFF, now)
-            else:
+            elif now >= _deadline(assignment):
                 table.end_handoff(assignment)
-        elif _has_scraped(assignment, new) or now >= _deadline(assignment, now):
+        elif is_down or _has_scraped(assignment, now) or now >= _deadline(assignment):
             table.end_handoff(assignment)
 
 
-def _has_scraped(assignment: Assignment, new: Collector) -> bool:
+def _is_trial(assignment: Assignment, old: Collector) -> bool:
+    """Whether the move is there to find out if the old owner is at fault, and has yet to."""
+    is_unproven = old.fault in (None, Fault.SUSPECTED) and not assignment.avoids(old)
+    has_reports = assignment.log_of(old) is not None
+    return (
+        assignment.reason is Reason.OWNER_FAILING and old.in_service and is_unproven and has_reports
+    )
+
+
+def _has_scraped(assignment: Assignment, now: float) -> bool:
     """Whether the new owner has fetched its list, and has reported a success since the move."""
-    log = assignment.outcome and assignment.outcome.log_of(new.name)
-    has_fetched = assignment.handoff and assignment.handoff.ends_at is not None
-    return bool(has_fetched and log and log.up_at >= assignment.since)
+    log, handoff = assignment.log_of(assignment.scrapers[0]), assignment.handoff
+    if not (log and handoff) or handoff.ends_at is None or log.up_at < assignment.since:
+        return False
+    # An ambiguous success may be another target's, so wait as if there were no reports.
+    return not log.is_ambiguous or now >= handoff.ends_at
 
 
 def _has_failed(assignment: Assignment, new: Collector) -> bool:
-    log = assignment.outcome and assignment.outcome.log_of(new.name)
-    return bool(log and log.is_failing and log.failed_at >= assignment.since)
+    log = assignment.log_of(new)
+    return log is not None and log.is_failing and log.failed_at >= assignment.since
 
 
-def _deadline(assignment: Assignment, now: float) -> float:
+def _deadline(assignment: Assignment) -> float:
     """When the new owner should have scraped it, and reported that if it sends reports."""
     new, handoff = assignment.owner, assignment.handoff
     if not (new and handoff) or handoff.ends_at is None:
         return math.inf
-    return handoff.ends_at + new.reports_scrapes(now) * report_timeout(assignment.target.interval)
+    return handoff.ends_at + new.reports_scrapes * report_timeout(assignment.target.interval)
 
 
 def _new_owner_is_worse(assignment: Assignment, now: float) -> bool:
@@ -77,11 +88,10 @@ def _new_owner_is_worse(assignment: Assignment, now: float) -> bool:
         return False
     if assignment.avoids(new) or (new.is_refusing(now) and not old.fault):
         return True
-    is_silent = new.reports_scrapes(now) and not _has_scraped(assignment, new)
-    log = assignment.outcome and assignment.outcome.log_of(old.name)
-    timeout = report_timeout(assignment.target.interval)
-    old_works = log and not log.failures and now - log.up_at <= timeout
-    return bool(is_silent and old_works and now >= _deadline(assignment, now))
+    log, timeout = assignment.log_of(old), report_timeout(assignment.target.interval)
+    old_works = log is not None and not log.failures and now - log.up_at <= timeout
+    is_overdue = new.reports_scrapes and now >= _deadline(assignment)
+    return old_works and is_overdue and not _has_scraped(assignment, now)
 
 
 def safe_to_stop(collector: Collector, now: float) -> bool:

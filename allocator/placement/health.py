@@ -30,18 +30,21 @@ def scrape_status(
     scrapers, timeout = assignment.scrapers, report_timeout(assignment.target.interval)
     if owner.is_refusing(now) and all(each.is_refusing(now) for each in scrapers):
         return Unscraped.REFUSED
-    if outcome and not outcome.is_ambiguous:
-        if outcome.failed_on and all(map(assignment.fails_on, scrapers)):
-            return Unscraped.FAILING
-        if now - outcome.up_at <= timeout:
-            return Evidence.REPORTED
+    if outcome and outcome.failed_on and all(map(assignment.fails_on, scrapers)):
+        return Unscraped.FAILING
+    is_up = outcome is not None and now - outcome.up_at <= timeout
+    is_ambiguous = outcome is not None and all(log.is_ambiguous for log in outcome.logs)
+    if is_up and not is_ambiguous:
+        return Evidence.REPORTED
 
-    waited = now - max(assignment.since, allocation.placing_since)
+    waited = now - max(_first_placed(assignment), allocation.placing_since)
     period = allocation.liveness.period(owner.name)
     is_polled = any(_has_polled(each, job, now) for each in scrapers)
     if not is_polled and (job in owner.job_polls or waited > 2 * period + _POLL_MARGIN_SECONDS):
         return Unscraped.NOT_POLLED
-    if not owner.reports_scrapes(now) or (outcome and outcome.is_ambiguous):
+    # Without relabeling here, the labels that the collector reports may differ from ours.
+    can_match = outcome is not None or allocation.config.relabels
+    if is_up or not (owner.reports_scrapes and can_match):
         return Evidence.POLLED if is_polled else Evidence.TOO_NEW
     if assignment.fails_on(owner):
         return Unscraped.FAILING
@@ -95,10 +98,17 @@ def _count(
         return Counter({Evidence.POLLED: len(owned)})
     # By polls alone, targets that were placed together have the same status, so ask about one.
     found = Counter([scrape_status(each, allocation, now) for each in owned if each.handoff])
-    placed_at = {each.since: each for each in owned if not each.handoff}
-    for since, count in Counter([each.since for each in owned if not each.handoff]).items():
+    placed_at = {_first_placed(each): each for each in owned if not each.handoff}
+    for since, count in Counter(
+        [_first_placed(each) for each in owned if not each.handoff]
+    ).items():
         found[scrape_status(placed_at[since], allocation, now)] += count
     return found
+
+
+def _first_placed(assignment: Assignment) -> float:
+    """A move must not make a target that was never scraped count as new again."""
+    return assignment.first_since or assignment.since
 
 
 def _has_polled(collector: Collector, job: str, now: float) -> bool:

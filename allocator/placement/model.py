@@ -8,10 +8,10 @@ from typing import NamedTuple
 from allocator.config.settings import WeightOverride
 from allocator.placement.outcomes import (
     REFUSING_SECONDS,
-    REPORTING_SECONDS,
     CollectorReports,
     Fault,
-    Outcome,
+    ScrapeHistory,
+    ScrapeLog,
 )
 from allocator.targets.target import Target
 
@@ -103,8 +103,10 @@ class Collector:
     def target_count(self) -> int:
         return sum(map(len, self.owned.values()))
 
-    def reports_scrapes(self, now: float) -> bool:
-        return self.reports is not None and now - self.reports.scrapes_at < REPORTING_SECONDS
+    @property
+    def reports_scrapes(self) -> bool:
+        """Once it has reported a scrape, its silence counts against it."""
+        return self.reports is not None and self.reports.scrapes_at > 0
 
     def is_refusing(self, now: float) -> bool:
         return self.reports is not None and now - self.reports.refused_at < REFUSING_SECONDS
@@ -154,10 +156,11 @@ class Assignment:
     has_load: bool = False  # whether metricsd's latest loads have that key
     override: WeightOverride | None = None
     former_owner: str = ""
+    first_since: float = 0.0  # `since` as it was before the first move; 0 until then
     size_source: SizeSource | None = None  # of `measured`; None if that comes from storage
     measured_at: float = 0.0  # when that source last confirmed it
     sampling_error: str = ""  # why the last attempt to sample it failed, or none is made
-    outcome: Outcome | None = None
+    outcome: ScrapeHistory | None = None
     avoided: dict[str, float] | None = None  # collectors that failed it, and until when they count
 
     @property
@@ -184,10 +187,13 @@ class Assignment:
             self.target.job, ()
         )
 
-    def fails_on(self, *collectors: Collector) -> bool:
-        """Whether any of these reports that its latest scrapes of the target have failed."""
-        logs = (self.outcome.log_of(c.name) for c in collectors) if self.outcome else ()
-        return any(log and log.is_failing for log in logs)
+    def log_of(self, collector: Collector) -> ScrapeLog | None:
+        return self.outcome.log_of(collector.name) if self.outcome else None
+
+    def fails_on(self, collector: Collector) -> bool:
+        """Whether the collector reports that its latest scrapes of the target have failed."""
+        log = self.log_of(collector)
+        return log is not None and log.is_failing
 
     def avoids(self, collector: Collector) -> bool:
         return self.avoided is not None and collector.name in self.avoided

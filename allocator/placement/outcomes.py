@@ -7,7 +7,6 @@ from enum import StrEnum
 import msgspec
 
 FAILURES_IN_A_ROW = 2  # one failed scrape is noise
-REPORTING_SECONDS = 600.0  # a collector that sends no report for this long is judged by its polls
 REFUSING_SECONDS = 120.0  # longer than the minute between a collector's reports on itself
 
 
@@ -22,6 +21,7 @@ class Fault(StrEnum):
     SUSPECTED = "suspected"  # most of its scrapes fail, perhaps because the targets are down
     FAILS_SCRAPES = "fails_scrapes"  # of targets that work elsewhere
     REFUSES_DATA = "refuses_data"
+    STOPPED_REPORTING = "stopped_reporting"
 
 
 class Unscraped(StrEnum):
@@ -41,6 +41,8 @@ class ScrapeLog(msgspec.Struct, gc=False):
     up_at: float = 0.0  # the latest success
     failed_at: float = 0.0  # the latest failure
     failures: int = 0  # since that success
+    failing_since: float = 0.0
+    is_ambiguous: bool = False  # the collector has another target with the same public labels
     # A size that counts only once its scrape is known to have succeeded.
     pending_samples: int | None = None
     samples_at: float = 0.0
@@ -54,15 +56,14 @@ class ScrapeLog(msgspec.Struct, gc=False):
         return self.failures >= FAILURES_IN_A_ROW
 
 
-class Outcome(msgspec.Struct, gc=False):
+class ScrapeHistory(msgspec.Struct, gc=False):
     """What all collectors have reported of one target."""
 
     logs: tuple[ScrapeLog, ...] = ()  # of those that scrape it now
     up_at: float = 0.0  # the latest success anywhere
     up_on: str = ""  # and where
-    failed_on: dict[str, float] | None = None  # who has been failing it since, and from when
+    failed_on: set[str] | None = None  # who has been failing it since
     is_down: bool = False  # another collector fails it too, so moving it would not help
-    is_ambiguous: bool = False  # its collector has another target with the same public labels
 
     # The largest size in the window that began at `window_start`, and in the one before.
     peak: int = 0

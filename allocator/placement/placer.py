@@ -7,7 +7,7 @@ from allocator.config.jobs import Job
 from allocator.config.settings import ConfigFile, ListedCollector
 from allocator.placement import events, handoffs, health, strategies
 from allocator.placement.allocation import Allocation
-from allocator.placement.faults import FaultFinder, Findings
+from allocator.placement.faults import FaultFinder, FaultReview
 from allocator.placement.model import Assignment, Collector, Poll, Reason, SizeSource
 from allocator.placement.pool import Pool
 from allocator.placement.replacements import Predecessor, ReplacementTracker
@@ -93,17 +93,23 @@ class Placer:
         if is_review_due:
             self._weights.review(now)
             self._weights.update()
-        findings = Findings()
         if self._allocation.fleet_is_known:
             self._notice_losses(now)
             handoffs.advance(self._table, self._faults, now)
-            findings = self._faults.review(now) if is_review_due else findings
-            self._arrange(findings, now)
+            self._arrange(self._faults.review(now) if is_review_due else FaultReview(), now)
         if is_review_due:
             self._next_review = now + targets / _REVIEWED_PER_SECOND
             self._allocation.health = health.survey(
-                self._allocation, now, faults_are_widespread=findings.are_widespread
+                self._allocation, now, faults_are_widespread=self._faults.are_widespread
             )
+
+    def resign(self) -> None:
+        """Removes from the table what only a leader keeps up to date. Do not use it afterwards."""
+        self._scrapes.forget()
+        for collector in self._table.collectors.values():
+            collector.job_polls = {}
+        for assignment in self._table.assignments.values():
+            assignment.size_source, assignment.has_load = None, False
 
     def _notice_losses(self, now: float) -> None:
         for collector in self._table.collectors.values():
@@ -112,7 +118,7 @@ class Placer:
                 self._take_targets_from(collector, now)
                 self._set_lost(collector, True)
 
-    def _arrange(self, findings: Findings, now: float) -> None:
+    def _arrange(self, findings: FaultReview, now: float) -> None:
         self._evacuees = findings.evacuees
         self._fleet_changed |= findings.have_changed
         self._replacements.forget_old(now)
@@ -135,6 +141,7 @@ class Placer:
             preferred=self._preferred,
             orphans=self._orphans,
             evacuees=self._evacuees,
+            heeds_faults=not self._faults.are_widespread,
             replacements=self._replacements,
             # After --adopt-from, wait for measured sizes. Rebalancing on default weights would
             # undo the adopted placement.

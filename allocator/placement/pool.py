@@ -26,6 +26,7 @@ class Pool:
     filtered_out: Container[str]  # collectors that should get no new targets
     replacements: ReplacementTracker
     may_rebalance: bool
+    heeds_faults: bool  # false while most collectors have one: the rest could not take it all
 
     # Since the strategy was last called:
     fleet_changed: bool  # the collectors or the settings did; always true at its first call
@@ -36,11 +37,14 @@ class Pool:
     def in_service(self) -> list[Collector]:
         return [collector for collector in self.collectors.values() if collector.in_service]
 
+    def is_faulty(self, collector: Collector) -> bool:
+        return self.heeds_faults and collector.fault is not None
+
     def may_hold(self, assignment: Assignment, collector: Collector) -> bool:
         """Whether the scrape reports allow it. If no collector may, a target stays where it is."""
         if collector is assignment.owner:
             return assignment not in self.evacuees
-        return not (collector.fault or assignment.avoids(collector))
+        return not (self.is_faulty(collector) or assignment.avoids(collector))
 
     def move(
         self, assignment: Assignment, owner: Collector | None, reason: Reason, now: float
@@ -49,4 +53,6 @@ class Pool:
         overlap = self.settings.handoff == "overlap"
         if assignment in self.evacuees:
             reason = Reason.OWNER_FAILING
+            # Only while both scrape it can the reports show which is at fault.
+            overlap |= assignment.owner is not None and assignment.fails_on(assignment.owner)
         self.table.assign(assignment, owner, reason, now, overlap=overlap)

@@ -1,13 +1,14 @@
 """Takes in collectors' reports: which scrapes worked, and how large they were."""
 
+from itertools import islice
+
 from allocator.placement.events import CollectorReport, ScrapeReport, ScrapesReported
 from allocator.placement.faults import FaultFinder
 from allocator.placement.model import Assignment, Collector, SizeSource
 from allocator.placement.outcomes import (
-    FAILURES_IN_A_ROW,
     REFUSING_SECONDS,
     CollectorReports,
-    Outcome,
+    ScrapeHistory,
     ScrapeLog,
     report_timeout,
 )
@@ -19,6 +20,8 @@ from allocator.placement.weights import WeightResolver
 PEAK_WINDOW_SECONDS = 450.0
 CLOCK_AHEAD_SECONDS = 30.0  # how far a collector's clock may be ahead of ours
 _MAX_COUNTERS = 100
+_EXAMPLE_LABELS = 40
+_EXAMPLE_LENGTH = 200
 
 
 class ScrapeTracker:
@@ -40,13 +43,13 @@ class ScrapeTracker:
             self._index.remove(assignment)
 
     def forget(self) -> None:
-        """For when reports are turned off."""
+        """Discards all that reports have shown."""
         if self._index:
             self._index = None
             for assignment in self._table.assignments.values():
                 assignment.outcome = assignment.avoided = None
             for collector in self._table.collectors.values():
-                collector.reports = None
+                collector.reports = collector.fault = None
 
     def take(self, event: ScrapesReported, now: float) -> None:
         if not (collector := self._table.collectors.get(event.collector)):
@@ -59,76 +62,77 @@ class ScrapeTracker:
         for scrape in sorted(event.scrapes, key=lambda scrape: scrape.at):
             reports.scrapes_at = now
             held = [each for each in index.find(scrape.labels) if collector in each.scrapers]
+            is_ambiguous = len(held) > 1
+            is_new = [self._take_scrape(a, collector, scrape, is_ambiguous, now) for a in held]
             if len(held) != 1:
-                _note_unmatched(collector, reports, scrape, held, now)
-            elif self._take_scrape(held[0], collector, scrape, now):
+                _note_unmatched(collector, reports, scrape, is_ambiguous, now)
+            elif all(is_new):
                 reports.matched += 1
             else:
                 reports.untimely += 1
 
     def _take_scrape(
-        self, assignment: Assignment, collector: Collector, scrape: ScrapeReport, now: float
+        self,
+        assignment: Assignment,
+        collector: Collector,
+        scrape: ScrapeReport,
+        is_ambiguous: bool,
+        now: float,
     ) -> bool:
-        """Returns whether it was timely and new."""
-        if (
-            not -CLOCK_AHEAD_SECONDS
-            <= now - scrape.at
-            <= report_timeout(assignment.target.interval)
-        ):
+        """Returns whether it was timely and new.
+
+        An ambiguous report may be another target's. It gives no size, but its `up` is noted, so
+        that the targets count as failing when all of them fail.
+        """
+        timeout = report_timeout(assignment.target.interval)
+        if not -CLOCK_AHEAD_SECONDS <= now - scrape.at <= timeout:
             return False
         outcome, log = _records_for(assignment, collector, now)
+        log.is_ambiguous = is_ambiguous
         has_new_up = scrape.up is not None and scrape.at > log.latest
-        has_new_size = scrape.samples is not None and scrape.at > log.samples_at
         if has_new_up and scrape.up:
-            self._note_success(assignment, outcome, log, scrape.at, now)
+            _note_success(outcome, log, scrape.at)
         elif has_new_up:
-            self._note_failure(assignment, outcome, log, scrape.at)
+            self._note_failure(assignment, outcome, log, scrape.at, now)
+        elif scrape.up is False:  # out of order, but its size must still be refused
+            log.failed_at = max(log.failed_at, scrape.at)
+        if is_ambiguous:
+            return has_new_up
+
         if scrape.at >= log.latest and log.failures == 0:
             if scrape.samples_kept is not None:
                 outcome.samples_kept = scrape.samples_kept
             if scrape.duration is not None:
                 outcome.duration = scrape.duration
-
         # Remote write may send a scrape's size and its `up` in different requests, in any order.
         self._take_pending_size(assignment, outcome, log, now)
+        has_new_size = scrape.samples is not None and scrape.at > log.samples_at
         if has_new_size and log.pending_samples is None:
             log.pending_samples, log.samples_at = scrape.samples, scrape.at
             self._take_pending_size(assignment, outcome, log, now)
         return has_new_up or has_new_size or (scrape.up is None and scrape.samples is None)
 
-    def _note_success(
-        self, assignment: Assignment, outcome: Outcome, log: ScrapeLog, at: float, now: float
-    ) -> None:
-        log.up_at, log.failures = at, 0
-        if at > outcome.up_at:
-            outcome.up_at, outcome.up_on = at, log.collector
-        if failed_on := outcome.failed_on:
-            # A success from before another collector's failure says nothing about that collector.
-            for name in [n for n, since in failed_on.items() if since <= at or n == log.collector]:
-                del failed_on[name]
-                # A target that was down for everyone has just come back: nobody is to blame.
-                if name != log.collector and not outcome.is_down:
-                    self._faults.blame(name, assignment, now)
-        outcome.is_down = False
-
     def _note_failure(
-        self, assignment: Assignment, outcome: Outcome, log: ScrapeLog, at: float
+        self, assignment: Assignment, outcome: ScrapeHistory, log: ScrapeLog, at: float, now: float
     ) -> None:
+        log.failing_since = log.failing_since if log.failures else at
         log.failed_at = at
         log.failures += 1
-        if log.failures >= FAILURES_IN_A_ROW:
-            outcome.failed_on = outcome.failed_on or {}
-            outcome.failed_on.setdefault(log.collector, at)
+        if log.is_failing:
+            outcome.failed_on = {*(outcome.failed_on or ()), log.collector}
             outcome.is_down |= len(outcome.failed_on) > 1
             self._faults.note_failing(assignment)
+            # It failed both before and after another's success, so the target was not just down.
+            if outcome.up_on != log.collector and log.failing_since <= outcome.up_at <= at:
+                self._faults.blame(log.collector, assignment, now)
 
     def _take_pending_size(
-        self, assignment: Assignment, outcome: Outcome, log: ScrapeLog, now: float
+        self, assignment: Assignment, outcome: ScrapeHistory, log: ScrapeLog, now: float
     ) -> None:
         if log.pending_samples is None or log.samples_at > log.latest:
             return
         samples, log.pending_samples = log.pending_samples, None
-        if log.samples_at <= log.failed_at:
+        if log.samples_at <= log.failed_at or (samples == 0 and log.samples_at != log.up_at):
             return  # a failed scrape counts no samples, or only some
         if now - outcome.window_start >= PEAK_WINDOW_SECONDS:
             outcome.previous_peak, outcome.peak, outcome.window_start = outcome.peak, 0, now
@@ -137,15 +141,21 @@ class ScrapeTracker:
         self._weights.note_size(assignment, size, SizeSource.REPORTS, now)
 
 
+def _note_success(outcome: ScrapeHistory, log: ScrapeLog, at: float) -> None:
+    log.up_at, log.failures = at, 0
+    if at > outcome.up_at:
+        outcome.up_at, outcome.up_on = at, log.collector
+        outcome.failed_on, outcome.is_down = None, False
+
+
 def _records_for(
     assignment: Assignment, collector: Collector, now: float
-) -> tuple[Outcome, ScrapeLog]:
+) -> tuple[ScrapeHistory, ScrapeLog]:
     if assignment.outcome is None:
         # A stored size may be a peak. Keep it for a window, so that a restart moves nothing.
         stored = assignment.measured if assignment.size_source is None else 0
-        assignment.outcome = Outcome(previous_peak=stored, window_start=now)
+        assignment.outcome = ScrapeHistory(previous_peak=stored, window_start=now)
     outcome = assignment.outcome
-    outcome.is_ambiguous = False
     log = outcome.log_of(collector.name)
     if log is None or len(outcome.logs) > len(assignment.scrapers):
         log = log or ScrapeLog(collector.name)
@@ -158,17 +168,16 @@ def _note_unmatched(
     collector: Collector,
     reports: CollectorReports,
     scrape: ScrapeReport,
-    candidates: list[Assignment],
+    is_ambiguous: bool,
     now: float,
 ) -> None:
     reports.unmatched += 1
-    for assignment in candidates:
-        outcome, _ = _records_for(assignment, collector, now)
-        outcome.is_ambiguous = True
     # For a while, a collector goes on scraping the targets that it has lost. That is no problem.
     may_be_outdated = collector.unfetched or now < collector.quiet_at
-    if candidates or not (may_be_outdated and reports.matched):
-        reports.unmatched_example, reports.example_at = scrape.labels, now
+    if is_ambiguous or not (may_be_outdated and reports.matched):
+        labels = islice(scrape.labels.items(), _EXAMPLE_LABELS)
+        reports.unmatched_example = {k[:_EXAMPLE_LENGTH]: v[:_EXAMPLE_LENGTH] for k, v in labels}
+        reports.example_at = now
 
 
 def _take_own(reports: CollectorReports, own: CollectorReport, now: float) -> None:

@@ -56,7 +56,7 @@ def summarize(allocation: Allocation) -> Summary:
         oversize=sum(map(table.is_oversize, table.exclusive)),
         suspects=sum(assignment.suspect for assignment in (*confined, *table.unassigned)),
         invalid_annotations=len(table.badly_annotated),
-        imbalance=imbalance(c for c in collectors if c.in_service),
+        imbalance=imbalance(c for c in collectors if c.in_service and not c.fault),
         advised_collectors=_advise(allocation),
         health=allocation.health,
     )

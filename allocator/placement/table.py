@@ -183,7 +183,7 @@ class AssignmentTable:
         if owner is a.owner and (owner or reason is a.reason):
             return
         if a.owner:
-            a.former_owner = a.owner.name
+            a.former_owner, a.first_since = a.owner.name, a.first_since or a.since
         if owner and (a.owner or reason is Reason.OWNER_LOST) and reason is not Reason.ADOPTED:
             self.moves[reason] += 1
             move = Move(a.target, a.weight, a.former_owner, owner.name, reason, now)

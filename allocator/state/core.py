@@ -45,8 +45,8 @@ class Core:
         if isinstance(event, RoleChanged):
             if event.leads and isinstance(self._role, FollowerState):
                 self._promote(self._role, now)
-            elif self.leads and not event.leads:
-                self._demote()
+            elif not event.leads and isinstance(self._role, Placer):
+                self._demote(self._role)
         elif isinstance(event, ListsOutdated):
             self.allocation.known_jobs, self.allocation.fleet_is_known = set(), False
         elif not isinstance(event, SyncEvent):
@@ -84,13 +84,8 @@ class Core:
             pods = [ListedCollector(name=c.name, node=c.node) for c in table.collectors.values()]
             placer.apply(events.CollectorsChanged(pods), now)
 
-    def _demote(self) -> None:
+    def _demote(self, placer: Placer) -> None:
+        placer.resign()
         old = self.allocation
         self.allocation = Allocation(old.config, old.table, old.jobs)
-        # What the reports showed would go out of date, and mislead this replica if it led again.
-        for collector in old.table.collectors.values():
-            collector.job_polls, collector.reports, collector.fault = {}, None, None
-        for assignment in old.table.assignments.values():
-            assignment.outcome = assignment.avoided = assignment.size_source = None
-            assignment.has_load = False
         self._role = FollowerState(self.allocation)

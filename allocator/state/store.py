@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from allocator.config.settings import WeightOverride
-from allocator.placement.model import Collector
+from allocator.placement.model import Assignment, Collector, Reason
 from allocator.placement.table import AssignmentTable
 from allocator.state.records import AssignmentRecord, CollectorRecord
 from steelyard.daemon.listeners import StartupError
@@ -116,10 +116,8 @@ class Store:
                 [(i,) for i in changes.stored if i not in assignments],
             )
             present = sorted([i for i in changes.stored if i in assignments])
-            records = map(AssignmentRecord.of, map(assignments.__getitem__, present))
-            db.executemany(
-                _replace_into("targets", AssignmentRecord), map(msgspec.structs.astuple, records)
-            )
+            rows = (_assignment_row(assignments[i]) for i in present)
+            db.executemany(_replace_into("targets", AssignmentRecord), rows)
             if changes.overrides:
                 db.execute("DELETE FROM overrides")
                 db.executemany(
@@ -168,6 +166,14 @@ def _replace_into(name: str, record: type[msgspec.Struct]) -> str:
 
 def _select_from(name: str, record: type[msgspec.Struct]) -> str:
     return f"SELECT {', '.join(record.__struct_fields__)} FROM {name}"
+
+
+def _assignment_row(assignment: Assignment) -> tuple[object, ...]:
+    record = AssignmentRecord.of(assignment)
+    # Schema 1 has no such reason, and the release that defined it would call the file damaged.
+    if assignment.reason is Reason.OWNER_FAILING:
+        record = msgspec.structs.replace(record, reason=str(Reason.OWNER_LOST))
+    return msgspec.structs.astuple(record)
 
 
 def _collector_row(collector: Collector) -> tuple[object, ...]:

@@ -16,7 +16,7 @@ from typing import TypeVar
 import structlog
 
 from allocator.placement.allocation import Allocation
-from allocator.placement.events import CollectorsPolled
+from allocator.placement.events import CollectorsPolled, ScrapesReported
 from allocator.placement.model import Poll
 from allocator.state.core import Core, CoreEvent, ListsOutdated
 from allocator.state.leadership import Leadership
@@ -72,7 +72,9 @@ class Writer:
         try:
             await self._in_thread(apply)
         finally:
-            self._changed.set()
+            # Reports come many times a second, and can wait for the next tick.
+            if not (events and all(isinstance(event, ScrapesReported) for event in events)):
+                self._changed.set()
 
     def note_poll(self, poll: Poll) -> None:
         """Polls are too frequent to emit one by one, so the latest wait for the next commit."""

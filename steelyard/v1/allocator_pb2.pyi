@@ -134,6 +134,8 @@ class _CollectorFaultEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper.
     """It fails targets that work elsewhere, so it hands its targets on."""
     COLLECTOR_FAULT_REFUSES_DATA: _CollectorFault.ValueType  # 3
     """It refuses data, as under a memory limiter, so it hands its targets on."""
+    COLLECTOR_FAULT_STOPPED_REPORTING: _CollectorFault.ValueType  # 4
+    """It has reported scrapes before, but no longer does. It keeps its targets."""
 
 class CollectorFault(_CollectorFault, metaclass=_CollectorFaultEnumTypeWrapper):
     """What a collector's reports show to be wrong with it. With any fault, it gets no new targets."""
@@ -145,6 +147,8 @@ COLLECTOR_FAULT_FAILS_SCRAPES: CollectorFault.ValueType  # 2
 """It fails targets that work elsewhere, so it hands its targets on."""
 COLLECTOR_FAULT_REFUSES_DATA: CollectorFault.ValueType  # 3
 """It refuses data, as under a memory limiter, so it hands its targets on."""
+COLLECTOR_FAULT_STOPPED_REPORTING: CollectorFault.ValueType  # 4
+"""It has reported scrapes before, but no longer does. It keeps its targets."""
 global___CollectorFault = CollectorFault
 
 class _PlacementReason:
@@ -439,8 +443,8 @@ class Health(google.protobuf.message.Message):
     sampling_errors: builtins.int
     """Targets that sampling could not measure, or may not fetch."""
     faults_are_widespread: builtins.bool
-    """Reports show faults in so many collectors that the cause is probably elsewhere, so no
-    collector hands its targets on.
+    """Reports show faults in so many collectors that the cause is probably elsewhere, so
+    placement takes no notice of them.
     """
     def __init__(
         self,
@@ -495,7 +499,7 @@ class LoadBreakdown(google.protobuf.message.Message):
     fair_share: builtins.int
     """Its part, by capacity, of the load that is left once each giant has a collector to itself.
     A giant is a target that is dedicated, or too large for such a share. 0 while the collector
-    is lost, draining or holds suspects.
+    is lost, draining, has a fault or holds suspects.
     """
     holds_giant: builtins.bool
     """It owns a giant, so its load is not meant to match fair_share."""

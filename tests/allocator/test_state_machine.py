@@ -29,6 +29,7 @@ LEARNED_AGAIN = (
     "has_load",
     "override",
     "former_owner",
+    "first_since",
     "size_source",
     "measured_at",
     "sampling_error",
@@ -71,6 +72,8 @@ def stored_fields_of(table):
     for fields in assignments.values():
         target = fields["target"]
         fields["target"] = target.job, target.interval, target.workload, target.replica_key
+        if fields["reason"] is Reason.OWNER_FAILING:
+            fields["reason"] = Reason.OWNER_LOST  # its name in schema 1
         if fields["handoff"]:
             del fields["handoff"]["revision"]
     for fields in collectors.values():

@@ -24,7 +24,7 @@ class LeastWeighted(Strategy):
 
     def chooser(self, pool: Pool) -> Chooser:
         """As a fallback, it only places: a target stays for as long as its owner can keep it."""
-        least_loaded = LeastLoaded(_without_faults(pool.in_service()), None)
+        least_loaded = LeastLoaded(_without_faults(pool, pool.in_service()), None)
 
         def choose(assignment: Assignment) -> tuple[Collector | None, Reason]:
             can_stay = assignment.owner and assignment.owner.in_service
@@ -98,7 +98,7 @@ class _Pass:
 
     def _accepting(self) -> list[Collector]:
         """Those that may be given targets. A faulty or filtered-out one, if there is no other."""
-        shared = _without_faults(self._shared())
+        shared = _without_faults(self._pool, self._shared())
         return (
             [collector for collector in shared if collector.name not in self._pool.filtered_out]
             or shared
@@ -130,7 +130,7 @@ class _Pass:
         running = {workload_key(a.target) for a in wanting if a not in early}
         wanting = [a for a in wanting if a not in early or workload_key(a.target) not in running]
         others_need_one = len(wanting) < len(pool.assignments)
-        spare = len(_without_faults(self._shared())) - others_need_one
+        spare = len(_without_faults(self._pool, self._shared())) - others_need_one
         # During a drain, an oversize target may keep even the last collector: the other targets
         # can wait on the draining one, whereas it would go unscraped.
         others_can_wait = any(c.draining and c.owned for c in pool.collectors.values())
@@ -240,9 +240,9 @@ class _Pass:
         self._pool.move(assignment, owner, reason, self._now)
 
 
-def _without_faults(collectors: list[Collector]) -> list[Collector]:
+def _without_faults(pool: Pool, collectors: list[Collector]) -> list[Collector]:
     """All of them, if each has a fault."""
-    return [collector for collector in collectors if not collector.fault] or collectors
+    return [collector for collector in collectors if not pool.is_faulty(collector)] or collectors
 
 
 def _in_order(assignments: Iterable[Assignment]) -> list[Assignment]:

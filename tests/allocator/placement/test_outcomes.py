@@ -129,6 +129,7 @@ def test_a_collector_that_fails_every_scrape_gets_nothing_and_hands_on(strategy,
     assert not (simulation.served("c0"))
     assert not (unscraped(simulation))
     assert simulation.table.moves == {Reason.OWNER_FAILING: len(held)}
+    assert simulation.published.latest.summary.imbalance < 1.4  # 1.5 or more, if c0 counted
 
 
 @STRATEGIES
@@ -225,6 +226,8 @@ def test_when_most_collectors_refuse_data_the_rest_are_not_given_it_all():
     simulation.scrape(60, working)
     assert simulation.allocation.health.faults_are_widespread
     assert (simulation.moves(), unscraped(simulation)) == (0, {Unscraped.REFUSED: 20})
+    simulation.discover([*NAMES, "x", "y", "z"])
+    assert simulation.loads() == dict.fromkeys(["c0", "c1", "c2"], 1100)
 
 
 @pytest.mark.parametrize("reports", [{"enabled": True}, {}], ids=["reports", "polls"])
@@ -251,12 +254,87 @@ def test_a_job_that_nobody_polls_is_unscraped_once_there_has_been_time():
     assert seen == [(2, {}), (2, {}), (0, {Unscraped.NOT_POLLED: {"forgotten": 2}})]
 
 
-def test_a_collector_that_stops_reporting_is_not_believed_and_then_is_judged_by_polls():
-    simulation = fleet(1)
-    simulation.run(60)
-    assert unscraped(simulation) == {Unscraped.NOT_REPORTED: 30}
-    simulation.run(600)
-    assert (unscraped(simulation), simulation.allocation.health.known_by_polls) == ({}, 30)
+def test_a_collector_that_stops_reporting_gets_nothing_new_and_stays_a_problem():
+    simulation = fleet(2)
+    held = simulation.served("c0")
+    for minute in range(30):
+        for _ in range(2):
+            simulation.run(30)
+            simulation.report("c1", dict.fromkeys(simulation.served("c1"), 100))
+        if minute == 2:
+            simulation.discover([*NAMES, "new0", "new1", "new2"])
+    assert (simulation.served("c0"), faults(simulation)) == (held, {"c0": Fault.STOPPED_REPORTING})
+    assert unscraped(simulation) == {Unscraped.NOT_REPORTED: 15}
+    simulation.scrape(15, working)
+    assert (faults(simulation), unscraped(simulation)) == ({}, {})
+
+
+@STRATEGIES
+@pytest.mark.parametrize("seconds", [30, 45, 60, 75, 90])
+def test_a_collector_is_not_blamed_for_targets_that_recover_during_the_trial(strategy, seconds):
+    simulation = fleet(3, strategy)
+    before = simulation.owners()
+    simulation.scrape(seconds, failing(instances=simulation.served("c0")))
+    simulation.scrape(60, working)
+    assert (simulation.owners(), faults(simulation)) == (before, {})
+
+
+def test_targets_that_were_never_reported_do_not_speak_for_a_collector():
+    simulation = Simulation(2, jobs=["app", "unpolled"], reports={"enabled": True})
+    simulation.discover(NAMES[:4])
+    simulation.discover(NAMES[4:], "unpolled")
+    for _ in range(2):
+        simulation.run(30)
+        simulation.report("c0", dict.fromkeys(simulation.served("c0")))
+    assert faults(simulation) == {"c0": Fault.SUSPECTED}
+
+
+def test_a_move_does_not_make_an_unscraped_target_new_again():
+    simulation = Simulation(2)
+    simulation.discover(["t"])
+    simulation.wait(100)
+    simulation.drain("c0")
+    assert unscraped(simulation) == {Unscraped.NOT_POLLED: 1}
+
+
+def twins(collectors):
+    simulation = Simulation(collectors, reports={"enabled": True})
+    simulation.discover(["api", {"__address__": "api", "__metrics_path__": "/slis"}])
+    simulation.scrape(60, working)
+    return simulation
+
+
+def test_a_target_can_be_drained_to_a_collector_that_has_its_twin():
+    simulation = twins(2)
+    simulation.drain("c0")
+    simulation.scrape(30, working)
+    assert simulation.served("c0")  # c1's successes may all be the twin's
+    simulation.scrape(30, working)
+    assert (simulation.served("c0"), simulation.moves()) == (set(), 1)
+
+
+def test_twins_that_both_fail_are_unscraped():
+    simulation = twins(1)
+    simulation.scrape(30, failing())
+    assert unscraped(simulation) == {Unscraped.FAILING: 2}
+
+
+def test_without_relabeling_a_target_that_no_report_matches_is_judged_by_polls():
+    simulation = Simulation(1, top_level={"filter_strategy": ""}, reports={"enabled": True})
+    simulation.discover(["t"])
+    for _ in range(10):
+        simulation.run(30)
+        simulation.report("c0", {"renamed": 5})
+    assert (unscraped(simulation), simulation.allocation.health.known_by_polls) == ({}, 1)
+
+
+def test_the_state_file_gets_no_reason_that_its_schema_lacks(tmp_path):
+    simulation = fleet(3, state_dir=tmp_path)
+    simulation.scrape(150, failing(["c0"]))
+    assert simulation.table.moves[Reason.OWNER_FAILING]
+    stored = simulation.leader.store.load().assignments.values()
+    assert {each.reason for each in stored} == {Reason.LEAST_LOADED, Reason.OWNER_LOST}
+    simulation.close()
 
 
 @STRATEGIES
@@ -264,7 +342,11 @@ def test_failures_are_forgotten_when_the_reports_stop(strategy):
     simulation = fleet(3, strategy)
     simulation.scrape(30, failing(["c0"]))
     simulation.run(900)
-    assert (faults(simulation), unscraped(simulation), simulation.table.handoffs) == ({}, {}, set())
+    assert set(faults(simulation).values()) == {Fault.STOPPED_REPORTING}
+    assert (unscraped(simulation), simulation.table.handoffs) == (
+        {Unscraped.NOT_REPORTED: 30},
+        set(),
+    )
 
 
 def test_a_strategy_that_keeps_no_quarantine_ends_the_one_that_it_inherits():

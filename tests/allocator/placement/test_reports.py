@@ -116,6 +116,24 @@ def test_these_make_a_target_neither_light_nor_healthy(reports):
     assert status(simulation) is not Evidence.REPORTED
 
 
+@pytest.mark.parametrize(
+    "late", [[{"up": False, "samples": 7}], [{"up": False}, {"samples": 7}], [{"samples": 0}]]
+)
+def test_a_failure_that_comes_after_a_later_success_gives_no_size(late):
+    simulation = one_collector(sampling=ON)
+    sample(simulation, 50_000)
+    send(simulation, up=True)
+    for values in late:
+        send(simulation, age=15, **values)
+    assert size(simulation) == (50_000, SizeSource.SAMPLING)
+
+
+def test_the_example_of_an_unmatched_report_is_bounded():
+    simulation = one_collector()
+    send(simulation, {f"label{n}": "x" * 10_000 for n in range(1000)}, up=True)
+    assert len(str(simulation.table.collectors["c0"].reports.unmatched_example)) < 10_000
+
+
 def test_a_replayed_success_does_not_hide_failures():
     simulation = one_collector()
     send(simulation, up=True, samples=9)
