@@ -48,7 +48,7 @@ PROTOCOLS = (
     Protocol(
         "OTLP",
         "/v1/metrics",
-        2,
+        5,
         report_bodies.otlp_protobuf,
         lambda milliseconds: struct.pack("<Q", milliseconds * 10**6),
         "gzip",

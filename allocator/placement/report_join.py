@@ -1,5 +1,6 @@
 """Finds the target that a collector's report is about."""
 
+import functools
 from collections.abc import Iterable, Mapping
 
 from allocator.placement.model import Assignment
@@ -48,15 +49,21 @@ class TargetIndex:
             labels = assignment.target.labels
             if labels.pop("job", "") != job:
                 continue
-            public = [label for label in labels.items() if not label[0].startswith("__")]
-            if len(public) >= most and all(reported.get(name) == value for name, value in public):
-                best = [*best, assignment] if len(public) == most else [assignment]
-                most = len(public)
+            for name in _private_among(tuple(labels)):
+                del labels[name]
+            if len(labels) >= most and labels.items() <= reported.items():
+                best = [*best, assignment] if len(labels) == most else [assignment]
+                most = len(labels)
         return best
 
     def _get(self, key: int) -> list[Assignment]:
         entry = self._entries.get(key, [])
         return entry if isinstance(entry, list) else [entry]
+
+
+@functools.lru_cache(maxsize=1024)  # a fleet has few distinct sets of label names
+def _private_among(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if name.startswith("__")]
 
 
 def _key_of(assignment: Assignment) -> int:

@@ -111,7 +111,7 @@ def _add_scrape_reports(config: dict[str, Any], choices: Choices, headers: dict[
     }
     config["connectors"] = {"routing": {"default_pipelines": ["metrics"], "table": [route]}}
     # The batch keeps errors from the receiver, and a full queue drops reports instead of waiting.
-    config["processors"]["batch/steelyard"] = {"timeout": "2s", "send_batch_max_size": 8192}
+    config["processors"]["batch/steelyard"] = {"timeout": "5s", "send_batch_max_size": 8192}
     config["exporters"]["otlp_http/steelyard"] = {
         "metrics_endpoint": choices.url("/v1/metrics"),
         "timeout": "5s",
