@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -24,6 +24,7 @@ from allocator.state.leadership import Leadership
 from allocator.state.writer import Writer
 from steelyard.daemon import schema
 from steelyard.kubernetes.clusters import Clusters
+from steelyard.phrases import some
 
 # The first placement waits this long for every job and for the loads, so that it sees the
 # heaviest targets first. One slow source must not hold up the rest for longer. Sampling's
@@ -32,7 +33,7 @@ _WARM_UP_SECONDS = 5.0
 _READY_SECONDS = 30.0  # the longest that a slow source may keep the pod unready
 _DRY_RUN_SAMPLING_SECONDS = 60.0  # the least placement_wait under `waits_for_inputs`
 _ADOPTION_SECONDS = 300.0  # after that, what the other allocator served is out of date
-_UNLISTED_SECONDS = 90.0  # how long a poll under an unknown name stays a problem
+_RECENT_SECONDS = 90.0  # how long a poll under an unknown name, or a refusal, stays a problem
 
 log = structlog.get_logger()
 
@@ -74,6 +75,7 @@ class Engine:
         self.generated: GeneratedJobs | None = None
         self.sampling_fetches = fetch_counter()
         self.refused_reload: str | None = None
+        self.refused_reports: dict[str, tuple[float, str]] = {}  # when and why, by collector
         self.started = asyncio.Event()  # the first placement has been published
         self.ready = asyncio.Event()  # every input's first answer has been published
         self._config, self._folder, self._adoption = config, folder, adoption
@@ -151,15 +153,23 @@ class Engine:
         found = [problem for each in self._tasks for problem in each.problems]
         found += self._adoption.problems if self._adoption else ()
         own = *self.writer.leadership.problems(), self.writer.store_error, self.refused_reload
-        return list(filter(None, [*own, *found, self._unlisted_collector()]))
+        return list(filter(None, [*own, *found, self._unlisted_collector(), *self._refusals()]))
 
     def _unlisted_collector(self) -> str | None:
         poll = self.writer.last_unlisted_poll
         fleet = self.writer.published.latest.summary.collectors
-        if not poll or poll.collector in fleet or time.time() - poll.at > _UNLISTED_SECONDS:
+        if not poll or poll.collector in fleet or time.time() - poll.at > _RECENT_SECONDS:
             return None
         hint = schema.suggest(poll.collector, fleet)
         return f"{poll.collector!r} polls, but is not a listed collector and gets no targets{hint}"
+
+    def _refusals(self) -> Iterator[str]:
+        by_reason: dict[str, list[str]] = {}
+        for name, (at, reason) in sorted(self.refused_reports.items()):
+            if time.time() - at <= _RECENT_SECONDS:
+                by_reason.setdefault(reason, []).append(name)
+        for reason, names in by_reason.items():
+            yield f"reports from {some(names)} are refused: {reason}"
 
     def _stop_outdated(self, old: ConfigFile) -> None:
         def differs(*keys: str) -> bool:

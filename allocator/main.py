@@ -166,6 +166,8 @@ def main(
         "https.tls_cert_file_path": https_tls_cert_file,
         "https.tls_key_file_path": https_tls_key_file,
     }
+    if once and not listen_addr:
+        keys["listen_addr"] = "127.0.0.1:8080"  # nothing is served, so reports need no token
     reports_token = os.environ.get(REPORTS_TOKEN_VARIABLE, "").strip() or None
     source = ConfigSource(config_file, os.environ.get(SETTINGS_VARIABLE), keys, reports_token)
     adoption = Adoption(adopt_from) if adopt_from else None

@@ -16,7 +16,8 @@ _EXAMPLE_LENGTH = 400
 _CAUSES = {
     pb.UNSCRAPED_CAUSE_NOT_POLLED: (
         "the owner does not poll the job",
-        "Check that the collector runs, and that its config has the job.",
+        "Check that the collector runs, and that its config has the job. A Prometheus needs a new "
+        "config for each new job: see steelyard collector-config --watch.",
     ),
     pb.UNSCRAPED_CAUSE_NOT_REPORTED: (
         "the owner reports no scrape",

@@ -7,6 +7,7 @@ from typing import Any
 from steelyard import durations
 
 TEXT_LENGTH = 160
+CHECK_LOST = "check that it runs, and whether it was killed for its memory"
 UNREADY_JOBS = (
     "Until every source has been read once, collectors get 503 and keep their lists. An http_sd "
     "URL that never answers gives an error only after its refresh_interval."

@@ -42,7 +42,7 @@ _SCRAPES = {
     Evidence.TOO_NEW: "it is too soon to tell whether {owner} scrapes it",
     Unscraped.UNASSIGNED: "it is not scraped, because it has no owner",
     Unscraped.NOT_POLLED: "{owner} has not fetched this job's list lately",
-    Unscraped.NOT_REPORTED: "{owner} reports other scrapes, but no recent success with this one",
+    Unscraped.NOT_REPORTED: "no report of a successful scrape has come from {owner} lately",
     Unscraped.FAILING: "{owner} reports that scrapes of it fail",
     Unscraped.REFUSED: "{owner} refuses data, so what it scrapes may be lost",
 }

@@ -22,6 +22,7 @@ from steelyard.daemon.listeners import Rotating, StartupError
 # The exporter of a collector's own telemetry drops a URL's query.
 COLLECTOR_HEADER = "X-Steelyard-Collector"
 _BODY_SECONDS = 30.0
+_LONGEST_NAME = 253  # a pod's
 
 Form = Callable[[str, str], tuple[Format, Compression]]
 
@@ -82,12 +83,14 @@ class ReportApi:
             await self._take(request, form)
         except Refusal as refusal:
             self._requests.labels(protocol, refusal.outcome).inc()
+            self._intake.note_refusal(_collector(request), refusal)
             if (protocol, refusal.outcome) not in self._logged:
                 self._logged.add((protocol, refusal.outcome))
                 log.warning(
                     "a report was refused; others like it are only counted",
                     protocol=protocol,
                     sender=request.remote,
+                    collector=_collector(request)[:_LONGEST_NAME],
                     reason=str(refusal),
                 )
             # A copy, since the traceback would keep the body until the next garbage collection.
@@ -104,6 +107,9 @@ class ReportApi:
             raise Refusal(Outcome.DISABLED, message)
         self._check_access(request)
         collector, headers = _collector(request), request.headers
+        if not collector:
+            how = f"with ?collector_id=NAME, or the header {COLLECTOR_HEADER}"
+            raise Refusal(Outcome.INVALID, f"name the collector {how}")
         encoded_as = form(headers.get("Content-Type", ""), headers.get("Content-Encoding", ""))
         with self._intake.admitted() as hold:
             await self._intake.take(Report(collector, *encoded_as, await _body(request, hold)))
@@ -126,9 +132,7 @@ class ReportApi:
 
 def _collector(request: web.Request) -> str:
     in_header = unquote_plus(request.headers.get(COLLECTOR_HEADER, ""))
-    if not (name := request.query.get("collector_id") or in_header):
-        message = f"name the collector with ?collector_id=NAME, or the header {COLLECTOR_HEADER}"
-        raise Refusal(Outcome.INVALID, message)
+    name = request.query.get("collector_id") or in_header
     return name.encode(errors="replace").decode()  # a header may hold bytes that are not UTF-8
 
 

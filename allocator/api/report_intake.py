@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +18,8 @@ from steelyard.v1 import replication_pb2 as pb
 
 MAX_IN_FLIGHT = 256
 MAX_BYTES_IN_FLIGHT = 32 << 20
+
+_PASSING = (Outcome.BUSY, Outcome.UNAVAILABLE)
 
 # How the leader's refusals reach a follower. Any other status is worth a retry.
 _STATUSES = {
@@ -58,6 +61,17 @@ class ReportIntake:
         finally:
             self._requests -= 1
             self._bytes -= held
+
+    def note_refusal(self, collector: str, refusal: Refusal) -> None:
+        """Shows it as a problem, if sending the report again cannot help. Raises nothing."""
+        fleet = self._engine.writer.published.latest.summary.collectors
+        refused = self._engine.refused_reports
+        if collector in fleet and refusal.outcome not in _PASSING:
+            refused[collector] = time.time(), str(refusal)
+        if len(refused) > len(fleet):
+            self._engine.refused_reports = {
+                name: refused[name] for name in fleet if name in refused
+            }
 
     async def take(self, report: Report) -> None:
         follower = self._replica.follower if self._replica else None

@@ -39,13 +39,18 @@ class ConfigSource:
             if value is not None:
                 document.data = _with(document.data, key.split("."), str(value))
         config = schema.validate(ConfigFile, document)
+        listed_in_file = config.steelyard.collectors
         origin: tuple[Document, KeyPath] = document, ("steelyard", "reports")
         if self.settings and (found := documents.parse(self.settings, SETTINGS_VARIABLE)):
             origin = _only(found, SETTINGS_VARIABLE), ("reports",)
             config = config.model_copy(update={"steelyard": schema.validate(Settings, origin[0])})
         if config.steelyard.reports.enabled:
             self._check_reports(config, *origin)
-        return config, list(_warnings(config, document))
+        warnings = list(_warnings(config, document))
+        if listed_in_file and not (config.steelyard.collectors or config.selects_collectors):
+            message = "it replaces the file's whole steelyard section, so repeat collectors here"
+            warnings.append(Problem(SETTINGS_VARIABLE, None, (), message))
+        return config, warnings
 
     def _check_reports(self, config: ConfigFile, document: Document, key: KeyPath) -> None:
         reports, token = config.steelyard.reports, self.reports_token
@@ -57,7 +62,8 @@ class ConfigSource:
         if not (guarded or config.listen_addr.is_loopback or reports.allow_unauthenticated):
             message = (
                 f"refusing to take reports on {config.listen_addr} from anyone who can reach it, "
-                f"since they steer placement; {REPORTS_ADVICE}"
+                f"since they steer placement; {REPORTS_ADVICE}, "
+                "or give --listen-addr 127.0.0.1:8080"
             )
             raise ConfigError([document.problem(key, message)])
 

@@ -61,7 +61,10 @@ class ScrapeTracker:
             _take_own(reports, event.own, now)
         for scrape in sorted(event.scrapes, key=lambda scrape: scrape.at):
             reports.scrapes_at = now
-            held = [each for each in index.find(scrape.labels) if collector in each.scrapers]
+            found = index.find(scrape.labels)
+            held = [each for each in found if collector in each.scrapers]
+            if found and not held and _may_have_old_lists(collector, now):
+                continue  # it has just handed this target on
             is_ambiguous = len(held) > 1
             is_new = [self._take_scrape(a, collector, scrape, is_ambiguous, now) for a in held]
             if len(held) != 1:
@@ -164,6 +167,11 @@ def _records_for(
     return outcome, log
 
 
+def _may_have_old_lists(collector: Collector, now: float) -> bool:
+    """For a while, a collector goes on scraping the targets that it has lost."""
+    return bool(collector.unfetched) or now < collector.quiet_at
+
+
 def _note_unmatched(
     collector: Collector,
     reports: CollectorReports,
@@ -172,9 +180,8 @@ def _note_unmatched(
     now: float,
 ) -> None:
     reports.unmatched += 1
-    # For a while, a collector goes on scraping the targets that it has lost. That is no problem.
-    may_be_outdated = collector.unfetched or now < collector.quiet_at
-    if is_ambiguous or not (may_be_outdated and reports.matched):
+    # It may be a target that discovery has just removed, which would be no use as an example.
+    if is_ambiguous or not (_may_have_old_lists(collector, now) and reports.matched):
         labels = islice(scrape.labels.items(), _EXAMPLE_LABELS)
         reports.unmatched_example = {k[:_EXAMPLE_LENGTH]: v[:_EXAMPLE_LENGTH] for k, v in labels}
         reports.example_at = now

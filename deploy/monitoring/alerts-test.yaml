@@ -228,7 +228,7 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: warning, collector: c1}
-            exp_annotations: {summary: "c1 fails scrapes or refuses data, and gets no new targets."}
+            exp_annotations: {summary: "c1 fails scrapes, refuses data or has stopped reporting."}
       - {alertname: SteelyardTargetsUnscraped, eval_time: 12m}
       - {alertname: SteelyardCollectorFaulty, eval_time: 12m}
 
@@ -252,6 +252,18 @@ tests:
             exp_annotations: {summary: 80% of the targets are balanced by an old size.}
       - {alertname: SteelyardScrapesFailing, eval_time: 40m}
       - {alertname: SteelyardSizesStale, eval_time: 40m}
+
+  - name: reports that are refused for good, but not those that are sent again
+    input_series:
+      - {series: 'steelyard_allocator_report_requests_total{outcome="unauthenticated"}', values: 0+6x15 90x15}
+      - {series: 'steelyard_allocator_report_requests_total{outcome="unavailable"}', values: 0+6x30}
+    alert_rule_test:
+      - alertname: SteelyardReportsRefused
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {severity: warning, outcome: unauthenticated}
+            exp_annotations: {summary: "Collectors' reports are refused as unauthenticated."}
+      - {alertname: SteelyardReportsRefused, eval_time: 25m}
 
   - name: shared keys, and many ignored reports, but not a few
     input_series:

@@ -100,7 +100,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.collector }} fails scrapes or refuses data, and gets no new targets."
+          summary: "{{ $labels.collector }} fails scrapes, refuses data or has stopped reporting."
 
       - alert: SteelyardCollectorLost
         expr: |
@@ -228,7 +228,20 @@ groups:
         annotations:
           summary: "Targets that may be given another target's size: {{ $value }}."
 
-      # A few reports are ignored after each move, and whenever a batch is sent twice.
+      # The other outcomes pass by themselves.
+      - alert: SteelyardReportsRefused
+        expr: |
+          sum by (cluster, namespace, job, outcome) (
+            rate(steelyard_allocator_report_requests_total{
+              outcome=~"unauthenticated|unsupported|invalid|too_large"
+            }[5m])
+          ) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Collectors' reports are refused as {{ $labels.outcome }}."
+
+      # A few reports are ignored when targets go away, and whenever a batch is sent twice.
       - alert: SteelyardReportsIgnored
         expr: |
           sum by (cluster, namespace, job, collector) (

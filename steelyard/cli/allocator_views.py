@@ -10,6 +10,7 @@ from rich.text import Text
 from steelyard import durations, findings, terminal
 from steelyard.phrases import (
     BY_COUNT,
+    CHECK_LOST,
     UNREADY_JOBS,
     ago,
     enum_words,
@@ -149,7 +150,8 @@ def drain_progress(progress: pb.DrainCollectorResponse) -> str:
         return f"targets that no other collector can take, or scrape, yet: {c.targets:,}"
     if c.leaving_targets:
         step = "report a scrape" if c.HasField("reports") else "poll and take over"
-        return f"targets waiting for their new owners to {step}: {c.leaving_targets:,}"
+        hint = "steelyard targets --only moving"
+        return f"targets waiting for their new owners to {step}: {c.leaving_targets:,} ({hint})"
     if progress.unfetched_jobs:
         return (
             f"waiting for {c.name} to fetch its empty lists: {', '.join(progress.unfetched_jobs)}"
@@ -289,3 +291,5 @@ def _polling_warnings(reply: pb.ListCollectorsResponse) -> Iterator[str]:
         )
     if silent := [c.name for c in expected if c.silent and c.targets and c.name not in never]:
         yield f"{some(silent)} stopped polling, so nothing may be scraping those targets"
+    if lost := [c.name for c in expected if c.lost and c.name not in never]:
+        yield f"{some(lost)} stopped polling or stayed unready, and lost all targets; {CHECK_LOST}"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from steelyard import findings
 from steelyard.daemon.pages.parts import Problem, address
-from steelyard.phrases import UNREADY_JOBS, ago, counted, label_set, some
+from steelyard.phrases import CHECK_LOST, UNREADY_JOBS, ago, counted, label_set, some
 from steelyard.v1 import allocator_pb2 as pb
 
 _LEADING_SENTENCES = 3  # a thousand failing jobs must not bury the other problems
@@ -74,7 +74,10 @@ def _of_collectors(
         )
     heard = [c for c in expected if c.HasField("last_poll_time")]
     if lost := [c for c in heard if c.lost]:
-        detail = "A collector that stops polling, or whose pod stays unready, loses its targets."
+        detail = (
+            "A collector that stops polling, or whose pod stays unready, loses its targets. "
+            f"{CHECK_LOST.capitalize()}."
+        )
         yield Problem("error", f"{named(lost)} been lost.", detail, place(lost))
     if silent := [c for c in heard if c.silent and not c.lost]:
         last = ago(max(c.last_poll_time.seconds for c in silent))

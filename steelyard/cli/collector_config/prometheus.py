@@ -32,7 +32,9 @@ def render(choices: Choices, setup: Setup, base: Mapping[str, Any]) -> Rendered:
     if choices.remote_write_url:
         writes.append({"url": choices.remote_write_url})
     if not (writes or base):
-        warnings.append("with no --remote-write-url, the samples stay in this Prometheus")
+        warnings.append(
+            "with no --remote-write-url, the samples stay here, and an agent loses them"
+        )
     if setup.reports:
         writes.append(_reports(choices, setup))
 

@@ -86,6 +86,14 @@ def test_a_report_counts_only_from_a_collector_that_holds_the_target():
     assert (size(simulation), simulation.table.collectors["c1"].reports.unmatched) == ((0, None), 1)
 
 
+def test_a_report_of_a_target_that_was_just_handed_on_is_not_counted_as_unmatched():
+    simulation = Simulation(2, reports=ON, handoff="immediate")
+    simulation.discover(["t"])
+    simulation.drain("c0")
+    send(simulation, up=True, samples=5)
+    assert (size(simulation), simulation.table.collectors["c0"].reports.unmatched) == ((0, None), 0)
+
+
 def test_a_target_that_comes_or_is_rediscovered_after_the_first_report_is_found(tmp_path):
     simulation = one_collector(["old", "t"], state_dir=tmp_path)
     simulation.restart(rediscover=False)

@@ -9,6 +9,7 @@ from lab import otelcol, stack
 from lab.exporters import Exporter
 from lab.failover_trial import election_flags, leader_of
 from lab.processes import Process, free_port, wait_until
+from lab.servers import run
 from tests.compatibility.releases import NoHistoryError, ReleasedCode
 from tests.support.credentials import key_pairs
 from tests.support.reports import FORMS, report
@@ -212,3 +213,18 @@ def test_a_real_prometheus_agent(scraped, start, tmp_path):
     await_own_memory(scraped)
     assert not scraped.events("a report was refused")
     assert not scraped.metric("steelyard_allocator_reported_scrapes_total", result="unmatched")
+
+
+def test_a_wrong_token_is_a_problem_that_names_a_listed_collector(start_allocator):
+    allocator = start_allocator(config(enabled=True), env={"STEELYARD_REPORTS_TOKEN": "right"})
+    for name in "c0", "made-up":
+        assert report(allocator.url, name, headers=bearer("wrong")).status_code == 401
+    for shown in allocator.cli("collectors").stdout, allocator.get("/").text:
+        assert "reports from c0 are refused" in " ".join(shown.split())
+        assert "made-up" not in shown
+
+
+def test_a_dry_run_needs_no_token_but_a_check_does(tmp_path):
+    path = stack.write_yaml(tmp_path / "allocator.yaml", config(enabled=True))
+    assert run("steelyard-allocator", f"--config-file={path}", "--once").returncode == 0
+    assert "--listen-addr" in run("steelyard-allocator", f"--config-file={path}", "--check").stderr

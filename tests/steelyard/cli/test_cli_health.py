@@ -81,4 +81,4 @@ def test_a_failing_collector_leads_to_its_targets(cli):
 )
 def test_a_drain_says_what_a_handoff_waits_for(reports, step):
     progress = pb.DrainCollectorResponse(collector={"leaving_targets": 3, "reports": reports})
-    assert allocator_views.drain_progress(progress).endswith(f"to {step}: 3")
+    assert f"to {step}: 3" in allocator_views.drain_progress(progress)
