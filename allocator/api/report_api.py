@@ -14,7 +14,8 @@ from allocator.config.settings import ConfigFile, Reports
 from allocator.reports import decoding, replies
 from allocator.reports.access import Access
 from allocator.reports.decoding import Compression, Format, Report
-from allocator.reports.refusals import MAX_SENT_BYTES, Outcome, Refusal, too_large
+from allocator.reports.limits import MAX_SENT_BYTES
+from allocator.reports.refusals import Outcome, Refusal, too_large
 from steelyard.connection import read_token
 from steelyard.daemon.documents import ConfigError, Problem
 from steelyard.daemon.listeners import Rotating, StartupError

@@ -13,7 +13,8 @@ from google.protobuf.message import DecodeError
 from allocator.placement.events import ScrapesReported
 from allocator.reports import otlp, remote_write
 from allocator.reports.gathering import Gathered
-from allocator.reports.refusals import MAX_DECOMPRESSED_BYTES, Outcome, Refusal, quoted, too_large
+from allocator.reports.limits import MAX_DECOMPRESSED_BYTES
+from allocator.reports.refusals import Outcome, Refusal, quoted, too_large
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 

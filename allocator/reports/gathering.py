@@ -2,7 +2,8 @@
 
 from allocator.config.settings import MAX_WEIGHT
 from allocator.placement.events import CollectorReport, ScrapeReport
-from allocator.reports.refusals import MAX_LABELS, MAX_LABELS_EACH, MAX_POINTS, too_large
+from allocator.reports.limits import MAX_LABELS, MAX_LABELS_EACH, MAX_POINTS
+from allocator.reports.refusals import too_large
 
 SCRAPE_SERIES = frozenset(
     (

@@ -8,8 +8,9 @@ from opentelemetry.proto.metrics.v1 import metrics_pb2 as pb
 from allocator.placement.events import ScrapeReport
 from allocator.reports import otlp_json
 from allocator.reports.gathering import SCRAPE_SERIES, Gathered, is_usable, set_value
+from allocator.reports.limits import MAX_POINTS
 from allocator.reports.records import records
-from allocator.reports.refusals import MAX_POINTS, Outcome, Refusal
+from allocator.reports.refusals import Outcome, Refusal
 
 _MEMORY = "otelcol_process_memory_rss"
 # memory_limiter's own counter is left out, because the receiver counts the same points.

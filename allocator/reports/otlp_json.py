@@ -8,7 +8,8 @@ from typing import Annotated
 
 import msgspec
 
-from allocator.reports.refusals import MAX_POINTS, MAX_RECORD_BYTES, too_large
+from allocator.reports.limits import MAX_POINTS, MAX_RECORD_BYTES
+from allocator.reports.refusals import too_large
 
 # Real JSON has at most one comma in 20 bytes. This bounds the list of resources before it is made.
 _MAX_VALUES = 10 * MAX_POINTS

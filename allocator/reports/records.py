@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from google.protobuf.message import DecodeError
 
-from allocator.reports.refusals import MAX_POINTS, MAX_RECORD_BYTES, too_large
+from allocator.reports.limits import MAX_POINTS, MAX_RECORD_BYTES
+from allocator.reports.refusals import too_large
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}  # by wire type

@@ -1,13 +1,6 @@
-"""Why a report is not taken, and the limits that it must keep to."""
+"""What came of a request, and why it was not taken."""
 
 from enum import StrEnum
-
-MAX_SENT_BYTES = 8 << 20
-MAX_DECOMPRESSED_BYTES = 16 << 20
-# Parsing can take 40 times a message's size, so this is what bounds the decoder's memory.
-MAX_RECORD_BYTES = 2 << 20
-MAX_POINTS = 100_000
-MAX_LABELS_EACH, MAX_LABELS = 1000, 1_000_000
 
 
 class Outcome(StrEnum):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
 from allocator.placement.events import CollectorReport, ScrapeReport
-from allocator.reports import refusals
+from allocator.reports import limits
 from allocator.reports.decoding import (
     Compression,
     Format,
@@ -260,7 +260,7 @@ def test_decompression_is_checked_and_bounded(compression, compress):
     assert len(read(format, body, compression).scrapes) == 1
     for spoilt in body[:-3], b"\x05hello, world":
         refused(Outcome.INVALID, f"not valid {compression}", read, format, spoilt, compression)
-    large = bytes(compress(bytes(refusals.MAX_DECOMPRESSED_BYTES + 1)))
+    large = bytes(compress(bytes(limits.MAX_DECOMPRESSED_BYTES + 1)))
     refused(Outcome.TOO_LARGE, "16 MiB when decompressed", read, format, large, compression)
 
 
@@ -272,7 +272,7 @@ def test_decompression_is_checked_and_bounded(compression, compress):
         (Format.OTLP_PROTOBUF, field(1, field(1, field(1) * 1001)), "1,000 labels"),
         (Format.REMOTE_WRITE, field(3) * 100_001, "100,000 records"),
         (Format.OTLP_PROTOBUF, field(1, field(2, field(2) * 100_001)), "100,000 points"),
-        (Format.OTLP_PROTOBUF, field(1, bytes(refusals.MAX_RECORD_BYTES + 1)), "over 2 MiB"),
+        (Format.OTLP_PROTOBUF, field(1, bytes(limits.MAX_RECORD_BYTES + 1)), "over 2 MiB"),
         (Format.OTLP_JSON, b'{"resourceMetrics":[' + b"{}," * 100_000 + b"{}]}", "100,000 points"),
         (Format.OTLP_JSON, b'{"resourceMetrics":[' + b"0," * 1_000_000 + b"0]}", "000 values"),
         (Format.OTLP_JSON, b'{"resourceMetrics":[{' + b" " * 2**21 + b"}]}", "over 2 MiB"),

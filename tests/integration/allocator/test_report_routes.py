@@ -4,7 +4,7 @@ import pytest
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from allocator.reports.refusals import MAX_SENT_BYTES
+from allocator.reports.limits import MAX_SENT_BYTES
 from lab import otelcol, stack
 from lab.exporters import Exporter
 from lab.failover_trial import election_flags, leader_of
