@@ -21,7 +21,7 @@ def placed(of, **fields):
 
 def survey(*assignments, tried=None, most_due=100):
     allocation = Allocation(ConfigFile.model_construct(), AssignmentTable())
-    allocation.loads, allocation.loads_are_current = {("current",): 5}, True
+    allocation.loads_are_current = True
     for assignment in assignments:
         allocation.table.add(assignment)
     return schedule.survey(allocation, {"app": tried or {}}, NOW, most_due)
@@ -50,7 +50,7 @@ def test_what_is_due_and_in_what_order():
         placed(target(5)),
         placed(target(6)),
         placed(target(7), measured=5, size_source=SizeSource.REPORTS, measured_at=NOW - 20),
-        placed(target(8), measured=5, size_source=SizeSource.LOAD_PIPELINE, load_key=("current",)),
+        placed(target(8), measured=5, size_source=SizeSource.LOAD_PIPELINE, has_load=True),
         placed(target(9, entry=b"")),
         placed(target(10, job="refused")),
         placed(target(11), measured=5, size_source=SizeSource.REPORTS, measured_at=NOW - 5000),

@@ -261,10 +261,12 @@ def test_an_absent_daemon_is_one_line_and_a_failure(name):
     absent = f"127.0.0.1:{free_port()}"
     needed = ["x" for parameter in COMMANDS[name].params if parameter.required]
     variables = {"STEELYARD_ALLOCATOR": absent, "STEELYARD_METRICSD": absent}
+    if name == "collector-config":  # it asks over HTTP, as a collector does
+        needed = ["--format=otel", "--collector=x", f"--allocator-url=http://{absent}"]
     result = invoke(name, *needed, **variables)
     assert (result.exit_code, result.stdout) == (1, "")
     assert re.fullmatch(
-        rf"error: no answer from .* at {absent}: connection refused\n", result.stderr
+        rf"error: no answer from .* at \S*{absent}: [Cc]onnection refused(; .*)?\n", result.stderr
     )
 
 

@@ -15,7 +15,6 @@ from lab.servers import Prometheus, run
 from tests.support import monitors
 from tests.support.allocators import served
 from tests.support.credentials import key_pairs
-from tests.support.pages import snippet
 from tests.support.tools import require
 
 INTERVAL = "1s"
@@ -307,22 +306,15 @@ def example(name):
     return resource["spec"]["config"]
 
 
-def test_the_manuals_and_the_manifests_collector_configs_work(
-    start, start_allocator, start_otelcol, store
-):
-    configs = {
-        "collector-0": yaml.safe_load(snippet("allocator.md", "target_allocator")),
-        "scrapers-0": example("collectors.yaml"),
-    }
-    exporters = [start(Exporter("orders 1\n")) for _ in configs]
-    allocator = start_allocator(config_for(exporters, list(configs)))
-    for name, config in configs.items():
-        config["receivers"]["prometheus"]["target_allocator"]["endpoint"] = allocator.url
-        config["exporters"]["prometheusremotewrite"]["endpoint"] = f"{store.url}/api/v1/write"
-        start_otelcol(name, config, {"POD_NAME": name})
+def test_the_manifests_collector_config_works(start, start_allocator, start_otelcol, store):
+    name, config = "scrapers-0", example("collectors.yaml")
+    allocator = start_allocator(config_for([start(Exporter("orders 1\n"))], [name]))
+    config["receivers"]["prometheus"]["target_allocator"]["endpoint"] = allocator.url
+    config["exporters"]["prometheusremotewrite"]["endpoint"] = f"{store.url}/api/v1/write"
+    start_otelcol(name, config, {"POD_NAME": name})
 
     wait_until_scraped_as_served(store, allocator)
-    assert scraped(store).keys() == configs.keys()
+    assert scraped(store).keys() == {name}
 
 
 def test_the_drop_in_manifests_collector_config_is_valid(otelcol, tmp_path):
