@@ -44,7 +44,7 @@ log = structlog.get_logger()
 class Allocator:
     """The engine and its APIs, in the shape that `serving.serve` runs."""
 
-    decompresses_requests = True  # in a thread, and within the limits on reports
+    decompresses_requests = True  # so aiohttp must not: it would ignore the limits on reports
 
     def __init__(self, source: ConfigSource, engine: Engine, replica: Replica | None) -> None:
         self._source, self._engine, self._replica = source, engine, replica

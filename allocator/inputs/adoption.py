@@ -44,9 +44,8 @@ class Adoption:
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/")
         self.problems: list[str] = []
-        self.lists: dict[
-            str, dict[str, _CollectorList]
-        ] = {}  # by job, then collector; not yet taken
+        # By job, then collector. `take` removes a job from it.
+        self.lists: dict[str, dict[str, _CollectorList]] = {}
         self._taken: list[Entry] = []
 
     async def fetch(self) -> None:

@@ -148,8 +148,9 @@ class AssignmentTable:
         if source is not a.source:
             self.by_source[a.source] -= 1
             self.by_source[source] += 1
+        if dedicated != a.dedicated or weight > self._max_load or a.weight > self._max_load:
+            _set_member(self.exclusive, a, dedicated or weight > self._max_load)
         a.weight, a.source, a.dedicated = weight, source, dedicated
-        _set_member(self.exclusive, a, self._is_exclusive(a))
         self.changes.stored.add(a.target.id)
 
     def set_measured(self, assignment: Assignment, size: int) -> None:

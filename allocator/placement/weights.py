@@ -15,7 +15,8 @@ SIZE_TOLERANCE = 0.02
 # How many scrape intervals a size stays fresh for. Sampling comes round about once in a hundred.
 _FRESH_INTERVALS = {SizeSource.REPORTS: 5, SizeSource.SAMPLING: 300}
 _FRESH_AT_LEAST_SECONDS = 60.0
-_PIPELINE = SizeSource.LOAD_PIPELINE
+# Looking up an enum's member is slow, and these two are needed for every target.
+_PIPELINE, _MEASURED = SizeSource.LOAD_PIPELINE, WeightSource.MEASURED
 
 
 def has_fresh_size(assignment: Assignment, allocation: Allocation, now: float) -> bool:
@@ -44,8 +45,9 @@ class WeightResolver:
         self._overrides: Sequence[WeightOverride] = ()
         self._per_second = False
         self._loads_were_current = False  # just before the latest came
-        self._job_medians: dict[str, int] = {}
-        self._workload_medians: dict[tuple[str, str], int] | None = None  # until one is needed
+        # Each of these is worked out when an unmeasured target first needs it.
+        self._job_medians: dict[str, int] | None = {}
+        self._workload_medians: dict[tuple[str, str], int] | None = None
         self._repeated_keys: dict[tuple[str, ...], int] = {}  # with how many targets have each
 
         # Work that is pending until `update`.
@@ -55,7 +57,7 @@ class WeightResolver:
 
     @property
     def has_measured(self) -> bool:
-        return bool(self._job_medians)
+        return bool(self._medians())
 
     def invalidate_matches(self) -> None:
         """Has every target's override and load key looked up again."""
@@ -74,7 +76,8 @@ class WeightResolver:
         self._matches_are_stale |= key_labels != allocation.load_key_labels
         changed = [key for key, load in loads.items() if before.get(key) != load]
         self._changed_keys.update(changed)
-        if len(allocation.loads) + sum(key not in before for key in changed) > len(loads):
+        added = len(changed) - sum(map(before.__contains__, changed))
+        if len(allocation.loads) + added > len(loads):
             self._changed_keys.update(allocation.loads.keys() - loads.keys())
         allocation.load_key_labels, allocation.loads = key_labels, loads
         self._loads_were_current = allocation.loads_are_current
@@ -157,7 +160,7 @@ class WeightResolver:
             affected = [a for a in assignments if not a.measured or a.load_key in changed]
             for assignment in affected:
                 self._measure(assignment)
-        self._update_estimates()
+        self._job_medians = self._workload_medians = None
         for assignment in affected:
             if assignment.discovered:
                 self._weigh(assignment)
@@ -191,28 +194,34 @@ class WeightResolver:
         is_current = allocation.loads_are_current and assignment.has_load
         return is_current and assignment.load_key not in allocation.shared_load_keys
 
-    def _update_estimates(self) -> None:
+    def _medians(self) -> dict[str, int]:
+        """The median size of each job that has one."""
+        if self._job_medians is None:
+            self._job_medians = self._update_estimates()
+        return self._job_medians
+
+    def _update_estimates(self) -> dict[str, int]:
         by_job: defaultdict[str, list[int]] = defaultdict(list)
         for assignment in self._table.assignments.values():
             if assignment.measured:
                 by_job[assignment.target.job].append(assignment.measured)
         for sizes in by_job.values():
             sizes.sort()  # once, so that both medians sort what is in order already
-        self._job_medians = {job: median_low(sizes) for job, sizes in by_job.items()}
         self._allocation.weight_unit = median_low(chain(*by_job.values())) if by_job else 1
-        self._workload_medians = None
+        return {job: median_low(sizes) for job, sizes in by_job.items()}
 
     def _weigh(self, assignment: Assignment) -> None:
-        weight, source = self._weight_of(assignment)
+        weight, source = assignment.measured, _MEASURED
+        if not weight:
+            weight, source = self._unmeasured_weight(assignment)
         # Until something is measured, weights are not numbers of samples, so they have no rate.
         if self._per_second and (assignment.measured or assignment.inherited or self.has_measured):
             weight = min(max(round(weight / assignment.target.interval), 1), MAX_WEIGHT)
         dedicated = bool(assignment.override and assignment.override.dedicated)
         self._table.set_weight(assignment, weight, source, dedicated)
 
-    def _weight_of(self, assignment: Assignment) -> tuple[int, WeightSource]:
-        if assignment.measured:
-            return assignment.measured, WeightSource.MEASURED
+    def _unmeasured_weight(self, assignment: Assignment) -> tuple[int, WeightSource]:
+        self._medians()  # which also sets the unit
         target, unit = assignment.target, self._allocation.weight_unit
         if assignment.override and assignment.override.weight:
             return min(assignment.override.weight * unit, MAX_WEIGHT), WeightSource.OVERRIDE
@@ -223,7 +232,7 @@ class WeightResolver:
 
     def _sibling_median(self, job: str, workload: str) -> int | None:
         """That of the workload's measured targets, else that of the job's."""
-        if job not in self._job_medians:
+        if job not in self._medians():
             return None
         if workload and self._workload_medians is None:
             found: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
@@ -231,4 +240,4 @@ class WeightResolver:
                 if each.measured and each.target.workload:
                     found[each.target.job, each.target.workload].append(each.measured)
             self._workload_medians = {key: median_low(sizes) for key, sizes in found.items()}
-        return (self._workload_medians or {}).get((job, workload)) or self._job_medians[job]
+        return (self._workload_medians or {}).get((job, workload)) or self._medians()[job]

@@ -65,9 +65,8 @@ class Election:
                 try:
                     await self._attempt(cluster, candidate, began)
                 except ApiError as error:
-                    if (
-                        error.status != HTTPStatus.CONFLICT
-                    ):  # a conflict only means that another was quicker
+                    # A conflict only means that another replica was quicker.
+                    if error.status != HTTPStatus.CONFLICT:
                         self._fail(str(error), began)
                 else:
                     if self.problem:

@@ -4,8 +4,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import msgspec
-
 from allocator.config.settings import WeightOverride
 from allocator.placement.allocation import Allocation
 from allocator.placement.model import Assignment, Collector, Reason, Unfetched, WeightSource
@@ -141,12 +139,15 @@ def _read_collector(m: pb.MirroredCollector) -> CollectorCopy:
 
 def _write_assignment(assignment: Assignment) -> pb.MirroredTarget:
     record = AssignmentRecord.of(assignment)
-    return pb.MirroredTarget(
+    message = pb.MirroredTarget(
         **{name: getattr(record, name) for name in _PLAIN_FIELDS},
         reason=_REASON_CODES[record.reason],
         weight_source=_SOURCE_CODES[record.source],
         handoff_revision=assignment.handoff.revision if assignment.handoff else 0,
     )
+    if not record.handoff_ends_at:
+        message.ClearField("handoff_ends_at")
+    return message
 
 
 def _read_assignment(m: pb.MirroredTarget) -> AssignmentCopy:
@@ -161,8 +162,6 @@ def _read_assignment(m: pb.MirroredTarget) -> AssignmentCopy:
         reason=_REASONS.get(m.reason, Reason.ADOPTED),
         source=_SOURCES.get(m.weight_source, WeightSource.ESTIMATE),
     )
-    if record.previous_owner and not m.HasField("handoff_ends_at"):
-        record = msgspec.structs.replace(record, handoff_ends_at=None)
     target = _read_target(m.id, listing) if m.HasField("listing") else None
     return AssignmentCopy(record, target, m.handoff_revision)
 

@@ -21,7 +21,7 @@ from allocator.placement.model import (
 from allocator.targets.target import Target
 
 
-class AssignmentRecord(msgspec.Struct, frozen=True, gc=False):
+class AssignmentRecord(msgspec.Struct, gc=False):
     """Labels are left out, because discovery supplies them again. Times are seconds since 1970."""
 
     id: int
@@ -34,34 +34,35 @@ class AssignmentRecord(msgspec.Struct, frozen=True, gc=False):
     dedicated: int
     measured: int
     inherited: int
-    owner: str | None
+    owner: str  # empty for none
     reason: str
     since: float
     strikes: int  # Assignment.crash_count
-    previous_owner: str | None
-    handoff_ends_at: float | None
+    previous_owner: str
+    handoff_ends_at: float  # 0 until it is known
 
     @classmethod
     def of(cls, assignment: Assignment) -> Self:
         target, owner, handoff = assignment.target, assignment.owner, assignment.handoff
-        # Plain str and int, because sqlite3 is slow to bind an enum or a bool.
+        # By position, which is four times as fast as by name. Plain str and int, because sqlite3
+        # is slow to bind an enum or a bool.
         return cls(
-            id=target.id,
-            job=target.job,
-            interval=target.interval,
-            workload=target.workload,
-            seat=target.replica_key,
-            weight=assignment.weight,
-            source=str(assignment.source),
-            dedicated=int(assignment.dedicated),
-            measured=assignment.measured,
-            inherited=assignment.inherited,
-            owner=owner.name if owner else None,
-            reason=str(assignment.reason),
-            since=assignment.since,
-            strikes=assignment.crash_count,
-            previous_owner=handoff.previous.name if handoff else None,
-            handoff_ends_at=handoff.ends_at if handoff else None,
+            target.id,
+            target.job,
+            target.interval,
+            target.workload,
+            target.replica_key,
+            assignment.weight,
+            str(assignment.source),
+            int(assignment.dedicated),
+            assignment.measured,
+            assignment.inherited,
+            owner.name if owner else "",
+            str(assignment.reason),
+            assignment.since,
+            assignment.crash_count,
+            handoff.previous.name if handoff else "",
+            (handoff.ends_at or 0.0) if handoff else 0.0,
         )
 
     def restore(
@@ -74,7 +75,7 @@ class AssignmentRecord(msgspec.Struct, frozen=True, gc=False):
         handoff = None
         if self.previous_owner:
             previous = collectors[self.previous_owner]
-            handoff = Handoff(previous, handoff_revision, self.handoff_ends_at)
+            handoff = Handoff(previous, handoff_revision, self.handoff_ends_at or None)
         return Assignment(
             target or self._undiscovered_target(),
             weight=self.weight,

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from allocator.config.settings import WeightOverride
-from allocator.placement.model import Assignment, Collector, Reason
+from allocator.placement.model import Assignment, Collector
 from allocator.placement.table import AssignmentTable
 from allocator.state.records import AssignmentRecord, CollectorRecord
 from steelyard.daemon.listeners import StartupError
@@ -55,6 +55,8 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {SCHEMA_VERSION};
 COMMIT;
 """
+# What a record has where its row has NULL. sqlite3 is slow to bind None.
+_NULLS = {"owner": "''", "previous_owner": "''", "handoff_ends_at": "0"}
 
 
 class StateError(StartupError):
@@ -161,7 +163,8 @@ class Store:
 
 def _replace_into(name: str, record: type[msgspec.Struct]) -> str:
     columns = record.__struct_fields__
-    return f"REPLACE INTO {name} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+    values = (f"NULLIF(?, {_NULLS[each]})" if each in _NULLS else "?" for each in columns)
+    return f"REPLACE INTO {name} ({', '.join(columns)}) VALUES ({', '.join(values)})"
 
 
 def _select_from(name: str, record: type[msgspec.Struct]) -> str:
@@ -171,8 +174,8 @@ def _select_from(name: str, record: type[msgspec.Struct]) -> str:
 def _assignment_row(assignment: Assignment) -> tuple[object, ...]:
     record = AssignmentRecord.of(assignment)
     # Schema 1 has no such reason, and the release that defined it would call the file damaged.
-    if assignment.reason is Reason.OWNER_FAILING:
-        record = msgspec.structs.replace(record, reason=str(Reason.OWNER_LOST))
+    if record.reason == "owner_failing":
+        record.reason = "owner_lost"
     return msgspec.structs.astuple(record)
 
 
