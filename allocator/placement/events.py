@@ -1,14 +1,14 @@
 """Everything that can happen to the allocation. An input reports these, and does nothing else."""
 
 from collections.abc import Collection, Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import msgspec
 
 from allocator.config.jobs import Job
 from allocator.config.settings import ConfigFile, ListedCollector, WeightOverride
-from allocator.placement.model import Poll
+from allocator.placement.model import CollectorPod, Poll
 from allocator.targets.target import Target
 
 
@@ -32,6 +32,7 @@ class CollectorsChanged:
 
     members: Sequence[ListedCollector]
     unready: Collection[str] = ()  # these count as lost, whether or not they poll
+    pods: Mapping[str, CollectorPod] = field(default_factory=dict)  # by name, in Kubernetes
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,42 @@ class Reason(StrEnum):
 PLANNED_MOVES = (Reason.REBALANCED, Reason.MADE_ROOM, Reason.DRAINED, Reason.OVER_MAX_LOAD)
 
 
+class LossCause(StrEnum):
+    """Why a collector stopped scraping. The values are stored."""
+
+    STOPPED_POLLING = "stopped_polling"
+    NOT_READY = "not_ready"  # its pod
+    REMOVED = "removed"  # from the list, or its pod is gone
+    OOM_KILLED = "oom_killed"
+    CRASHED = "crashed"  # its container ended for another reason
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """A collector stopped scraping its targets, if only until its container had restarted."""
+
+    collector: str
+    at: float
+    cause: LossCause
+    load: int  # what it was scraping
+    suspect: Target | None = None  # the target that most likely did it
+    suspect_weight: int = 0
+    memory_limit: int = 0  # of its container, in bytes; 0 if unknown
+
+
+@dataclass(frozen=True, slots=True)
+class CollectorPod:
+    """What Kubernetes says of a collector. Its container is the one that scrapes."""
+
+    uid: str
+    keeps_name: bool = False  # a StatefulSet's pod, so its replacement is the same collector
+    terminating: bool = False
+    has_pre_stop: bool = False  # so it goes on scraping for a while once it is terminating
+    memory_limit: int = 0  # bytes; 0 if it has none
+    restarts: int = 0  # times that its container has ended, even if it has not yet started again
+    last_exit: str = ""  # the kubelet's reason for the latest of those, such as OOMKilled
+
+
 class Unfetched(NamedTuple):
     """A job's list has lost a target since the collector last fetched it."""
 

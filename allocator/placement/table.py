@@ -10,6 +10,7 @@ from allocator.placement.model import (
     Assignment,
     Collector,
     Handoff,
+    Loss,
     Move,
     Reason,
     Unfetched,
@@ -58,6 +59,7 @@ class AssignmentTable:
         self.by_source: Counter[WeightSource] = Counter()
         self.moves: Counter[Reason] = Counter()
         self.recent_moves: deque[Move] = deque(maxlen=MOVES_REMEMBERED)  # newest first
+        self.recent_losses: deque[Loss] = deque(maxlen=MOVES_REMEMBERED)  # newest first
 
         self.revision = 1  # the one that `changes` will become
         self.changes = Changes()
@@ -99,6 +101,10 @@ class AssignmentTable:
             if getattr(collector, name) != value:
                 setattr(collector, name, value)
                 self.changes.collectors.add(collector.name)
+
+    def note_loss(self, loss: Loss) -> None:
+        """Call it before taking the collector's targets away."""
+        self.recent_losses.appendleft(loss)
 
     # Targets
 
