@@ -34,7 +34,7 @@ build() {
     trap 'exit 1' HUP INT TERM
     GOWORK=off go build -C "$module" -mod=readonly -buildvcs=false -trimpath \
       -ldflags="$linker_flags" -o "$draft/$name" "$package"
-    "$draft/$name" --version | sed -n 1p
+    "$draft/$name" --version 2>/dev/null | sed -n 1p
     mv "$draft/$name" "$program"
     rmdir "$draft"
   fi
