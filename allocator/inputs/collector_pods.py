@@ -3,14 +3,16 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 import structlog
 
 from allocator.config.settings import ConfigFile, ListedCollector
+from allocator.inputs.pod_details import DetailedPod, describe
 from allocator.placement.events import CollectorsChanged, Emit
+from allocator.placement.model import CollectorPod
 from steelyard.daemon import waiting
 from steelyard.kubernetes.api import Query
 from steelyard.kubernetes.clusters import Cluster
@@ -22,11 +24,16 @@ log = structlog.get_logger()
 class Fleet(NamedTuple):
     members: Sequence[ListedCollector] = ()
     unready: frozenset[str] = frozenset()  # for longer than the grace period
+    pods: Mapping[str, CollectorPod] = {}
     excused_until: float = 0.0  # after all were unready: no more are counted until then
     next_change: float = math.inf  # when the next grace period ends
 
+    @property
+    def event(self) -> CollectorsChanged:
+        return CollectorsChanged(self.members, self.unready, self.pods)
 
-def fleet_of(pods: Iterable[Pod], grace: float, now: float, last: Fleet) -> Fleet:
+
+def fleet_of(pods: Iterable[DetailedPod], grace: float, now: float, last: Fleet) -> Fleet:
     """The grace period covers a new pod too, so it gets targets before it is ready. It must,
     because a collector may not report ready until it has heard from the allocator."""
     placed = [pod for pod in pods if pod.spec.node_name and not pod.metadata.deletion_timestamp]
@@ -44,6 +51,7 @@ def fleet_of(pods: Iterable[Pod], grace: float, now: float, last: Fleet) -> Flee
     return Fleet(
         [ListedCollector(name=pod.metadata.name, node=pod.spec.node_name) for pod in placed],
         frozenset(name for name, deadline in deadlines.items() if deadline <= now),
+        {pod.metadata.name: describe(pod) for pod in placed},
         excused_until,
         min((deadline for deadline in deadlines.values() if deadline > now), default=math.inf),
     )
@@ -75,7 +83,7 @@ class CollectorPods:
 
     async def run(self) -> None:
         changed, next_change = asyncio.Event(), math.inf
-        with self._cluster.subscribe(self._query, Pod, changed) as pods:
+        with self._cluster.subscribe(self._query, DetailedPod, changed) as pods:
             while True:
                 await waiting.set_or_after(min(next_change - time.time(), 3600), changed)
                 changed.clear()
@@ -95,10 +103,10 @@ class CollectorPods:
 
     async def _publish(self, fleet: Fleet) -> None:
         last, self._fleet = self._fleet, fleet
-        if last and (last.members, last.unready) == (fleet.members, fleet.unready):
+        if last and last.event == fleet.event:
             return
         log.info("collector pods changed", pods=len(fleet.members), unready=sorted(fleet.unready))
-        await self._emit(CollectorsChanged(fleet.members, fleet.unready))
+        await self._emit(fleet.event)
 
     def _report(self, error: Exception | None) -> None:
         problem = str(error) if error else ""

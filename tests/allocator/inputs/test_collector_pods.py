@@ -6,9 +6,9 @@ import pytest
 
 from allocator.config.settings import ListedCollector
 from allocator.inputs.collector_pods import Fleet, fleet_of
+from allocator.inputs.pod_details import DetailedPod
 from allocator.placement import events
 from lab.simulation import Simulation
-from steelyard.kubernetes.objects import Pod
 
 NOW = 1000
 
@@ -25,7 +25,8 @@ def pod(*, node="n0", phase="Running", started=500, unready_for=None, **metadata
     }
     status = {"phase": phase, "startTime": ago(started), "conditions": [ready]}
     return msgspec.convert(
-        {"metadata": {"name": "c0", **metadata}, "spec": {"nodeName": node}, "status": status}, Pod
+        {"metadata": {"name": "c0", **metadata}, "spec": {"nodeName": node}, "status": status},
+        DetailedPod,
     )
 
 
