@@ -9,7 +9,7 @@ from allocator.api.timestamps import timestamp
 from allocator.config.settings import StrategyName
 from allocator.placement import handoffs
 from allocator.placement.allocation import Allocation
-from allocator.placement.model import Assignment, Collector, Move, WeightSource
+from allocator.placement.model import Assignment, Collector, WeightSource
 from allocator.placement.summary import summarize
 from allocator.placement.weights import has_fresh_size, size_time
 from allocator.targets.target import discovered_labels, format_id
@@ -160,30 +160,6 @@ def targets(
 
 def page_size(requested: int) -> int:
     return min(requested or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
-
-
-def moves(allocation: Allocation) -> pb.ListMovesResponse:
-    def in_handoff(move: Move) -> bool:
-        assignment = allocation.table.assignments.get(move.target.id)
-        return bool(assignment and assignment.handoff and assignment.since == move.at)
-
-    return pb.ListMovesResponse(
-        moves=(
-            pb.Move(
-                target_id=format_id(move.target.id),
-                job=move.target.job,
-                instance=move.target.labels.get("instance", ""),
-                weight=move.weight,
-                from_collector=move.source,
-                to_collector=move.destination,
-                reason=pb.PlacementReason.Value(f"PLACEMENT_REASON_{move.reason.name}"),
-                move_time=timestamp(move.at),
-                in_handoff=in_handoff(move),
-            )
-            for move in allocation.table.recent_moves
-        ),
-        total_moves=allocation.table.moves.total(),
-    )
 
 
 def explain_kept(

@@ -9,7 +9,7 @@ from typing import TypeVar
 import structlog
 from grpc import StatusCode
 
-from allocator.api import job_messages, messages
+from allocator.api import history_messages, job_messages, messages
 from allocator.api.watching import Watch
 from allocator.config.settings import WeightOverride
 from allocator.engine import Engine
@@ -81,7 +81,7 @@ class Service:
             return await with_target_sets(lambda: job_messages.dropped_targets(request, running))
 
     async def ListMoves(self, _: pb.ListMovesRequest) -> pb.ListMovesResponse:
-        return await self._read(lambda allocation, _now: messages.moves(allocation))
+        return await self._read(lambda allocation, _now: history_messages.moves(allocation))
 
     async def ExplainTarget(self, request: pb.ExplainTargetRequest) -> pb.ExplainTargetResponse:
         def kept(allocation: Allocation, now: float) -> pb.ExplainTargetResponse:

@@ -191,7 +191,6 @@ class Assignment:
     load_key: tuple[str, ...] = ()  # its values of the labels by which metricsd reports loads
     has_load: bool = False  # whether metricsd's latest loads have that key
     override: WeightOverride | None = None
-    former_owner: str = ""
     first_since: float = 0.0  # `since` as it was before the first move; 0 until then
     size_source: SizeSource | None = None  # of `measured`; None if that comes from storage
     measured_at: float = 0.0  # when that source last confirmed it
@@ -241,16 +240,6 @@ class Assignment:
 def heaviest_first(assignment: Assignment) -> tuple[int, str, int]:
     """A sort key that does not depend on the order of discovery."""
     return -assignment.weight, assignment.target.job, assignment.target.id
-
-
-@dataclass(frozen=True, slots=True)
-class Move:
-    target: Target
-    weight: int
-    source: str
-    destination: str
-    reason: Reason
-    at: float
 
 
 class Poll(NamedTuple):

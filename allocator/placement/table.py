@@ -1,24 +1,22 @@
 """Collectors, assignments and overrides: the state that is stored and copied to followers."""
 
 import math
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from allocator.config.settings import WeightOverride
+from allocator.placement.history import History
 from allocator.placement.model import (
     Assignment,
     Collector,
     Handoff,
     Loss,
-    Move,
     Reason,
     Unfetched,
     WeightSource,
 )
 from allocator.targets.target import Target
-
-MOVES_REMEMBERED = 200
 
 
 @dataclass
@@ -30,13 +28,15 @@ class Changes:
     lists: set[tuple[str, str]] = field(default_factory=set)  # job, collector
     collectors: set[str] = field(default_factory=set)
     overrides: bool = False
+    history: set[int] = field(default_factory=set)  # the numbers of entries
 
     def add_targets_of(self, later: "Changes") -> None:
         self.stored |= later.stored
         self.served |= later.served
+        self.history |= later.history
 
     def __bool__(self) -> bool:
-        return bool(self.stored or self.served or self.collectors or self.overrides)
+        return bool(self.stored or self.served or self.collectors or self.overrides or self.history)
 
 
 class AssignmentTable:
@@ -58,15 +58,14 @@ class AssignmentTable:
         self.by_job: Counter[str] = Counter()
         self.by_source: Counter[WeightSource] = Counter()
         self.moves: Counter[Reason] = Counter()
-        self.recent_moves: deque[Move] = deque(maxlen=MOVES_REMEMBERED)  # newest first
-        self.recent_losses: deque[Loss] = deque(maxlen=MOVES_REMEMBERED)  # newest first
+        self.history = History()
 
         self.revision = 1  # the one that `changes` will become
         self.changes = Changes()
         self._max_load = math.inf
 
     def close_revision(self) -> Changes:
-        """Call it once the changes are stored. Without any, the revision number stays."""
+        """Without any changes, the revision number stays."""
         changes, self.changes = self.changes, Changes()
         self.revision += bool(changes)
         return changes
@@ -104,7 +103,7 @@ class AssignmentTable:
 
     def note_loss(self, loss: Loss) -> None:
         """Call it before taking the collector's targets away."""
-        self.recent_losses.appendleft(loss)
+        self.history.note_loss(loss)
 
     # Targets
 
@@ -190,11 +189,11 @@ class AssignmentTable:
         if owner is a.owner and (owner or reason is a.reason):
             return
         if a.owner:
-            a.former_owner, a.first_since = a.owner.name, a.first_since or a.since
+            a.first_since = a.first_since or a.since
+        if a.owner and reason is not Reason.ADOPTED:
+            self.history.note_departure(a, a.owner)
         if owner and (a.owner or reason is Reason.OWNER_LOST) and reason is not Reason.ADOPTED:
             self.moves[reason] += 1
-            move = Move(a.target, a.weight, a.former_owner, owner.name, reason, now)
-            self.recent_moves.appendleft(move)
         scraper = a.handoff.previous if a.handoff else a.owner
         previous = scraper if overlap and owner and owner is not scraper else None
         self._release(a, staying_on=(owner, previous))

@@ -62,6 +62,8 @@ class Core:
         table = self.allocation.table
         if isinstance(self._role, Placer):
             self._role.reconcile(now)
+            table.history.record(table.assignments, table.collectors, now)
+        table.changes.history |= table.history.take_changes()
         if table.changes and self._store:
             self._store.save(table)
         changes = table.close_revision()

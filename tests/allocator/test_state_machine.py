@@ -28,7 +28,6 @@ LEARNED_AGAIN = (
     "load_key",
     "has_load",
     "override",
-    "former_owner",
     "first_since",
     "size_source",
     "measured_at",
