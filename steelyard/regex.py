@@ -100,6 +100,26 @@ class Regex:
         return number
 
 
+class RegexSet:
+    """Many patterns, which are matched in one pass over the text."""
+
+    def __init__(self, regexes: Sequence[Regex]) -> None:
+        self._regexes = regexes
+        self._together: re2.Set | None = re2.Set.SearchSet(_OPTIONS)
+        for regex in regexes:
+            self._together.Add(regex._compiled.pattern)
+        try:
+            self._together.Compile()
+        except re2.error:  # together they are over RE2's limit on memory
+            self._together = None
+
+    def matching(self, text: str) -> Sequence[int]:
+        """The positions of those that match, in any order."""
+        if self._together is None:
+            return [n for n, regex in enumerate(self._regexes) if regex.matches(text)]
+        return self._together.Match(text.encode()) or ()
+
+
 class Replacement:
     """Literal text and group numbers, in order."""
 

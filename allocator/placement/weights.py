@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import chain
 from statistics import median_low
 
-from allocator.config.settings import MAX_WEIGHT, WeightOverride
+from allocator.config.settings import MAX_WEIGHT
 from allocator.placement.allocation import Allocation
 from allocator.placement.model import Assignment, SizeSource, WeightSource
+from allocator.placement.overrides import OverrideMatcher
 
 # A smaller change in a reported or sampled size is ignored, so that noise is not written to disk.
 SIZE_TOLERANCE = 0.02
@@ -42,7 +43,7 @@ class WeightResolver:
 
     def __init__(self, allocation: Allocation) -> None:
         self._allocation, self._table = allocation, allocation.table
-        self._overrides: Sequence[WeightOverride] = ()
+        self._overrides = OverrideMatcher()
         self._per_second = False
         self._loads_were_current = False  # just before the latest came
         # Each of these is worked out when an unmeasured target first needs it.
@@ -149,7 +150,7 @@ class WeightResolver:
         assignments = self._table.assignments.values()
         if self._matches_are_stale:
             settings = self._allocation.config.steelyard
-            self._overrides = (*self._table.overrides, *settings.weight_overrides)
+            self._overrides = OverrideMatcher([*self._table.overrides, *settings.weight_overrides])
             self._per_second = settings.load_unit == "samples_per_second"
             self._keys_changed = True
             for assignment in assignments:
@@ -173,7 +174,7 @@ class WeightResolver:
             key_labels, overrides = self._allocation.load_key_labels, self._overrides
             labels = assignment.target.labels if key_labels or overrides else {}
             assignment.load_key = tuple([labels.get(name, "") for name in key_labels])
-            assignment.override = next((rule for rule in overrides if rule.matches(labels)), None)
+            assignment.override = overrides.first(labels) if overrides else None
             self._measure(assignment)
 
     def _measure(self, assignment: Assignment) -> None:
