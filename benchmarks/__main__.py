@@ -1,7 +1,10 @@
-"""python -m benchmarks [NAME...]: exits with 1 if a goal is missed."""
+"""python -m benchmarks [NAME...]: exits with 1 if a goal is missed or a benchmark is skipped."""
 
 import importlib
 import sys
+from collections.abc import Sequence
+
+from benchmarks.skipping import Skipped
 
 NAMES = (
     "balance",
@@ -24,9 +27,21 @@ NAMES = (
     "pages",
 )
 
-if __name__ == "__main__":
-    chosen = sys.argv[1:] or NAMES
+
+def outcome(name: str) -> str:
+    try:
+        return "met" if importlib.import_module(f"benchmarks.{name}").main() else "missed"
+    except Skipped as installer:
+        return f"skipped; run {installer}"
+
+
+def main(chosen: Sequence[str]) -> int:
     if unknown := set(chosen) - set(NAMES):
         sys.exit(f"no benchmark is named {', '.join(unknown)}; there are {', '.join(NAMES)}")
-    missed = [name for name in chosen if not importlib.import_module(f"benchmarks.{name}").main()]
-    sys.exit(f"goals missed in: {', '.join(missed)}" if missed else 0)
+    outcomes = {name: outcome(name) for name in chosen}
+    print("", *(f"{name}: {text}" for name, text in outcomes.items()), sep="\n")
+    return 0 if set(outcomes.values()) == {"met"} else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:] or NAMES))

@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-from benchmarks import large_fleet, scraping
+from benchmarks import large_fleet, skipping
 from benchmarks.large_fleet import FEWER_TARGETS, TARGETS, TIMEOUT_SECONDS
 from lab import usage
 from lab.processes import Process, wait_until
@@ -76,8 +76,7 @@ def _measure(folder: Path) -> list[Cost]:
 
 def main() -> bool:
     print(f"\nCold start from a file, until every list is fetched; the median of {RUNS} runs")
-    if scraping.lacks_prometheus():
-        return True
+    skipping.require_prometheus()
     with large_fleet.scratch_folder() as folder:
         small, large, peer = _measure(folder)
     share, growth = large.over(peer), large.over(small)

@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
+from benchmarks import skipping
 from lab.failover_trial import election_flags, trial
 from lab.kubernetes import ControlPlane
 from lab.processes import find_program
@@ -14,9 +15,7 @@ GOAL_SECONDS = 20
 
 
 def main() -> bool:
-    if not find_program("kube-apiserver"):
-        terminal.console().print("Failover: skipped; run scripts/get-kubernetes\n")
-        return True
+    skipping.require(find_program("kube-apiserver"), "scripts/get-kubernetes")
     with tempfile.TemporaryDirectory() as name, ControlPlane(folder := Path(name)) as cluster:
         elected = trial(folder, election_flags(cluster.kubeconfig, "default", "10s"), ROUNDS)
         independent = trial(folder, [], 2)

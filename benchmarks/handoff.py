@@ -3,8 +3,8 @@
 import tempfile
 from pathlib import Path
 
+from benchmarks import skipping
 from lab.handoff_trial import SCRAPE_SECONDS, trial
-from lab.processes import find_program
 from steelyard import terminal
 
 TARGETS = 40
@@ -12,9 +12,7 @@ TARGETS = 40
 
 def main() -> bool:
     console = terminal.console()
-    if not find_program("prometheus"):
-        console.print("Handoff: skipped, since prometheus was not found.\n")
-        return True
+    skipping.require_prometheus()
     columns = "Moves", "Scrapes", "Missed", "Longest gap", "Samples lost", "Counted twice"
     table, outcomes = terminal.table("Handoff", *columns, numeric=columns), {}
     for mode in "overlap", "immediate":

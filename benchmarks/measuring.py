@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 import grpc
 
+from benchmarks import skipping
 from lab import stack, usage
 from lab.exporters import Exporter, Sink
 from lab.otelcol import find_otelcol
 from lab.printed import PrintedOtelCollector, PrintedPrometheus, write_config
-from lab.processes import Process, find_program, wait_until
+from lab.processes import Process, wait_until
 from lab.servers import Daemon
 from steelyard import terminal
 from steelyard.v1 import allocator_pb2 as pb
@@ -160,9 +161,8 @@ def fleet() -> Iterator[dict[Exporter, int]]:
 
 
 def main() -> bool:
-    if not (find_otelcol() and find_program("prometheus")):
-        print("Not run, so not met: run scripts/get-otelcol and scripts/get-prometheus.")
-        return False
+    skipping.require(find_otelcol(), "scripts/get-otelcol")
+    skipping.require_prometheus()
     with tempfile.TemporaryDirectory() as folder, fleet() as exporters, Sink() as sink:
         found = {name: measure(kind, Path(folder), exporters, sink) for kind, name in KINDS.items()}
 

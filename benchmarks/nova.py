@@ -3,9 +3,10 @@
 import json
 import signal
 
+from benchmarks import skipping
 from benchmarks.scored_hosts import PIPELINE, host_names, metricsd_for
 from lab.nova import Scheduler, find_python
-from lab.processes import CHECKOUT, find_program, wait_until
+from lab.processes import CHECKOUT, wait_until
 from lab.servers import Daemon, run
 
 COST_GOAL = 0.8
@@ -38,9 +39,8 @@ on_unavailable = exclude
 def main() -> bool:
     print("\nOne filter and one weigher inside Nova's handlers")
     python = find_python("newest")
-    if not (python and find_program("prometheus")):
-        print("Skipped: it needs Nova and Prometheus. Run scripts/get-nova and get-prometheus.")
-        return True
+    skipping.require(python, "scripts/get-nova")
+    skipping.require_prometheus()
     with metricsd_for(host_names(max(SIZES))) as metricsd:
         return all([_report_cost(python, metricsd), _report_waits(python, metricsd)])
 

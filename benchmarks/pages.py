@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from allocator.targets.target import WEIGHT_ANNOTATION
-from benchmarks import scraping
+from benchmarks import skipping
 from benchmarks.scored_hosts import PIPELINE, host_names, metricsd_for
 from lab import stack
 from lab.processes import wait_until
@@ -27,6 +27,7 @@ ROUNDS = 5
 
 
 def main() -> bool:
+    skipping.require_prometheus()
     print(f"\nThe allocator's pages: {TARGETS:,} targets, {JOBS} jobs, {COLLECTORS} collectors")
     with _allocator() as allocator:
         addresses = [
@@ -42,8 +43,6 @@ def main() -> bool:
         met = _compare(allocator, "every job's list, parsed", _read_lists, addresses)
 
     print(f"\nmetricsd's pages: {HOSTS:,} hosts, two filters and three weighers")
-    if scraping.lacks_prometheus():
-        return met
     with metricsd_for(host_names(HOSTS)) as metricsd:
         addresses = [
             "/",

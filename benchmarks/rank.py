@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 import grpc.aio
 
-from benchmarks import scraping
+from benchmarks import skipping
 from benchmarks.scored_hosts import PIPELINE, RESERVING_PIPELINE, host_names, metricsd_for
 from lab.processes import Process, free_port
 from lab.usage import cpu_seconds
@@ -51,8 +51,7 @@ class _Case:
 
 def main() -> bool:
     print(f"\nRank on {HOSTS:,} hosts, with two filters and three weighers")
-    if scraping.lacks_prometheus():
-        return True
+    skipping.require_prometheus()
     echo, rank, *others = _measure()
     columns = "Reply bytes", "Median ms", "Server's CPU, ms", "Ratio"
     table = terminal.table("Call", *columns, numeric=columns)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from benchmarks import large_fleet, load_source, scraping
+from benchmarks import large_fleet, load_source, scraping, skipping
 from benchmarks.large_fleet import JOB, SEED, TARGETS, TIMEOUT_SECONDS
 from lab import fleet
 from lab.processes import wait_until
@@ -50,8 +50,7 @@ class _Cost(NamedTuple):
 
 def main() -> bool:
     print(f"\nOne refresh of {TARGETS:,} series, in CPU seconds")
-    if scraping.lacks_prometheus():
-        return True
+    skipping.require_prometheus()
     columns = "Fetch and decode", "metricsd", "Allocator", "Ratio"
     table, ratios = terminal.table("Loads", *columns, numeric=columns), []
     for name, cost in _measure().items():

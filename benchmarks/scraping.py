@@ -5,18 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lab.exporters import Exporter
-from lab.processes import find_program, wait_until
+from lab.processes import wait_until
 from lab.servers import Prometheus
 
 _TIMEOUT_SECONDS = 300
-
-
-def lacks_prometheus() -> bool:
-    """Whether Prometheus is missing. If it is, prints that the benchmark is skipped."""
-    if find_program("prometheus"):
-        return False
-    print("Skipped: Prometheus not found. Run scripts/get-prometheus.")
-    return True
 
 
 @contextlib.contextmanager

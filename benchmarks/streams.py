@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-from benchmarks import scraping
+from benchmarks import scraping, skipping
 from benchmarks.scored_hosts import host_names, resource
 from lab import stack, usage
 from lab.exporters import Exporter
@@ -40,8 +40,7 @@ class _Update(NamedTuple):
 
 def main() -> bool:
     print(f"\n{READERS} readers of {HOSTS:,} hosts, all of which change every {INTERVAL}")
-    if scraping.lacks_prometheus():
-        return True
+    skipping.require_prometheus()
     with contextlib.ExitStack() as started:
         baseline, stalled, backlog = asyncio.run(_measure(_start_metricsd(started)))
     delays = [median(update.delay for update in phase) for phase in (baseline, stalled)]
