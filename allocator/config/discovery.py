@@ -81,6 +81,9 @@ class RoleSelector(Section):
 class AttachMetadata(Section):
     node: bool = False
     namespace: bool = False
+    deployment: bool = False
+    job: bool = False
+    cronjob: bool = False
 
 
 class KubernetesSdConfig(ClusterConfig):
@@ -108,7 +111,7 @@ class KubernetesSdConfig(ClusterConfig):
         allowed = [self.role]
         if self.role in ("endpoints", "endpointslice"):
             allowed += ["pod", "service"]
-        if self.attach_metadata.node and self.role == "pod":
+        if self.role == "pod":
             allowed.append("node")
         roles = [selector.role for selector in self.selectors]
         for index, role in enumerate(roles):

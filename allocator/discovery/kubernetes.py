@@ -35,10 +35,13 @@ _KINDS: dict[str, tuple[Resource, type[objects.Object]]] = {
     "ingress": (objects.INGRESSES, objects.Ingress),
     "node": (objects.NODES, objects.Node),
     "namespace": (objects.NAMESPACES, objects.Object),
+    "replicaset": (objects.REPLICA_SETS, objects.Object),
+    "job": (objects.JOBS, objects.Object),
 }
+# What a role that has pods must read for each key of `attach_metadata`. A pod names its own Job.
+_READ_FOR_PODS = {"node": "node", "deployment": "replicaset", "cronjob": "job"}
 
-_MakeTargets = Callable[[Any, roles.Related], Iterable[Labels]]
-_ROLES: dict[str, _MakeTargets] = {
+_ROLES: dict[str, Callable[[Any, roles.Related], Iterable[Labels]]] = {
     "pod": roles.pod_targets,
     "service": roles.service_targets,
     "endpoints": roles.endpoints_targets,
@@ -56,18 +59,19 @@ class _Plan:
     """What to read for one role in one namespace. Equal plans give equal targets."""
 
     role: str
-    make_targets: _MakeTargets
+    attaches: frozenset[str]
     queries: tuple[tuple[str, Query], ...]
 
 
 def _plan(config: KubernetesSdConfig, namespace: str) -> _Plan:
     role = config.role
+    attaches = frozenset(key for key, is_on in config.attach_metadata if is_on is True)
     kinds: list[str] = [role]
     if role in ("endpoints", "endpointslice"):
         kinds += ["service", "pod"]
-    if config.attach_metadata.node and "pod" in kinds:
-        kinds.append("node")
-    if config.attach_metadata.namespace and role != "node":
+    if "pod" in kinds:
+        kinds += [kind for key, kind in _READ_FOR_PODS.items() if key in attaches]
+    if "namespace" in attaches and role != "node":
         kinds.append("namespace")
 
     selectors = {str(each.role): (each.label, each.field) for each in config.selectors}
@@ -75,9 +79,7 @@ def _plan(config: KubernetesSdConfig, namespace: str) -> _Plan:
     for kind in kinds:
         scope = "" if kind in ("node", "namespace") else namespace
         queries.append((kind, Query(_KINDS[kind][0], scope, *selectors.get(kind, ()))))
-    selects_nodes = role == "pod" and "node" in selectors
-    make_targets = roles.pod_targets_on_known_nodes if selects_nodes else _ROLES[role]
-    return _Plan(role, make_targets, tuple(queries))
+    return _Plan(role, attaches, tuple(queries))
 
 
 class _View:
@@ -185,7 +187,7 @@ class _View:
     def _make(self, key: Key, at_most: int) -> _Parts:
         links: set[_Link] = set()
 
-        def related(kind: str, other: Key) -> Any:
+        def find(kind: str, other: Key) -> Any:
             if kind not in self._inputs:
                 return None
             links.add((kind, other))  # even if it is absent, since it may yet appear
@@ -193,7 +195,8 @@ class _View:
 
         by_address: dict[str, list[Labels]] = {}
         if found := self._inputs[self._plan.role].objects.get(key):
-            for labels in itertools.islice(self._plan.make_targets(found, related), at_most):
+            made = _ROLES[self._plan.role](found, roles.Related(find, self._plan.attaches))
+            for labels in itertools.islice(made, at_most):
                 by_address.setdefault(labels["__address__"], []).append(labels)
         self._relink(key, links)
         return {f"{key} {address}": Retained(each) for address, each in by_address.items()}

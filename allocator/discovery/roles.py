@@ -2,8 +2,8 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from allocator.discovery.source import host_port
 from allocator.targets.relabel import Labels
@@ -16,6 +16,7 @@ from steelyard.kubernetes.objects import (
     Key,
     Node,
     Object,
+    OwnerReference,
     Pod,
     Reference,
     Service,
@@ -32,15 +33,20 @@ _ADDRESS_PREFERENCE = (
 )
 
 
-class Related(Protocol):
-    def __call__(self, kind: str, key: Key, /) -> Any:
-        """The pod, service, node or namespace with this key, if it exists and is being read."""
+class Related(NamedTuple):
+    """What a role may add to an object's own labels."""
+
+    find: Callable[[str, Key], Any]  # by kind and key; None unless it exists and is being read
+    attaches: frozenset[str]  # the keys of `attach_metadata` that are on
 
 
 def pod_targets(pod: Pod, related: Related) -> Iterator[Labels]:
     if not (ip := pod.status.pod_ip):
         return
-    shared = _namespace(pod, related) | _pod(pod) | _attached_node(pod.spec.node_name, related)
+    node = _attached_node(pod.spec.node_name, related)
+    if "node" in related.attaches and not node:  # it is gone, or a selector leaves it out
+        return
+    shared = _namespace(pod, related) | _pod(pod, related) | node
     statuses = *pod.status.container_statuses, *pod.status.init_container_statuses
     ids = {status.name: status.container_id for status in statuses}
     for container, labels in _containers(pod):
@@ -51,19 +57,16 @@ def pod_targets(pod: Pod, related: Related) -> Iterator[Labels]:
             yield labels | _container_port(port) | _address(ip, port.container_port)
 
 
-def pod_targets_on_known_nodes(pod: Pod, related: Related) -> Iterator[Labels]:
-    if related("node", pod.spec.node_name):
-        yield from pod_targets(pod, related)
-
-
 def service_targets(service: Service, related: Related) -> Iterator[Labels]:
     spec, metadata = service.spec, service.metadata
+    assigned = ",".join(each.ip for each in service.status.load_balancer.ingress if each.ip)
+    balancer_ips = assigned or spec.load_balancer_ip
     shared = _namespace(service, related) | _object("service", service)
     shared |= _meta(
         service_type=spec.type,
         service_cluster_ip=spec.cluster_ip,
         service_external_name=spec.external_name if spec.type == "ExternalName" else None,
-        service_loadbalancer_ip=spec.load_balancer_ip if spec.type == "LoadBalancer" else None,
+        service_loadbalancer_ip=balancer_ips if spec.type == "LoadBalancer" else None,
     )
     for port in spec.ports:
         labels = _meta(
@@ -76,7 +79,7 @@ def service_targets(service: Service, related: Related) -> Iterator[Labels]:
 
 def endpoints_targets(endpoints: Endpoints, related: Related) -> Iterator[Labels]:
     shared = _namespace(endpoints, related) | _object("endpoints", endpoints)
-    shared |= _object("service", related("service", endpoints.metadata.key))
+    shared |= _object("service", related.find("service", endpoints.metadata.key))
     pods = _BackingPods(related)
     for subset in endpoints.subsets:
         for is_ready, addresses in ((True, subset.addresses), (False, subset.not_ready_addresses)):
@@ -101,9 +104,12 @@ def endpoints_targets(endpoints: Endpoints, related: Related) -> Iterator[Labels
 
 
 def endpointslice_targets(piece: EndpointSlice, related: Related) -> Iterator[Labels]:
-    service = piece.metadata.labels.get("kubernetes.io/service-name", "")
+    service_name = piece.metadata.labels.get("kubernetes.io/service-name", "")
+    service = related.find("service", key_of(piece.metadata.namespace, service_name))
+    if service and _is_secondary_family(piece, service):
+        return
     shared = _namespace(piece, related) | _object("endpointslice", piece)
-    shared |= _object("service", related("service", key_of(piece.metadata.namespace, service)))
+    shared |= _object("service", service)
     shared |= _meta(endpointslice_address_type=piece.address_type)
     pods = _BackingPods(related)
     for endpoint in piece.endpoints or ():
@@ -169,14 +175,14 @@ class _BackingPods:
 
     def behind(self, target: Reference, number: int | None, protocol: str = "") -> Labels:
         key = key_of(target.namespace, target.name)
-        if target.kind != "Pod" or not (pod := self._related("pod", key)):
+        if target.kind != "Pod" or not (pod := self._related.find("pod", key)):
             return {}
         self._seen.setdefault(key, (pod, set()))[1].add(number)
         found: Labels = {}
         for container, labels in _containers(pod):  # the last with this port wins
             if port := next((p for p in container.ports if p.container_port == number), None):
                 found = labels | _container_port(port) | _meta(pod_container_port_protocol=protocol)
-        return _pod(pod) | found
+        return _pod(pod, self._related) | found
 
     def other_ports(self) -> Iterator[Labels]:
         for pod, named in self._seen.values():
@@ -184,11 +190,18 @@ class _BackingPods:
                 for port in container.ports:
                     if port.container_port not in named:
                         address = _address(pod.status.pod_ip, port.container_port)
-                        yield _pod(pod) | labels | _container_port(port) | address
+                        yield _pod(pod, self._related) | labels | _container_port(port) | address
 
 
-def _pod(pod: Pod) -> Labels:
-    owner = next((each for each in pod.metadata.owner_references if each.controller), None)
+def _is_secondary_family(piece: EndpointSlice, service: Service) -> bool:
+    """A dual-stack service lists each pod twice: in a slice of each IP family."""
+    spec = service.spec
+    is_dual_stack = spec.ip_family_policy in ("PreferDualStack", "RequireDualStack")
+    return is_dual_stack and bool(spec.ip_families) and piece.address_type != spec.ip_families[0]
+
+
+def _pod(pod: Pod, related: Related) -> Labels:
+    owner = pod.metadata.controller
     return _object("pod", pod) | _meta(
         pod_uid=pod.metadata.uid,
         pod_ip=pod.status.pod_ip,
@@ -196,9 +209,28 @@ def _pod(pod: Pod) -> Labels:
         pod_node_name=pod.spec.node_name,
         pod_phase=pod.status.phase,
         pod_ready=ready.status.lower() if (ready := pod.ready) else "unknown",
-        pod_controller_kind=owner.kind if owner else None,
-        pod_controller_name=owner.name if owner else None,
+        pod_controller_kind=owner.kind,
+        pod_controller_name=owner.name,
+        **_attached_workload(owner, pod.metadata.namespace, related),
     )
+
+
+def _attached_workload(owner: OwnerReference, namespace: str, related: Related) -> dict[str, str]:
+    """The names of the Deployment, or the Job and CronJob, that a pod with this owner is of."""
+
+    def controller_name(kind: str) -> str:
+        found: Object | None = related.find(owner.kind.lower(), key_of(namespace, owner.name))
+        controller = found.metadata.controller if found else OwnerReference()
+        return controller.name if controller.kind == kind else ""
+
+    if owner.kind == "ReplicaSet":
+        return {"pod_deployment_name": controller_name("Deployment")}
+    if owner.kind == "Job":
+        return {
+            "pod_job_name": owner.name if "job" in related.attaches else "",
+            "pod_cronjob_name": controller_name("CronJob"),
+        }
+    return {}
 
 
 def _containers(pod: Pod) -> Iterable[tuple[Container, Labels]]:
@@ -222,12 +254,12 @@ def _container_port(port: ContainerPort) -> Labels:
 
 def _namespace(of: Object, related: Related) -> Labels:
     name = of.metadata.namespace
-    namespace = related("namespace", name)
+    namespace = related.find("namespace", name)
     return _meta(namespace=name) | (_metadata("namespace", namespace) if namespace else {})
 
 
 def _attached_node(name: str, related: Related) -> Labels:
-    return _object("node", related("node", name))
+    return _object("node", related.find("node", name))
 
 
 def _node_name(target: Reference) -> str:

@@ -8,6 +8,7 @@ import sys
 import msgspec
 
 from allocator.config.jobs import Job
+from allocator.config.rules import Action, Rule
 from allocator.targets import relabel
 from allocator.targets.relabel import Labels
 from steelyard import durations
@@ -17,6 +18,12 @@ _VALID_WEIGHT = re.compile(r"\+?0*(100|[1-9][0-9]?)")
 _NODE_NAMES = [f"__meta_kubernetes_{of}node_name" for of in ("pod_", "", "endpoint_")]
 # prometheus-operator's sharding rule lets a target through when this label is set.
 _NO_SHARDING = "__tmp_disable_sharding"
+# Prometheus gives the rules each of these settings of a job as a label, named __SETTING__.
+_HISTOGRAM_SETTINGS = (
+    "scrape_native_histograms",
+    "always_scrape_classic_histograms",
+    "convert_classic_histograms_to_nhcb",
+)
 
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode_into
 _decode_labels = msgspec.json.Decoder(dict[str, str]).decode
@@ -106,6 +113,8 @@ class TargetBuilder:
             },
         }
         self._seeds = {name: value for name, value in self._seeds.items() if value}
+        self._histogram_seeds = _histogram_seeds(job, rules)
+        self._seeds |= self._histogram_seeds
         self._is_sharded = any(_NO_SHARDING in (rule.source_labels or ()) for rule in rules)
         self._id_prefix = job.job_name.encode() + b"\xff"
 
@@ -121,6 +130,9 @@ class TargetBuilder:
             )
         if self._is_sharded:
             labels.pop(_NO_SHARDING, None)
+        for name, seed in self._histogram_seeds.items():
+            if labels.get(name) == seed and name not in discovered:
+                del labels[name]  # the job's own setting is no part of a target's id
 
         try:
             interval = _check_scrapable(labels) if self._relabels else self._interval
@@ -160,6 +172,19 @@ class TargetBuilder:
         if self._is_sharded:
             labels[_NO_SHARDING] = "true"
         return labels
+
+
+def _histogram_seeds(job: Job, rules: list[Rule]) -> Labels:
+    """Only those that a rule reads, so that one which a rule merely sets stays in the id."""
+    seeds = {f"__{key}__": "true" if getattr(job, key) else "false" for key in _HISTOGRAM_SETTINGS}
+    return {name: seed for name, seed in seeds.items() if any(_reads(r, name) for r in rules)}
+
+
+def _reads(rule: Rule, name: str) -> bool:
+    if rule.action is Action.LABELMAP:
+        return rule.regex.matches(name)
+    compares = rule.action in (Action.KEEPEQUAL, Action.DROPEQUAL)
+    return name in (rule.source_labels or ()) or (compares and name == rule.target_label)
 
 
 def _is_meta(name: str) -> bool:

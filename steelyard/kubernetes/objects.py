@@ -15,6 +15,8 @@ SECRETS = Resource("", "v1", "secrets")
 CONFIG_MAPS = Resource("", "v1", "configmaps")
 ENDPOINT_SLICES = Resource("discovery.k8s.io", "v1", "endpointslices")
 INGRESSES = Resource("networking.k8s.io", "v1", "ingresses")
+REPLICA_SETS = Resource("apps", "v1", "replicasets")
+JOBS = Resource("batch", "v1", "jobs")
 
 Key = str  # namespace/name, or the name alone for an object that has no namespace
 
@@ -47,6 +49,11 @@ class ObjectMeta(Fields, frozen=True):
     @property
     def key(self) -> Key:
         return key_of(self.namespace, self.name)
+
+    @property
+    def controller(self) -> OwnerReference:
+        """Its kind and name are empty if there is none."""
+        return next((each for each in self.owner_references if each.controller), OwnerReference())
 
 
 class Object(Fields, frozen=True):
@@ -115,10 +122,25 @@ class ServiceSpec(Fields, frozen=True):
     external_name: str = ""
     cluster_ip: str = msgspec.field(default="", name="clusterIP")
     load_balancer_ip: str = msgspec.field(default="", name="loadBalancerIP")
+    ip_family_policy: str = ""
+    ip_families: tuple[str, ...] = ()
+
+
+class LoadBalancerIngress(Fields, frozen=True):
+    ip: str = ""
+
+
+class LoadBalancerStatus(Fields, frozen=True):
+    ingress: tuple[LoadBalancerIngress, ...] = ()
+
+
+class ServiceStatus(Fields, frozen=True):
+    load_balancer: LoadBalancerStatus = LoadBalancerStatus()
 
 
 class Service(Object, frozen=True):
     spec: ServiceSpec = ServiceSpec()
+    status: ServiceStatus = ServiceStatus()
 
 
 class Reference(Fields, frozen=True):

@@ -217,7 +217,8 @@ def test_the_all_discovery_component_gives_what_every_role_needs(cluster, overla
     path = tmp_path / "deploy/base/config/targetallocator.yaml"
     config = yaml.safe_load(path.read_text())
     roles = "pod", "service", "endpoints", "endpointslice", "node", "ingress"
-    sources = [{"role": role, "attach_metadata": {"namespace": True}} for role in roles]
+    attached = {"namespace": True, "deployment": True, "cronjob": True}
+    sources = [{"role": role, "attach_metadata": attached} for role in roles]
     config["config"]["scrape_configs"] = [{"job_name": "all", "kubernetes_sd_configs": sources}]
     stack.write_yaml(path, config)
     overlay("with-all-roles", "all-discovery")

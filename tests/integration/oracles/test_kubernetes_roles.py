@@ -22,7 +22,7 @@ CASES = {
     **{role: {"role": role} for role in ROLES},
     **{
         f"{role}-with-nodes": {"role": role, "attach_metadata": {"node": True}}
-        for role in ("endpoints", "endpointslice")
+        for role in ("pod", "endpoints", "endpointslice")
     },
     **{
         f"{role}-with-namespaces": {"role": role, "attach_metadata": {"namespace": True}}
@@ -48,13 +48,19 @@ CASES = {
         "attach_metadata": {"node": True},
         "selectors": [{"role": "node", "label": "tier=front"}],
     },
-}
-# Steelyard differs from Prometheus in these. Each has a test that fails when the difference goes.
-DIFFERENT_CASES = {
-    "pod-with-nodes": {"role": "pod", "attach_metadata": {"node": True}},
-    "pod-with-owners": {
+    "pod-with-an-idle-node-selector": {
         "role": "pod",
-        "attach_metadata": {"deployment": True, "job": True, "cronjob": True},
+        "selectors": [{"role": "node", "label": "tier=front"}],
+    },
+}
+WORKLOADS = "deployment", "job", "cronjob"
+# These run on the namespace of `workloads`.
+WORKLOAD_CASES = {
+    "pod-with-a-missing-node": {"role": "pod", "attach_metadata": {"node": True}},
+    **{f"pod-with-{key}": {"role": "pod", "attach_metadata": {key: True}} for key in WORKLOADS},
+    **{
+        f"{role}-with-workloads": {"role": role, "attach_metadata": dict.fromkeys(WORKLOADS, True)}
+        for role in ("pod", "endpoints", "endpointslice")
     },
     "dual-stack": {"role": "endpointslice"},
     "load-balancer": {"role": "service"},
@@ -242,8 +248,8 @@ def kubeconfig(control_plane, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def disputed(control_plane):
-    """A namespace of the objects for which Steelyard's targets differ from Prometheus's."""
+def workloads(control_plane):
+    """A namespace of pods that have controllers, behind dual-stack services and load balancers."""
     space = Namespace(control_plane.api)
 
     def owned_by(kind, name):
@@ -259,21 +265,42 @@ def disputed(control_plane):
     space.pod("web", "198.51.100.1", owned_by("ReplicaSet", "web-5d9"), nodeName="roles-a")
     space.pod("backup", "198.51.100.2", owned_by("Job", "backup-1"), nodeName="gone")
 
-    dual = {"ipFamilyPolicy": "RequireDualStack", "ipFamilies": ["IPv4", "IPv6"]}
-    space.create("services", "dual", spec={"clusterIP": "None", **dual})
-    for family, address in ("IPv4", "198.51.100.1"), ("IPv6", "2001:db8::1"):
-        space.create(
-            SLICES,
-            family.lower(),
-            {"labels": {"kubernetes.io/service-name": "dual"}},
-            addressType=family,
-            endpoints=[{"addresses": [address]}],
-            ports=[{"port": 9100}],
-        )
+    space.create("apps/v1/replicasets", "canary-1", owned_by("Rollout", "canary"), spec=replicas)
+    space.pod("canary", "198.51.100.3", owned_by("ReplicaSet", "canary-1"), nodeName="roles-a")
+    space.pod("orphan", "198.51.100.4", owned_by("Job", "deleted"), nodeName="roles-a")
 
-    space.create("services", "balanced", spec={"type": "LoadBalancer", "ports": [{"port": 80}]})
-    ingress = [{"ip": "203.0.113.7"}, {"ip": "203.0.113.8"}]
-    space.patch("services", "balanced/status", status={"loadBalancer": {"ingress": ingress}})
+    def pod(name):
+        return {"targetRef": {"kind": "Pod", "namespace": space.name, "name": name}}
+
+    # A service without a selector may have either family, whatever the cluster's own is.
+    services = {
+        "web": ("PreferDualStack", ["IPv4", "IPv6"]),
+        "backup": ("RequireDualStack", ["IPv6", "IPv4"]),
+        "canary": ("SingleStack", ["IPv4"]),
+    }
+    for n, (name, (policy, families)) in enumerate(services.items(), 1):
+        spec = {"clusterIP": "None", "ipFamilyPolicy": policy, "ipFamilies": families}
+        space.create("services", name, spec=spec)
+        ports, four = [{"port": 9100}], f"198.51.100.{n}"
+        subset = {"addresses": [{"ip": four, **pod(name)}], "ports": ports}
+        space.create("endpoints", name, subsets=[subset])
+        for family, address in ("IPv4", four), ("IPv6", f"2001:db8::{n}"):
+            space.create(
+                SLICES,
+                f"{name}-{family.lower()}",
+                {"labels": {"kubernetes.io/service-name": name}},
+                addressType=family,
+                endpoints=[{"addresses": [address], **pod(name)}],
+                ports=ports,
+            )
+
+    for name, ingress in {
+        "by-address": [{"ip": "203.0.113.7"}, {"hostname": "lb.example"}, {"ip": "203.0.113.8"}],
+        "by-name": [{"hostname": "lb.example"}],
+    }.items():
+        spec = {"type": "LoadBalancer", "ports": [{"port": 80}], "loadBalancerIP": "203.0.113.9"}
+        space.create("services", name, spec=spec)
+        space.patch("services", f"{name}/status", status={"loadBalancer": {"ingress": ingress}})
     return space.name
 
 
@@ -285,10 +312,10 @@ def job(name, case, kubeconfig, namespaces):
 
 
 @pytest.fixture(scope="module")
-def jobs(kubeconfig, namespaces, disputed):
+def jobs(kubeconfig, namespaces, workloads):
     return {
         name: job(name, case, kubeconfig, names)
-        for cases, names in ((CASES, namespaces), (DIFFERENT_CASES, [disputed]))
+        for cases, names in ((CASES, namespaces), (WORKLOAD_CASES, [workloads]))
         for name, case in cases.items()
     }
 
@@ -337,7 +364,7 @@ def comparable(targets):
     return [dict(each) for each in sorted(pairs)]
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", CASES | WORKLOAD_CASES)
 def test_discovered_labels_equal_promtools(case, discover, jobs, ours):
     theirs = discover(jobs[case], at_least=len(ours[case]))
     assert theirs
@@ -354,41 +381,30 @@ def test_the_objects_give_the_rarer_labels(ours):
     assert on_selected == {"web", "host-network"}
 
 
-def test_only_steelyard_keeps_a_dual_stack_services_second_family(discover, jobs, ours):
-    first, second = ours["dual-stack"]
-    assert second["__address__"] == "[2001:db8::1]:9100"
-    assert discover(jobs["dual-stack"], at_least=1) == [first]
+def values(targets, name):
+    return {each.get(META + name) for each in targets}
 
 
-def test_only_prometheus_attaches_deployments_jobs_and_cronjobs(discover, jobs, ours):
-    web, backup = ours["pod-with-owners"]
-    of_web = {META + "pod_deployment_name": "web"}
-    of_backup = {META + "pod_job_name": "backup-1", META + "pod_cronjob_name": "backup"}
-    assert not (web | backup).keys() & (of_web | of_backup).keys()
-    assert discover(jobs["pod-with-owners"], at_least=2) == [web | of_web, backup | of_backup]
+def test_a_pod_behind_a_dual_stack_service_is_one_target(ours):
+    addresses = {
+        name: [t["__address__"] for t in ours["dual-stack"] if t[META + "pod_name"] == name]
+        for name in ("web", "backup")
+    }
+    assert addresses == {"web": ["198.51.100.1:9100"], "backup": ["[2001:db8::2]:9100"]}
 
 
-def test_only_prometheus_reads_a_load_balancers_addresses_from_its_status(discover, jobs, ours):
-    [service] = ours["load-balancer"]
-    label = META + "service_loadbalancer_ip"
-    assert label not in service
-    theirs = discover(jobs["load-balancer"], at_least=1)
-    assert theirs == [service | {label: "203.0.113.7,203.0.113.8"}]
+@pytest.mark.parametrize("role", ["pod", "endpoints", "endpointslice"])
+def test_a_pods_workload_is_attached(role, ours):
+    targets = ours[f"{role}-with-workloads"]
+    assert values(targets, "pod_deployment_name") == {"web", None}
+    assert values(targets, "pod_cronjob_name") == {"backup", None}
+    assert "backup-1" in values(targets, "pod_job_name")
 
 
-def test_only_steelyard_keeps_a_pod_whose_node_cannot_be_attached(discover, jobs, ours):
-    on_a_node, orphan = ours["pod-with-nodes"]
-    assert orphan[META + "pod_node_name"] == "gone"
-    assert discover(jobs["pod-with-nodes"], at_least=1) == [on_a_node]
+def test_a_load_balancers_addresses_come_from_its_status_first(ours):
+    addresses = values(ours["load-balancer"], "service_loadbalancer_ip")
+    assert addresses == {"203.0.113.7,203.0.113.8", "203.0.113.9"}
 
 
-def test_only_prometheus_takes_a_node_selector_without_node_metadata(
-    discover, kubeconfig, namespaces, ours, tmp_path
-):
-    case = {"role": "pod", "selectors": [{"role": "node", "label": "tier=front"}]}
-    selecting = job("selecting", case, kubeconfig, namespaces)
-    path = write_config(tmp_path, [selecting])
-    checked = run("steelyard-allocator", f"--config-file={path}", "--check")
-    assert checked.returncode == 2
-    assert "the pod role takes selectors for pod only" in checked.stdout + checked.stderr
-    assert discover(selecting, at_least=len(ours["pod"])) == ours["pod"], "it has no effect there"
+def test_a_pod_whose_node_cannot_be_attached_is_left_out(ours):
+    assert values(ours["pod-with-a-missing-node"], "pod_name") == {"web", "canary", "orphan"}

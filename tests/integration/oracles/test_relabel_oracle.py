@@ -162,10 +162,29 @@ def test_a_typical_kubernetes_chain_gives_promtools_targets(current_promtool, tm
     assert set(our_targets(job)) == {labels - HISTOGRAM_LABELS for labels in theirs}
 
 
-def test_only_prometheus_gives_targets_the_histogram_labels(current_promtool, tmp_path):
-    job = {"job_name": "plain", "static_configs": [{"targets": ["127.0.0.1:1"]}]}
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"action": "labelmap", "regex": "__(.*histograms.*)__"},
+        {"action": "keep", "source_labels": ["__scrape_native_histograms__"], "regex": "true"},
+        {
+            "action": "keepequal",
+            "source_labels": ["on"],
+            "target_label": "__scrape_native_histograms__",
+        },
+        {"source_labels": ["__convert_classic_histograms_to_nhcb__"], "target_label": "nhcb"},
+    ],
+)
+def test_rules_read_the_jobs_histogram_settings(rule, current_promtool, tmp_path):
+    job = {
+        "job_name": "native",
+        "scrape_native_histograms": True,
+        "static_configs": [{"targets": ["127.0.0.1:1"], "labels": {"on": "true"}}],
+        "relabel_configs": [rule],
+    }
     [ours], [theirs] = our_targets(job), promtool_targets(current_promtool, tmp_path, job)
-    assert theirs - ours == HISTOGRAM_LABELS
+    unchanged = HISTOGRAM_LABELS | {("__scrape_native_histograms__", "true")}
+    assert ours == theirs - unchanged
 
 
 def test_we_refuse_exactly_the_rules_that_promtool_refuses(current_promtool, tmp_path):
