@@ -14,7 +14,8 @@ from allocator.config.settings import ConfigFile, Sampling
 from allocator.inputs.adoption import Adoption
 from allocator.inputs.collector_pods import CollectorPods
 from allocator.inputs.generated_jobs import GeneratedJobs
-from allocator.inputs.jobs import JobDiscovery
+from allocator.inputs.jobs import Context, JobDiscovery
+from allocator.inputs.last_served import LastServed
 from allocator.inputs.metricsd import MetricsdWatcher, watchers_for
 from allocator.inputs.sampling import Sampler, fetch_counter
 from allocator.inputs.sampling_gate import Gate
@@ -61,6 +62,7 @@ class Engine:
         adoption: Adoption | None = None,
         *,
         leadership: Leadership | None = None,
+        state_dir: Path | None = None,
         waits_for_inputs: bool = False,
     ) -> None:
         """`folder` is the config file's. `waits_for_inputs` lifts the start-up deadlines.
@@ -88,6 +90,13 @@ class Engine:
         self._switching = asyncio.Lock()
         kubeconfig = config.kube_config_file_path
         self._clusters = Clusters(Path(kubeconfig) if kubeconfig else None)
+        self._last_served = LastServed(self.writer, state_dir)
+        self._context = Context(
+            folder,
+            self._clusters,
+            self._last_served.labels,
+            lambda: self._config.steelyard.discovery,
+        )
 
     async def run(self) -> None:
         """As the only replica."""
@@ -97,6 +106,7 @@ class Engine:
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[Clusters]:
         async with self._clusters, self._group:
+            self._group.create_task(self._last_served.run())
             yield self._clusters
 
     async def lead(self) -> None:
@@ -212,7 +222,7 @@ class Engine:
     def _start_job(self, job: Job, relabels: bool) -> None:
         gate = self._sampler.gate(job, relabels=relabels) if self._sampler else None
         emit = gate.emit if gate else self.writer.emit
-        found = JobDiscovery(job, self._folder, self._clusters, emit, relabels=relabels)
+        found = JobDiscovery(job, self._context, emit, relabels=relabels)
         self.jobs[job.job_name] = found
         self._tasks[found] = self._group.create_task(self._discover(found, gate))
 
@@ -268,8 +278,10 @@ class Engine:
         return {job.job_name: job for job in (*generated, *self._config.config.jobs())}
 
     async def _discover(self, discovery: JobDiscovery, gate: Gate | None) -> None:
-        if self._adoption and discovery.job.job_name in self._adoption.lists:
-            served = await asyncio.to_thread(self._adoption.take, discovery.job, discovery.relabels)
+        name, adoption = discovery.job.job_name, self._adoption
+        if adoption and name in adoption.lists:
+            self._last_served.adopted[name] = await asyncio.to_thread(adoption.labels, name)
+            served = await asyncio.to_thread(adoption.take, discovery.job, discovery.relabels)
             await self.writer.emit(events.TargetsAdopted(served))
         async with asyncio.TaskGroup() as group:
             if gate:

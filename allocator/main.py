@@ -194,7 +194,7 @@ def main(
             replica = Replica(Membership(namespace, lease_name, lease_duration, endpoint))
         store = stack.enter_context(contextlib.closing(Store(state_dir))) if state_dir else None
         core = Core(config, store, time.time(), leads=replica is None)
-        engine = Engine(core, source.folder, adoption, leadership=replica)
+        engine = Engine(core, source.folder, adoption, leadership=replica, state_dir=state_dir)
         stack.callback(engine.writer.close)
         daemon = Allocator(source, engine, replica)
         _log_warnings(warnings)

@@ -135,11 +135,18 @@ class Sampling(Model):
     """Also sample targets with __param_target. Each fetch then probes a third party."""
 
 
+class Discovery(Model):
+    deadline: Duration = 30.0
+    """How long a job that starts waits for a failing source, before it is served without it."""
+
+
 class Settings(Model):
     collectors: list[ListedCollector] = pydantic.Field([], max_length=10_000)
     """In Kubernetes, leave this out and use collector_selector."""
     lost_after: PositiveDuration = 90.0
     """A collector is lost after three missed polls, and no sooner than this."""
+    discovery: Discovery = Discovery()
+    """How jobs find their targets."""
     weight_overrides: list[WeightOverride] = []
     """Weights for targets that you cannot annotate. The first that matches wins."""
     metricsd: MetricsdLink = MetricsdLink()

@@ -30,6 +30,9 @@ class DnsSource:
             has_failed = any(isinstance(answer, ValueError) for answer in answers)
             await asyncio.sleep(min(interval, _RETRY_SECONDS) if has_failed else interval)
 
+    def part_of(self, labels: Labels) -> str | None:
+        return labels.get("__meta_dns_name")
+
     async def _look_up(self, name: str) -> list[Labels] | ValueError:
         try:
             answer = await self._make_resolver().resolve(

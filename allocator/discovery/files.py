@@ -55,6 +55,9 @@ class FileSource:
                     await watch.changed()
                     seen = dict(current)
 
+    def part_of(self, labels: Labels) -> str | None:
+        return labels.get("__meta_filepath")
+
     def _paths(self) -> Iterator[Path]:
         for pattern in self._patterns:
             yield from (pattern.parent / name for name in sorted(_matching(pattern)))

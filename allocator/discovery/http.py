@@ -11,6 +11,7 @@ import aiohttp
 from allocator.config.discovery import HttpSdConfig
 from allocator.discovery.groups import MAX_BYTES, from_json
 from allocator.discovery.source import Update
+from allocator.targets.relabel import Labels
 from steelyard import __version__
 from steelyard.daemon import credentials, http_errors
 from steelyard.daemon.http_client import TlsConfig
@@ -24,11 +25,14 @@ class HttpSource:
         """Relative file names start from `folder`, which is the config file's."""
         self._config = config
         self._folder = folder
+        self._url = without_query_secrets(without_password(config.url))
+        self._name = urlsplit(self._url)._replace(query="").geturl()  # a query may hold a token
+
+    def part_of(self, labels: Labels) -> str | None:
+        return self._name if labels.get("__meta_url") == self._url else None
 
     async def updates(self) -> AsyncGenerator[Update, None]:
-        interval = self._config.refresh_interval
-        url = without_query_secrets(without_password(self._config.url))
-        name = urlsplit(url)._replace(query="").geturl()  # a query may hold a token
+        interval, url, name = self._config.refresh_interval, self._url, self._name
         while True:
             try:
                 content = await self._fetch()

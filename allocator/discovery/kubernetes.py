@@ -219,6 +219,7 @@ class KubernetesSource:
         """`namespace` is empty for all of them, and None for the allocator's own."""
         self._config, self._namespace, self._cluster = config, namespace, cluster
         self._view: _View | None = None
+        self._status = f"role {config.role}"  # a part with no targets, which carries the errors
 
     @property
     def origin(self) -> Hashable:
@@ -231,8 +232,13 @@ class KubernetesSource:
         parts = self._view.snapshot() if self._view else {}
         return (labels for found in parts.values() for labels in found)
 
+    def part_of(self, labels: Labels) -> str | None:
+        role, namespace = roles.origin(labels)
+        is_in_scope = not self._namespace or namespace == self._namespace
+        return self._status if role == self._config.role and is_in_scope else None
+
     async def updates(self) -> AsyncGenerator[Update, None]:
-        status = f"role {self._config.role}"  # a part with no targets, which carries the errors
+        status = self._status
         while (namespace := self._namespace) is None:
             try:
                 self._namespace = access.own_namespace()

@@ -166,6 +166,14 @@ def ingress_targets(ingress: Ingress, related: Related) -> Iterator[Labels]:
             yield shared | labels | {"__address__": rule.host}
 
 
+def origin(labels: Labels) -> tuple[str | None, str | None]:
+    """The role and the namespace that gave a target."""
+    # In this order, because a target may also have the labels of the later kinds.
+    kinds = "endpointslice", "endpoints", "ingress", "service", "pod", "node"
+    role = next((kind for kind in kinds if _name(f"{kind}_name") in labels), None)
+    return role, labels.get(_name("namespace"))
+
+
 class _BackingPods:
     """The pods behind one service. Pod ports that the service does not list are targets too."""
 

@@ -25,6 +25,9 @@ class Source(Hashable, Protocol):
         For a part that reports an error, the caller keeps that part's last targets.
         """
 
+    def part_of(self, labels: Labels) -> str | None:
+        """The part that would have failed to list a target with these labels, if it is ours."""
+
 
 def host_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -36,3 +39,6 @@ class StaticSource:
 
     async def updates(self) -> AsyncGenerator[Update, None]:
         yield {"static_configs": self._found}
+
+    def part_of(self, labels: Labels) -> None:
+        """It cannot fail."""

@@ -10,6 +10,7 @@ import msgspec
 import structlog
 
 from allocator.config.jobs import Job
+from allocator.targets.relabel import Labels
 from allocator.targets.target import Target, TargetBuilder
 from steelyard.daemon import http_errors
 from steelyard.daemon.redaction import without_password
@@ -74,6 +75,12 @@ class Adoption:
             if isinstance(target, Target):
                 served.setdefault(target.id, (target, []))[1].append(collector)
         return list(served.values())
+
+    def labels(self, job: str) -> list[Labels]:
+        """The discovered labels of the job's targets. Call it before `take`."""
+        return [
+            labels | {"__address__": address} for _, address, labels in _unpack(self.lists[job])
+        ]
 
     def entries(self) -> Iterator[Entry]:
         """Everything that the other allocator served."""

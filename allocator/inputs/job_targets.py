@@ -34,6 +34,11 @@ class JobTargets:
         self.is_complete = False
         self._has_been_read: dict[Hashable, bool] = {}
 
+    @property
+    def unread(self) -> set[Hashable]:
+        """Each (source, part) that has only ever failed, and so holds the job back."""
+        return {key for key, is_read in self._has_been_read.items() if not is_read}
+
     def prepare(self, source: Hashable, update: Update) -> Prepared:
         outcomes: dict[Hashable, Outcomes] = {}
         failures = {}

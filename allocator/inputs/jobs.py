@@ -2,21 +2,24 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import structlog
 
 from allocator.config.jobs import Job
+from allocator.config.settings import Discovery
 from allocator.discovery.dns import DnsSource
 from allocator.discovery.files import FileSource
 from allocator.discovery.http import HttpSource
 from allocator.discovery.kubernetes import kubernetes_sources
 from allocator.discovery.source import Retained, Source, StaticSource, Update
-from allocator.inputs.job_targets import JobTargets
+from allocator.inputs.job_targets import JobTargets, Prepared
 from allocator.placement.events import Emit
+from allocator.targets.relabel import Labels
 from steelyard.kubernetes.clusters import Clusters
 
 T = TypeVar("T")
@@ -36,15 +39,24 @@ async def with_target_sets(work: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(_target_set_thread, work)
 
 
+@dataclass(frozen=True)
+class Context:
+    """What the discovery of all jobs shares."""
+
+    folder: Path  # the config file's
+    clusters: Clusters
+    last_served: Callable[[str], Iterable[Labels]]  # by job; it is iterated in a thread
+    settings: Callable[[], Discovery]  # as they are now
+
+
 class JobDiscovery:
-    def __init__(
-        self, job: Job, folder: Path, clusters: Clusters, emit: Emit, *, relabels: bool
-    ) -> None:
+    def __init__(self, job: Job, context: Context, emit: Emit, *, relabels: bool) -> None:
         self.job, self.relabels, self._emit = job, relabels, emit
+        self._context, folder = context, context.folder
         in_clusters = [
             source
             for config in job.kubernetes_sd_configs
-            for source in kubernetes_sources(config, clusters, folder)
+            for source in kubernetes_sources(config, context.clusters, folder)
         ]
         self._sources: list[Source] = [
             StaticSource(job.static_configs),
@@ -58,6 +70,7 @@ class JobDiscovery:
         self.attempted = asyncio.Event()  # every source has answered or failed, once
         self._failures: dict[tuple[Source, str], str] = {}
         self._emitting = asyncio.Lock()  # keeps the events in the order of the commits
+        self._progressed = asyncio.Event()
 
     @property
     def problems(self) -> list[str]:
@@ -68,6 +81,29 @@ class JobDiscovery:
         async with asyncio.TaskGroup() as group:
             for source in self._sources:
                 group.create_task(self._follow(source))
+            await self._serve_after_deadline()
+
+    async def _serve_after_deadline(self) -> None:
+        """Stops waiting for sources that fail. One that is only slow is waited for."""
+        await asyncio.sleep(self._context.settings().deadline)
+        targets = self._targets
+        while not targets.is_complete:
+            self._progressed.clear()
+            async with self._emitting:  # or a late answer could be overwritten by its stand-ins
+                if targets.unread and not targets.unheard:
+                    await self._stand_in_for_unread()
+            await self._progressed.wait()
+
+    async def _stand_in_for_unread(self) -> None:
+        """Gives each failing part the targets that it last had, until it lists its own."""
+        job, unread = self.job.job_name, cast(set[tuple[Source, str]], self._targets.unread)
+        stand_ins = await asyncio.to_thread(_by_part, self._context.last_served(job), unread)
+        count = sum(len(found) for parts in stand_ins.values() for found in parts.values())
+        if not (count or self.target_set.kept):
+            return  # an empty list would only make collectors drop the targets that they have
+        log.warning("serving a job without its failing sources", job=job, kept_for_them=count)
+        for source, update in stand_ins.items():
+            await self._commit(await asyncio.to_thread(self._targets.prepare, source, update))
 
     async def _follow(self, source: Source) -> None:
         """A bug in one source must not stop the allocator: it is reported, and tried again."""
@@ -95,13 +131,17 @@ class JobDiscovery:
             loop = asyncio.get_running_loop()
             prepared = await loop.run_in_executor(_relabel_threads, targets.prepare, source, update)
         async with self._emitting:
+            if prepared.outcomes or source in targets.unheard:
+                self._progressed.set()
             if prepared.outcomes or not targets.is_complete:
-                event = await with_target_sets(lambda: targets.commit(prepared))
-                if event:
-                    await self._emit(event)
+                await self._commit(prepared)
             self._note_failures(source, update, prepared.failures)
             if not targets.unheard:
                 self.attempted.set()
+
+    async def _commit(self, prepared: Prepared) -> None:
+        if event := await with_target_sets(lambda: self._targets.commit(prepared)):
+            await self._emit(event)
 
     def _note_failures(self, source: Source, update: Update, failures: dict[str, str]) -> None:
         job = self.job.job_name
@@ -113,3 +153,17 @@ class JobDiscovery:
             if self._failures.get((source, part)) != cause:
                 self._failures[source, part] = cause
                 log.error("discovery failed", job=job, source=part, error=cause)
+
+
+def _by_part(
+    label_sets: Iterable[Labels], parts: Iterable[tuple[Source, str]]
+) -> dict[Source, dict[str, list[Labels]]]:
+    """For each of `parts`, those label sets that it may have listed."""
+    found: dict[Source, dict[str, list[Labels]]] = {}
+    for source, name in parts:
+        found.setdefault(source, {})[name] = []
+    for labels in label_sets:
+        for source, own in found.items():
+            if (part := source.part_of(labels)) in own:
+                own[part].append(labels)
+    return found
