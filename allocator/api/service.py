@@ -9,7 +9,7 @@ from typing import TypeVar
 import structlog
 from grpc import StatusCode
 
-from allocator.api import history_messages, job_messages, messages
+from allocator.api import history_messages, job_messages, messages, previews
 from allocator.api.watching import Watch
 from allocator.config.settings import WeightOverride
 from allocator.engine import Engine
@@ -38,6 +38,7 @@ class Service:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._streams = 0
+        self._previewer = previews.Previewer()
         self._started = time.time()
 
     async def ListCollectors(self, request: pb.ListCollectorsRequest) -> pb.ListCollectorsResponse:
@@ -150,6 +151,17 @@ class Service:
         log.info("override changed", match=dict(request.override.match), cleared=request.clear)
         return await self._read(count_matches)
 
+    async def PreviewWeightOverride(
+        self, request: pb.PreviewWeightOverrideRequest
+    ) -> pb.PreviewWeightOverrideResponse:
+        async with self._answering():
+            rule = await asyncio.to_thread(_parse_override, request)
+            self._check_is_placing()
+            event = OverrideRequested(rule.patterns, None if request.clear else rule)
+            return await self._previewer.run(
+                self._engine.writer, lambda snapshot: previews.override(snapshot, rule, event)
+            )
+
     async def ListWeightOverrides(
         self, _: pb.ListWeightOverridesRequest
     ) -> pb.ListWeightOverridesResponse:
@@ -229,7 +241,9 @@ def _check_job(allocation: Allocation, name: str) -> None:
         raise _not_found(f"no job is named {name!r}{schema.suggest(name, jobs)}")
 
 
-def _parse_override(request: pb.SetWeightOverrideRequest) -> WeightOverride:
+def _parse_override(
+    request: pb.SetWeightOverrideRequest | pb.PreviewWeightOverrideRequest,
+) -> WeightOverride:
     given = request.override
     fields = {
         "match": dict(given.match),

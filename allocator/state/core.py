@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from allocator.config.settings import ConfigFile, ListedCollector
 from allocator.placement import events
 from allocator.placement.allocation import Allocation
-from allocator.placement.placer import Placer
+from allocator.placement.placer import Placer, Refused
+from allocator.placement.snapshot import Snapshot
 from allocator.placement.table import AssignmentTable
 from allocator.state.follower_state import FollowerState, SyncEvent
 from allocator.state.publishing import Revision
@@ -71,6 +72,12 @@ class Core:
             # Use the leader's numbers, because the leader is told which revision each poll got.
             table.revision = self._role.revision + 1
         return Revision.of(self.allocation, changes)
+
+    def snapshot(self, now: float) -> Snapshot:
+        """A copy to try changes on. Raises Refused."""
+        if not isinstance(self._role, Placer):
+            raise Refused("this replica is no longer the leader")
+        return Snapshot(self._role, self.allocation, now)
 
     def _promote(self, follower: FollowerState, now: float) -> None:
         """Like a restart, except that the lists go on being served while discovery starts."""

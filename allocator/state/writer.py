@@ -18,6 +18,7 @@ import structlog
 from allocator.placement.allocation import Allocation
 from allocator.placement.events import CollectorsPolled, ScrapesReported
 from allocator.placement.model import Poll
+from allocator.placement.snapshot import Snapshot
 from allocator.state.core import Core, CoreEvent, ListsOutdated
 from allocator.state.leadership import Leadership
 from allocator.state.publishing import Published, Revision
@@ -114,6 +115,10 @@ class Writer:
 
         # Shielded, or cancelling the caller would lose the polls.
         return await asyncio.shield(self._in_thread(commit_then_query))
+
+    async def snapshot(self) -> Snapshot:
+        """Raises Refused."""
+        return await self.read(lambda _allocation, now: self._core.snapshot(now))
 
     async def flush(self) -> None:
         """Commits, and waits for the result to be served. Check `store_error` afterwards."""

@@ -5,17 +5,24 @@ from enum import StrEnum
 from functools import partial
 from typing import Annotated, Any, TypeVar
 
+import grpc
 import typer
 
 from steelyard import findings, terminal
 from steelyard.cli import allocator_views as views
+from steelyard.cli import preview_views
 from steelyard.cli.common import Daemon
-from steelyard.cli.session import CallError, Session, print_json_line
+from steelyard.cli.session import CallError, Session, print_json_line, report
 from steelyard.terminal import printable
 from steelyard.v1 import allocator_pb2 as pb
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
 
 _PAGE_SIZE = 1000
+_PREVIEW_FAULTS = {
+    grpc.StatusCode.UNIMPLEMENTED: "the allocator is too old for that",
+    grpc.StatusCode.DEADLINE_EXCEEDED: "it took too long",
+    grpc.StatusCode.UNKNOWN: "see the allocator's log",
+}
 
 daemon = Daemon("allocator", "the allocator", "127.0.0.1:8081", AllocatorServiceStub)
 
@@ -119,7 +126,7 @@ def undrain(allocator: Allocator, collector: CollectorName) -> None:
 
 @daemon.command(
     "weight job=ingress-nginx --set 60",
-    "weight job=kube-state-metrics --dedicated",
+    "weight job=kube-state-metrics --dedicated --dry-run",
     "weight job=ingress-nginx --clear",
 )
 def weight(
@@ -133,10 +140,13 @@ def weight(
     ] = None,
     dedicated: Annotated[bool, typer.Option("--dedicated", help="Give each a collector.")] = False,
     clear: Annotated[bool, typer.Option("--clear", help="Remove this override.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only tell what it matches and would move.")
+    ] = False,
 ) -> None:
     """Set or clear a weight override. With no arguments, list the overrides."""
     sets = bool(value or dedicated)
-    if (sets and clear) or bool(match) != (sets or clear):
+    if (sets and clear) or bool(match) != (sets or clear) or (dry_run and not match):
         raise typer.BadParameter("give LABEL=REGEX with --set or --dedicated, or else with --clear")
     if not match:
         listed = allocator.call(allocator.stub.ListWeightOverrides, pb.ListWeightOverridesRequest())
@@ -144,8 +154,32 @@ def weight(
         return
     override = pb.WeightOverride(match=_patterns(match), weight=value or 0, dedicated=dedicated)
     request = pb.SetWeightOverrideRequest(override=override, clear=clear)
+    if dry_run:
+        allocator.show(_preview(allocator, request), partial(preview_views.dry_run, request))
+        return
+    preview = None if allocator.as_json else _preview_if_possible(allocator, request)
     reply = allocator.call(allocator.stub.SetWeightOverride, request)
-    allocator.show(reply, lambda reply: views.override_changed(request, reply))
+    allocator.show(reply, lambda reply: preview_views.done(request, reply, preview))
+
+
+def _preview(
+    allocator: Allocator, request: pb.SetWeightOverrideRequest
+) -> pb.PreviewWeightOverrideResponse:
+    asked = pb.PreviewWeightOverrideRequest(override=request.override, clear=request.clear)
+    return allocator.call(allocator.stub.PreviewWeightOverride, asked)
+
+
+def _preview_if_possible(
+    allocator: Allocator, request: pb.SetWeightOverrideRequest
+) -> pb.PreviewWeightOverrideResponse | None:
+    """An override may be urgent, so it is made even if the allocator cannot preview it."""
+    try:
+        return _preview(allocator, request)
+    except grpc.RpcError as error:
+        if error.code() not in _PREVIEW_FAULTS:
+            raise
+        report("warning", f"could not tell what will move: {_PREVIEW_FAULTS[error.code()]}")
+        return None
 
 
 def _require_health(allocator: Allocator) -> None:

@@ -170,16 +170,6 @@ def overrides(reply: pb.ListWeightOverridesResponse) -> RenderableType:
     return table if table.rows else "No overrides."
 
 
-def override_changed(
-    request: pb.SetWeightOverrideRequest, reply: pb.SetWeightOverrideResponse
-) -> str:
-    done = "cleared" if request.clear else "set"
-    text = f"Override {done}. Targets matched: {reply.matched_targets:,}."
-    if request.override.weight and reply.measured_targets:
-        text += f" Keeping their measured load, which comes first: {reply.measured_targets:,}."
-    return text
-
-
 def _fact_table(facts: Mapping[str, str], heading: str, labels: Mapping[str, str]) -> Table:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold", no_wrap=True)

@@ -1518,6 +1518,160 @@ class SetWeightOverrideResponse(google.protobuf.message.Message):
 global___SetWeightOverrideResponse = SetWeightOverrideResponse
 
 @typing_extensions.final
+class PreviewWeightOverrideRequest(google.protobuf.message.Message):
+    """As SetWeightOverrideRequest."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    OVERRIDE_FIELD_NUMBER: builtins.int
+    CLEAR_FIELD_NUMBER: builtins.int
+    @property
+    def override(self) -> global___WeightOverride: ...
+    clear: builtins.bool
+    def __init__(
+        self,
+        *,
+        override: global___WeightOverride | None = ...,
+        clear: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["override", b"override"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["clear", b"clear", "override", b"override"]) -> None: ...
+
+global___PreviewWeightOverrideRequest = PreviewWeightOverrideRequest
+
+@typing_extensions.final
+class PreviewWeightOverrideResponse(google.protobuf.message.Message):
+    """What the override's `match` selects, and what the change would lead to."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class Match(google.protobuf.message.Message):
+        """A target that it selects."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        TARGET_ID_FIELD_NUMBER: builtins.int
+        JOB_FIELD_NUMBER: builtins.int
+        INSTANCE_FIELD_NUMBER: builtins.int
+        MEASURED_SAMPLES_FIELD_NUMBER: builtins.int
+        WEIGHT_FIELD_NUMBER: builtins.int
+        COLLECTOR_FIELD_NUMBER: builtins.int
+        target_id: builtins.str
+        """As in Assignment."""
+        job: builtins.str
+        instance: builtins.str
+        measured_samples: builtins.int
+        """Samples per scrape, as last measured. 0 if it never was."""
+        weight: builtins.int
+        """Its weight and its owner after the change. The owner is empty if it would have none."""
+        collector: builtins.str
+        def __init__(
+            self,
+            *,
+            target_id: builtins.str = ...,
+            job: builtins.str = ...,
+            instance: builtins.str = ...,
+            measured_samples: builtins.int = ...,
+            weight: builtins.int = ...,
+            collector: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["collector", b"collector", "instance", b"instance", "job", b"job", "measured_samples", b"measured_samples", "target_id", b"target_id", "weight", b"weight"]) -> None: ...
+
+    MATCHED_TARGETS_FIELD_NUMBER: builtins.int
+    MEASURED_TARGETS_FIELD_NUMBER: builtins.int
+    MATCHES_FIELD_NUMBER: builtins.int
+    FORECAST_FIELD_NUMBER: builtins.int
+    matched_targets: builtins.int
+    """As in SetWeightOverrideResponse."""
+    measured_targets: builtins.int
+    @property
+    def matches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PreviewWeightOverrideResponse.Match]:
+        """The heaviest 100, heaviest first."""
+    @property
+    def forecast(self) -> global___Forecast: ...
+    def __init__(
+        self,
+        *,
+        matched_targets: builtins.int = ...,
+        measured_targets: builtins.int = ...,
+        matches: collections.abc.Iterable[global___PreviewWeightOverrideResponse.Match] | None = ...,
+        forecast: global___Forecast | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["forecast", b"forecast"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["forecast", b"forecast", "matched_targets", b"matched_targets", "matches", b"matches", "measured_targets", b"measured_targets"]) -> None: ...
+
+global___PreviewWeightOverrideResponse = PreviewWeightOverrideResponse
+
+@typing_extensions.final
+class Forecast(google.protobuf.message.Message):
+    """Where a change would leave the targets once rebalancing has stopped, if nothing else happens."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class Collector(google.protobuf.message.Message):
+        """A collector, and what it would own."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: builtins.int
+        LOAD_BEFORE_FIELD_NUMBER: builtins.int
+        LOAD_FIELD_NUMBER: builtins.int
+        TARGETS_FIELD_NUMBER: builtins.int
+        name: builtins.str
+        load_before: builtins.int
+        """As it is now, by the present weights."""
+        load: builtins.int
+        targets: builtins.int
+        def __init__(
+            self,
+            *,
+            name: builtins.str = ...,
+            load_before: builtins.int = ...,
+            load: builtins.int = ...,
+            targets: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["load", b"load", "load_before", b"load_before", "name", b"name", "targets", b"targets"]) -> None: ...
+
+    TOTAL_TARGETS_FIELD_NUMBER: builtins.int
+    MOVED_TARGETS_FIELD_NUMBER: builtins.int
+    MOVED_LOAD_FIELD_NUMBER: builtins.int
+    UNASSIGNED_TARGETS_FIELD_NUMBER: builtins.int
+    MOVES_FIELD_NUMBER: builtins.int
+    COLLECTORS_FIELD_NUMBER: builtins.int
+    UNSETTLED_FIELD_NUMBER: builtins.int
+    total_targets: builtins.int
+    moved_targets: builtins.int
+    """Those that would get another owner, less any that would go there without the change."""
+    moved_load: builtins.int
+    """The sum of their weights after the change."""
+    unassigned_targets: builtins.int
+    """Those among them that would be left with no owner."""
+    @property
+    def moves(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Move]:
+        """The heaviest 100, heaviest first. They have no `move_time`, and an empty name means no owner."""
+    @property
+    def collectors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Forecast.Collector]:
+        """By name."""
+    unsettled: builtins.bool
+    """Targets were still moving after 30 rounds of rebalancing, where the forecast ends."""
+    def __init__(
+        self,
+        *,
+        total_targets: builtins.int = ...,
+        moved_targets: builtins.int = ...,
+        moved_load: builtins.int = ...,
+        unassigned_targets: builtins.int = ...,
+        moves: collections.abc.Iterable[global___Move] | None = ...,
+        collectors: collections.abc.Iterable[global___Forecast.Collector] | None = ...,
+        unsettled: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["collectors", b"collectors", "moved_load", b"moved_load", "moved_targets", b"moved_targets", "moves", b"moves", "total_targets", b"total_targets", "unassigned_targets", b"unassigned_targets", "unsettled", b"unsettled"]) -> None: ...
+
+global___Forecast = Forecast
+
+@typing_extensions.final
 class ListWeightOverridesRequest(google.protobuf.message.Message):
     """Takes no arguments."""
 

@@ -69,6 +69,11 @@ class AllocatorServiceStub(object):
                 request_serializer=steelyard_dot_v1_dot_allocator__pb2.SetWeightOverrideRequest.SerializeToString,
                 response_deserializer=steelyard_dot_v1_dot_allocator__pb2.SetWeightOverrideResponse.FromString,
                 )
+        self.PreviewWeightOverride = channel.unary_unary(
+                '/steelyard.v1.AllocatorService/PreviewWeightOverride',
+                request_serializer=steelyard_dot_v1_dot_allocator__pb2.PreviewWeightOverrideRequest.SerializeToString,
+                response_deserializer=steelyard_dot_v1_dot_allocator__pb2.PreviewWeightOverrideResponse.FromString,
+                )
         self.ListWeightOverrides = channel.unary_unary(
                 '/steelyard.v1.AllocatorService/ListWeightOverrides',
                 request_serializer=steelyard_dot_v1_dot_allocator__pb2.ListWeightOverridesRequest.SerializeToString,
@@ -163,6 +168,15 @@ class AllocatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PreviewWeightOverride(self, request, context):
+        """The dry run of SetWeightOverride: tells what the override matches and what would move, and
+        changes nothing. It fails as that call would. It is a call of its own because an older server
+        would ignore a `dry_run` field, and make the change.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListWeightOverrides(self, request, context):
         """Lists the overrides in the order in which they are tried.
         """
@@ -222,6 +236,11 @@ def add_AllocatorServiceServicer_to_server(servicer, server):
                     servicer.SetWeightOverride,
                     request_deserializer=steelyard_dot_v1_dot_allocator__pb2.SetWeightOverrideRequest.FromString,
                     response_serializer=steelyard_dot_v1_dot_allocator__pb2.SetWeightOverrideResponse.SerializeToString,
+            ),
+            'PreviewWeightOverride': grpc.unary_unary_rpc_method_handler(
+                    servicer.PreviewWeightOverride,
+                    request_deserializer=steelyard_dot_v1_dot_allocator__pb2.PreviewWeightOverrideRequest.FromString,
+                    response_serializer=steelyard_dot_v1_dot_allocator__pb2.PreviewWeightOverrideResponse.SerializeToString,
             ),
             'ListWeightOverrides': grpc.unary_unary_rpc_method_handler(
                     servicer.ListWeightOverrides,
@@ -410,6 +429,23 @@ class AllocatorService(object):
         return grpc.experimental.unary_unary(request, target, '/steelyard.v1.AllocatorService/SetWeightOverride',
             steelyard_dot_v1_dot_allocator__pb2.SetWeightOverrideRequest.SerializeToString,
             steelyard_dot_v1_dot_allocator__pb2.SetWeightOverrideResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def PreviewWeightOverride(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/steelyard.v1.AllocatorService/PreviewWeightOverride',
+            steelyard_dot_v1_dot_allocator__pb2.PreviewWeightOverrideRequest.SerializeToString,
+            steelyard_dot_v1_dot_allocator__pb2.PreviewWeightOverrideResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -96,6 +96,14 @@ class AllocatorServiceStub:
         steelyard.v1.allocator_pb2.SetWeightOverrideResponse,
     ]
     """Sets or clears a weight override. These come before the config file's, newest first."""
+    PreviewWeightOverride: grpc.UnaryUnaryMultiCallable[
+        steelyard.v1.allocator_pb2.PreviewWeightOverrideRequest,
+        steelyard.v1.allocator_pb2.PreviewWeightOverrideResponse,
+    ]
+    """The dry run of SetWeightOverride: tells what the override matches and what would move, and
+    changes nothing. It fails as that call would. It is a call of its own because an older server
+    would ignore a `dry_run` field, and make the change.
+    """
     ListWeightOverrides: grpc.UnaryUnaryMultiCallable[
         steelyard.v1.allocator_pb2.ListWeightOverridesRequest,
         steelyard.v1.allocator_pb2.ListWeightOverridesResponse,
@@ -175,6 +183,14 @@ class AllocatorServiceAsyncStub:
         steelyard.v1.allocator_pb2.SetWeightOverrideResponse,
     ]
     """Sets or clears a weight override. These come before the config file's, newest first."""
+    PreviewWeightOverride: grpc.aio.UnaryUnaryMultiCallable[
+        steelyard.v1.allocator_pb2.PreviewWeightOverrideRequest,
+        steelyard.v1.allocator_pb2.PreviewWeightOverrideResponse,
+    ]
+    """The dry run of SetWeightOverride: tells what the override matches and what would move, and
+    changes nothing. It fails as that call would. It is a call of its own because an older server
+    would ignore a `dry_run` field, and make the change.
+    """
     ListWeightOverrides: grpc.aio.UnaryUnaryMultiCallable[
         steelyard.v1.allocator_pb2.ListWeightOverridesRequest,
         steelyard.v1.allocator_pb2.ListWeightOverridesResponse,
@@ -274,6 +290,16 @@ class AllocatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[steelyard.v1.allocator_pb2.SetWeightOverrideResponse, collections.abc.Awaitable[steelyard.v1.allocator_pb2.SetWeightOverrideResponse]]:
         """Sets or clears a weight override. These come before the config file's, newest first."""
+    @abc.abstractmethod
+    def PreviewWeightOverride(
+        self,
+        request: steelyard.v1.allocator_pb2.PreviewWeightOverrideRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[steelyard.v1.allocator_pb2.PreviewWeightOverrideResponse, collections.abc.Awaitable[steelyard.v1.allocator_pb2.PreviewWeightOverrideResponse]]:
+        """The dry run of SetWeightOverride: tells what the override matches and what would move, and
+        changes nothing. It fails as that call would. It is a call of its own because an older server
+        would ignore a `dry_run` field, and make the change.
+        """
     @abc.abstractmethod
     def ListWeightOverrides(
         self,

@@ -12,7 +12,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from allocator.placement.model import Reason, WeightSource
 from allocator.targets.target import WEIGHT_ANNOTATION
 from lab import stack
-from lab.processes import free_port
+from lab.processes import free_port, wait_until
 from lab.servers import run
 from steelyard.connection import Endpoint
 from steelyard.v1 import allocator_pb2 as pb
@@ -190,6 +190,24 @@ def test_an_override_is_set_survives_a_restart_and_is_cleared(cli, daemon):
     assert "the override for instance=small-[01] says 40" in cli("explain", "small-1")
     cli("weight", "instance=small-[01]", "--clear")
     assert cli("weight") == "No overrides.\n"
+
+
+def test_a_dry_run_tells_what_the_real_one_does_and_changes_nothing(cli):
+    def owners():
+        listed = json.loads(cli("targets", "--json"))["targets"]
+        return {each["assignment"]["instance"]: each["assignment"]["collector"] for each in listed}
+
+    command, before = ("weight", "instance=mistaken", "--dedicated"), owners()
+    forecast = json.loads(cli(*command, "--dry-run", "--json"))["forecast"]
+    moves = {move["instance"]: move["toCollector"] for move in forecast["moves"]}
+    said = cli(*command, "--dry-run")
+    assert said.startswith("Dry run: nothing has changed. Targets matched: 1.")
+    assert f"{len(moves)} of 10 targets would move" in said
+    assert (cli("weight"), owners()) == ("No overrides.\n", before)
+    assert f"{len(moves)} of 10 targets will move" in cli(*command)
+    wait_until(lambda: owners() == before | moves != before, "the moves that were forecast")
+    refused = cli("weight", "job=other", "--clear", "--dry-run")
+    assert refused.startswith("1 error: no override has exactly these patterns")
 
 
 def test_a_drain_reports_progress_and_ends_if_it_is_undone(stub, cli, daemon):

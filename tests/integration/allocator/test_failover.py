@@ -81,7 +81,7 @@ def test_a_follower_passes_on_calls_and_polls_and_carries_them_into_its_own_term
     for path in "/jobs", "/scrape_configs":
         assert follower.get(path).content == leader.get(path).content
 
-    assert follower.cli("weight", "instance=t0", "--set=40").returncode == 0
+    assert " will move" in follower.cli("weight", "instance=t0", "--set=40").stdout
     assert "the override for instance=t0 says 40" in follower.cli("explain", "t0").stdout
     follower.get("/jobs/app/targets", collector_id="c-1")
     stranger = "'c-1' polls, but is not a listed collector and gets no targets; did you mean 'c1'?"

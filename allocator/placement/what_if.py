@@ -1,0 +1,90 @@
+"""What some events would lead to, found by running the real placer on a copy of its state."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from allocator.placement.allocation import Allocation
+from allocator.placement.events import CollectorsPolled, Event
+from allocator.placement.liveness import DEFAULT_PERIOD
+from allocator.placement.model import Assignment, Poll, heaviest_first
+from allocator.placement.snapshot import Snapshot
+
+MAX_ROUNDS = 30
+_QUIET_ROUNDS = 2  # a move may wait a round for a collector to fetch its list
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Its assignments and collectors are copies, so any thread may read them."""
+
+    allocation: Allocation  # once the moves have stopped
+    now: float  # the time by then
+    # The targets that the events give another owner, or none, heaviest first. Each comes with the
+    # name of its present owner, which is empty if it has none.
+    moves: Sequence[tuple[Assignment, str]]
+    loads_before: dict[str, int]  # by collector
+    is_settled: bool  # false if targets were still moving after MAX_ROUNDS
+
+
+def forecast(snapshot: Snapshot, events: Sequence[Event]) -> Forecast:
+    """Supposes that nothing else happens, and that collectors go on polling. Raises Refused."""
+    changed = _Run(snapshot)
+    owners, loads = changed.owners(), changed.loads()
+    is_settled = changed.settle(events)
+    moved = {i: owner for i, owner in changed.owners().items() if owner != owners.get(i, "")}
+    if moved:  # leave out what was going to move there anyway
+        unchanged = _Run(snapshot)
+        unchanged.settle(())
+        moved = dict(moved.items() - unchanged.owners().items())
+    assignments = sorted(
+        map(changed.allocation.table.assignments.__getitem__, moved), key=heaviest_first
+    )
+    moves = [(each, owners.get(each.target.id, "")) for each in assignments]
+    return Forecast(changed.allocation, changed.now, moves, loads, is_settled)
+
+
+class _Run:
+    """One copy of the state, on a clock of its own."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._placer, self.allocation = snapshot.restore()
+        self._table, self.now = self.allocation.table, snapshot.now
+        for collector in self._table.collectors.values():
+            if collector.reports and not collector.fault:
+                # No more reports will come, which must not count against it.
+                collector.reports.scrapes_at = 0
+
+    def owners(self) -> dict[int, str]:
+        return {i: a.owner.name if a.owner else "" for i, a in self._table.assignments.items()}
+
+    def loads(self) -> dict[str, int]:
+        return {name: collector.load for name, collector in self._table.collectors.items()}
+
+    def settle(self, events: Sequence[Event]) -> bool:
+        """Applies the events, then runs rounds of rebalancing. Returns whether the moves stop."""
+        for event in events:
+            self._placer.apply(event, self.now)
+        self._commit()
+        quiet = 0
+        for _ in range(MAX_ROUNDS):
+            self._placer.apply(CollectorsPolled(self._polls()), self.now)
+            # A little over the interval, or rounding could leave a round not quite due.
+            self.now += max(self.allocation.config.steelyard.rebalance.interval + 1, DEFAULT_PERIOD)
+            quiet = 0 if self._commit() or self._table.handoffs else quiet + 1
+            if quiet == _QUIET_ROUNDS:
+                return True
+        return False
+
+    def _commit(self) -> bool:
+        """Returns whether any list has changed."""
+        self._placer.reconcile(self.now)
+        return bool(self._table.close_revision().served)
+
+    def _polls(self) -> list[Poll]:
+        period = self.allocation.liveness.period
+        return [
+            Poll(collector.name, job, self._table.revision - 1, self.now, period(collector.name))
+            for collector in self._table.collectors.values()
+            if not collector.lost
+            for job in {*collector.owned, *collector.leaving, *collector.unfetched} or [""]
+        ]
