@@ -237,6 +237,38 @@ PLACEMENT_REASON_OWNER_FAILING: PlacementReason.ValueType  # 18
 """Its last owner failed to scrape it, or refused data."""
 global___PlacementReason = PlacementReason
 
+class _LossCause:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _LossCauseEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_LossCause.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    LOSS_CAUSE_UNSPECIFIED: _LossCause.ValueType  # 0
+    LOSS_CAUSE_STOPPED_POLLING: _LossCause.ValueType  # 1
+    LOSS_CAUSE_NOT_READY: _LossCause.ValueType  # 2
+    """Its pod stayed unready."""
+    LOSS_CAUSE_REMOVED: _LossCause.ValueType  # 3
+    """It was taken off the list, or its pod is gone."""
+    LOSS_CAUSE_OOM_KILLED: _LossCause.ValueType  # 4
+    """Its container was killed for its memory."""
+    LOSS_CAUSE_CRASHED: _LossCause.ValueType  # 5
+    """Its container ended for another reason."""
+
+class LossCause(_LossCause, metaclass=_LossCauseEnumTypeWrapper):
+    """Why a collector stopped scraping. Later versions may add values."""
+
+LOSS_CAUSE_UNSPECIFIED: LossCause.ValueType  # 0
+LOSS_CAUSE_STOPPED_POLLING: LossCause.ValueType  # 1
+LOSS_CAUSE_NOT_READY: LossCause.ValueType  # 2
+"""Its pod stayed unready."""
+LOSS_CAUSE_REMOVED: LossCause.ValueType  # 3
+"""It was taken off the list, or its pod is gone."""
+LOSS_CAUSE_OOM_KILLED: LossCause.ValueType  # 4
+"""Its container was killed for its memory."""
+LOSS_CAUSE_CRASHED: LossCause.ValueType  # 5
+"""Its container ended for another reason."""
+global___LossCause = LossCause
+
 @typing_extensions.final
 class Collector(google.protobuf.message.Message):
     """A process that scrapes the targets it is given."""
@@ -765,6 +797,7 @@ class ListCollectorsResponse(google.protobuf.message.Message):
     HEALTH_FIELD_NUMBER: builtins.int
     SIZE_SOURCES_FIELD_NUMBER: builtins.int
     LOAD_UNIT_FIELD_NUMBER: builtins.int
+    RECENT_CRASHES_FIELD_NUMBER: builtins.int
     @property
     def collectors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Collector]:
         """By name."""
@@ -813,6 +846,9 @@ class ListCollectorsResponse(google.protobuf.message.Message):
         """The sources of sizes that are turned on."""
     load_unit: builtins.str
     """The load_unit in force: samples_per_scrape or samples_per_second."""
+    @property
+    def recent_crashes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CollectorLoss]:
+        """The last hour's losses that are OOM_KILLED or CRASHED. At most 100, newest first."""
     def __init__(
         self,
         *,
@@ -836,9 +872,10 @@ class ListCollectorsResponse(google.protobuf.message.Message):
         health: global___Health | None = ...,
         size_sources: collections.abc.Iterable[global___SizeSource.ValueType] | None = ...,
         load_unit: builtins.str = ...,
+        recent_crashes: collections.abc.Iterable[global___CollectorLoss] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["health", b"health", "load_feed", b"load_feed", "start_time", b"start_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["advised_collectors", b"advised_collectors", "collectors", b"collectors", "health", b"health", "imbalance", b"imbalance", "invalid_annotations", b"invalid_annotations", "jobs", b"jobs", "load_feed", b"load_feed", "load_unit", b"load_unit", "measured_targets", b"measured_targets", "moving_targets", b"moving_targets", "oversize_targets", b"oversize_targets", "problems", b"problems", "rebalancing", b"rebalancing", "size_sources", b"size_sources", "start_time", b"start_time", "strategy", b"strategy", "suspect_targets", b"suspect_targets", "targets", b"targets", "unassigned_targets", b"unassigned_targets", "unready_jobs", b"unready_jobs"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["advised_collectors", b"advised_collectors", "collectors", b"collectors", "health", b"health", "imbalance", b"imbalance", "invalid_annotations", b"invalid_annotations", "jobs", b"jobs", "load_feed", b"load_feed", "load_unit", b"load_unit", "measured_targets", b"measured_targets", "moving_targets", b"moving_targets", "oversize_targets", b"oversize_targets", "problems", b"problems", "rebalancing", b"rebalancing", "recent_crashes", b"recent_crashes", "size_sources", b"size_sources", "start_time", b"start_time", "strategy", b"strategy", "suspect_targets", b"suspect_targets", "targets", b"targets", "unassigned_targets", b"unassigned_targets", "unready_jobs", b"unready_jobs"]) -> None: ...
 
 global___ListCollectorsResponse = ListCollectorsResponse
 
@@ -1124,38 +1161,230 @@ global___ListDroppedTargetsResponse = ListDroppedTargetsResponse
 
 @typing_extensions.final
 class ListMovesRequest(google.protobuf.message.Message):
-    """Takes no arguments."""
+    """Selects from the history, which is stored and replicated, and goes back up to seven days."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    COLLECTOR_FIELD_NUMBER: builtins.int
+    TARGET_ID_FIELD_NUMBER: builtins.int
+    LIMIT_FIELD_NUMBER: builtins.int
+    collector: builtins.str
+    """If set, only its losses, and what it gave up or received. It may have gone since."""
+    target_id: builtins.str
+    """If set, only this target's moves, and the losses in which it is the suspect. The history names
+    the 200 heaviest targets of each batch.
+    """
+    limit: builtins.int
+    """How many batches, and how many losses. 0 means 50. There are at most 1,000 of each."""
     def __init__(
         self,
+        *,
+        collector: builtins.str = ...,
+        target_id: builtins.str = ...,
+        limit: builtins.int = ...,
     ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["collector", b"collector", "limit", b"limit", "target_id", b"target_id"]) -> None: ...
 
 global___ListMovesRequest = ListMovesRequest
 
 @typing_extensions.final
 class ListMovesResponse(google.protobuf.message.Message):
-    """Moves are not stored, so this starts empty when the allocator does."""
+    """The latest part of the history."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     MOVES_FIELD_NUMBER: builtins.int
     TOTAL_MOVES_FIELD_NUMBER: builtins.int
+    BATCHES_FIELD_NUMBER: builtins.int
+    LOSSES_FIELD_NUMBER: builtins.int
+    TOTAL_BATCHES_FIELD_NUMBER: builtins.int
+    TOTAL_LOSSES_FIELD_NUMBER: builtins.int
     @property
     def moves(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Move]:
-        """The last 200 at most, newest first."""
+        """The last 200 at most that went to a collector: newest first, and heaviest first in a batch."""
     total_moves: builtins.int
-    """How many there have been since the allocator started."""
+    """How many moves there have been since the allocator started, whatever the request selects."""
+    @property
+    def batches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___MoveBatch]:
+        """Newest first."""
+    @property
+    def losses(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CollectorLoss]:
+        """Newest first."""
+    total_batches: builtins.int
+    """How many of each the request selects, before its limit."""
+    total_losses: builtins.int
     def __init__(
         self,
         *,
         moves: collections.abc.Iterable[global___Move] | None = ...,
         total_moves: builtins.int = ...,
+        batches: collections.abc.Iterable[global___MoveBatch] | None = ...,
+        losses: collections.abc.Iterable[global___CollectorLoss] | None = ...,
+        total_batches: builtins.int = ...,
+        total_losses: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["moves", b"moves", "total_moves", b"total_moves"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["batches", b"batches", "losses", b"losses", "moves", b"moves", "total_batches", b"total_batches", "total_losses", b"total_losses", "total_moves", b"total_moves"]) -> None: ...
 
 global___ListMovesResponse = ListMovesResponse
+
+@typing_extensions.final
+class MoveBatch(google.protobuf.message.Message):
+    """The changes of owner that were made at one moment for one reason."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MOVE_TIME_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    TARGETS_FIELD_NUMBER: builtins.int
+    LOAD_FIELD_NUMBER: builtins.int
+    SOURCES_FIELD_NUMBER: builtins.int
+    DESTINATIONS_FIELD_NUMBER: builtins.int
+    HEAVIEST_FIELD_NUMBER: builtins.int
+    @property
+    def move_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    reason: global___PlacementReason.ValueType
+    targets: builtins.int
+    load: builtins.int
+    """The sum of their weights when they moved."""
+    @property
+    def sources(self) -> global___CollectorShares:
+        """Their last owners."""
+    @property
+    def destinations(self) -> global___CollectorShares:
+        """Empty if they were left with no owner. A later batch then says where they went."""
+    @property
+    def heaviest(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Move]:
+        """Up to 5 of the moves that the request selects, heaviest first."""
+    def __init__(
+        self,
+        *,
+        move_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        reason: global___PlacementReason.ValueType = ...,
+        targets: builtins.int = ...,
+        load: builtins.int = ...,
+        sources: global___CollectorShares | None = ...,
+        destinations: global___CollectorShares | None = ...,
+        heaviest: collections.abc.Iterable[global___Move] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["destinations", b"destinations", "move_time", b"move_time", "sources", b"sources"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["destinations", b"destinations", "heaviest", b"heaviest", "load", b"load", "move_time", b"move_time", "reason", b"reason", "sources", b"sources", "targets", b"targets"]) -> None: ...
+
+global___MoveBatch = MoveBatch
+
+@typing_extensions.final
+class CollectorShares(google.protobuf.message.Message):
+    """How some targets were divided among collectors."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class Share(google.protobuf.message.Message):
+        """One collector's part."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        COLLECTOR_FIELD_NUMBER: builtins.int
+        TARGETS_FIELD_NUMBER: builtins.int
+        LOAD_FIELD_NUMBER: builtins.int
+        collector: builtins.str
+        targets: builtins.int
+        load: builtins.int
+        def __init__(
+            self,
+            *,
+            collector: builtins.str = ...,
+            targets: builtins.int = ...,
+            load: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["collector", b"collector", "load", b"load", "targets", b"targets"]) -> None: ...
+
+    HEAVIEST_FIELD_NUMBER: builtins.int
+    COLLECTORS_FIELD_NUMBER: builtins.int
+    @property
+    def heaviest(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CollectorShares.Share]:
+        """Up to 20, heaviest first."""
+    collectors: builtins.int
+    """How many collectors have a part."""
+    def __init__(
+        self,
+        *,
+        heaviest: collections.abc.Iterable[global___CollectorShares.Share] | None = ...,
+        collectors: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["collectors", b"collectors", "heaviest", b"heaviest"]) -> None: ...
+
+global___CollectorShares = CollectorShares
+
+@typing_extensions.final
+class CollectorLoss(google.protobuf.message.Message):
+    """A collector stopped scraping, if only until its container had restarted."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class Suspect(google.protobuf.message.Message):
+        """The target that most likely did it. It may have gone since."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        TARGET_ID_FIELD_NUMBER: builtins.int
+        JOB_FIELD_NUMBER: builtins.int
+        INSTANCE_FIELD_NUMBER: builtins.int
+        WEIGHT_FIELD_NUMBER: builtins.int
+        target_id: builtins.str
+        job: builtins.str
+        instance: builtins.str
+        weight: builtins.int
+        def __init__(
+            self,
+            *,
+            target_id: builtins.str = ...,
+            job: builtins.str = ...,
+            instance: builtins.str = ...,
+            weight: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["instance", b"instance", "job", b"job", "target_id", b"target_id", "weight", b"weight"]) -> None: ...
+
+    COLLECTOR_FIELD_NUMBER: builtins.int
+    LOSS_TIME_FIELD_NUMBER: builtins.int
+    CAUSE_FIELD_NUMBER: builtins.int
+    LOAD_FIELD_NUMBER: builtins.int
+    SUSPECT_FIELD_NUMBER: builtins.int
+    MEMORY_LIMIT_BYTES_FIELD_NUMBER: builtins.int
+    DESTINATIONS_FIELD_NUMBER: builtins.int
+    UNASSIGNED_TARGETS_FIELD_NUMBER: builtins.int
+    collector: builtins.str
+    @property
+    def loss_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    cause: global___LossCause.ValueType
+    load: builtins.int
+    """What it was scraping."""
+    @property
+    def suspect(self) -> global___CollectorLoss.Suspect:
+        """Unset if there is none."""
+    memory_limit_bytes: builtins.int
+    """Of its container. 0 if it has none, or that is not known."""
+    @property
+    def destinations(self) -> global___CollectorShares:
+        """Where its targets went. Empty if it kept them."""
+    unassigned_targets: builtins.int
+    """How many of its targets still have no owner."""
+    def __init__(
+        self,
+        *,
+        collector: builtins.str = ...,
+        loss_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        cause: global___LossCause.ValueType = ...,
+        load: builtins.int = ...,
+        suspect: global___CollectorLoss.Suspect | None = ...,
+        memory_limit_bytes: builtins.int = ...,
+        destinations: global___CollectorShares | None = ...,
+        unassigned_targets: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["destinations", b"destinations", "loss_time", b"loss_time", "suspect", b"suspect"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["cause", b"cause", "collector", b"collector", "destinations", b"destinations", "load", b"load", "loss_time", b"loss_time", "memory_limit_bytes", b"memory_limit_bytes", "suspect", b"suspect", "unassigned_targets", b"unassigned_targets"]) -> None: ...
+
+global___CollectorLoss = CollectorLoss
 
 @typing_extensions.final
 class Move(google.protobuf.message.Message):
@@ -1180,6 +1409,7 @@ class Move(google.protobuf.message.Message):
     """Its weight when it moved."""
     from_collector: builtins.str
     to_collector: builtins.str
+    """Empty, in a MoveBatch only, if it was left with no owner."""
     reason: global___PlacementReason.ValueType
     @property
     def move_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...

@@ -121,7 +121,7 @@ class AllocatorServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListMoves(self, request, context):
-        """Lists the latest changes of owner.
+        """Lists the latest changes of owner, and the latest losses of collectors.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -61,7 +61,7 @@ class AllocatorServiceStub:
         steelyard.v1.allocator_pb2.ListMovesRequest,
         steelyard.v1.allocator_pb2.ListMovesResponse,
     ]
-    """Lists the latest changes of owner."""
+    """Lists the latest changes of owner, and the latest losses of collectors."""
     ExplainTarget: grpc.UnaryUnaryMultiCallable[
         steelyard.v1.allocator_pb2.ExplainTargetRequest,
         steelyard.v1.allocator_pb2.ExplainTargetResponse,
@@ -148,7 +148,7 @@ class AllocatorServiceAsyncStub:
         steelyard.v1.allocator_pb2.ListMovesRequest,
         steelyard.v1.allocator_pb2.ListMovesResponse,
     ]
-    """Lists the latest changes of owner."""
+    """Lists the latest changes of owner, and the latest losses of collectors."""
     ExplainTarget: grpc.aio.UnaryUnaryMultiCallable[
         steelyard.v1.allocator_pb2.ExplainTargetRequest,
         steelyard.v1.allocator_pb2.ExplainTargetResponse,
@@ -245,7 +245,7 @@ class AllocatorServiceServicer(metaclass=abc.ABCMeta):
         request: steelyard.v1.allocator_pb2.ListMovesRequest,
         context: _ServicerContext,
     ) -> typing.Union[steelyard.v1.allocator_pb2.ListMovesResponse, collections.abc.Awaitable[steelyard.v1.allocator_pb2.ListMovesResponse]]:
-        """Lists the latest changes of owner."""
+        """Lists the latest changes of owner, and the latest losses of collectors."""
     @abc.abstractmethod
     def ExplainTarget(
         self,

@@ -155,6 +155,7 @@ class MirrorResponse(google.protobuf.message.Message):
         FLEET_IS_KNOWN_FIELD_NUMBER: builtins.int
         KNOWN_JOBS_FIELD_NUMBER: builtins.int
         OVERRIDES_FIELD_NUMBER: builtins.int
+        HISTORY_FIELD_NUMBER: builtins.int
         revision: builtins.int
         fleet_is_known: builtins.bool
         @property
@@ -163,6 +164,9 @@ class MirrorResponse(google.protobuf.message.Message):
         @property
         def overrides(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[steelyard.v1.allocator_pb2.WeightOverride]:
             """Those set by RPC, newest first."""
+        @property
+        def history(self) -> global___MirroredHistory:
+            """Unset if the leader is of a release that keeps none."""
         def __init__(
             self,
             *,
@@ -170,8 +174,10 @@ class MirrorResponse(google.protobuf.message.Message):
             fleet_is_known: builtins.bool = ...,
             known_jobs: collections.abc.Iterable[builtins.str] | None = ...,
             overrides: collections.abc.Iterable[steelyard.v1.allocator_pb2.WeightOverride] | None = ...,
+            history: global___MirroredHistory | None = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing_extensions.Literal["fleet_is_known", b"fleet_is_known", "known_jobs", b"known_jobs", "overrides", b"overrides", "revision", b"revision"]) -> None: ...
+        def HasField(self, field_name: typing_extensions.Literal["history", b"history"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing_extensions.Literal["fleet_is_known", b"fleet_is_known", "history", b"history", "known_jobs", b"known_jobs", "overrides", b"overrides", "revision", b"revision"]) -> None: ...
 
     ECHO_FIELD_NUMBER: builtins.int
     SERVED_REVISION_FIELD_NUMBER: builtins.int
@@ -205,6 +211,29 @@ class MirrorResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["begin", b"begin", "echo", b"echo", "end", b"end", "removed_target_ids", b"removed_target_ids", "served_revision", b"served_revision", "targets", b"targets"]) -> None: ...
 
 global___MirrorResponse = MirrorResponse
+
+@typing_extensions.final
+class MirroredHistory(google.protobuf.message.Message):
+    """What has changed in the history of moves and losses, or in a snapshot all of it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ENTRIES_FIELD_NUMBER: builtins.int
+    REMOVED_NUMBERS_FIELD_NUMBER: builtins.int
+    @property
+    def entries(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """Each is JSON, as in the stored state, and replaces any entry that has its number."""
+    @property
+    def removed_numbers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        entries: collections.abc.Iterable[builtins.bytes] | None = ...,
+        removed_numbers: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["entries", b"entries", "removed_numbers", b"removed_numbers"]) -> None: ...
+
+global___MirroredHistory = MirroredHistory
 
 @typing_extensions.final
 class MirroredCollector(google.protobuf.message.Message):
