@@ -237,7 +237,7 @@ class ConfigFile(Section):
     """Any other value skips relabel_configs, so targets that collectors drop are placed too."""
 
     kube_config_file_path: str = ""
-    """By default ~/.kube/config, else the pod's service account."""
+    """By default KUBECONFIG or ~/.kube/config, else the pod's service account."""
     collector_namespace: str = ""
     """Where the collectors' pods are. OTELCOL_NAMESPACE overrides it."""
     collector_selector: LabelSelector | None = None

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import ssl
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import yaml
 
 from steelyard.daemon import credentials
 from steelyard.daemon.http_client import Authorization, HttpClient, TlsConfig
+from steelyard.kubernetes import kubeconfig
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _PLUGIN_SECONDS = 60.0
@@ -29,10 +31,10 @@ class Access:
     proxy: str | None = None
 
 
-async def default(kubeconfig: Path | None) -> Access:
+async def default(path: Path | None) -> Access:
     """The given kubeconfig, else the user's, else the pod's service account."""
-    if path := kubeconfig or _users_kubeconfig():
-        return await from_kubeconfig(path)
+    if paths := [path] if path else _users_kubeconfigs():
+        return await from_kubeconfig(*paths)
     host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
     if not host or not port:
         raise ValueError("no kubeconfig was given or found, and this is not a pod")
@@ -55,28 +57,28 @@ async def from_settings(url: str, client: HttpClient, folder: Path) -> Access:
     )
 
 
-async def from_kubeconfig(path: Path) -> Access:
+async def from_kubeconfig(*paths: Path) -> Access:
     # In a thread, because the import alone would stall every request for a second.
-    return await asyncio.to_thread(_read_kubeconfig, path)
+    return await asyncio.to_thread(_read_kubeconfig, paths)
 
 
 def own_namespace() -> str:
     return (SERVICE_ACCOUNT / "namespace").read_text().strip()
 
 
-def _users_kubeconfig() -> Path | None:
-    path = Path(os.path.expanduser("~/.kube/config"))  # noqa: PTH111 - a pod may have no home
-    return path if os.access(path, os.F_OK) else None
+def _users_kubeconfigs() -> list[Path]:
+    at_home = os.path.expanduser("~/.kube/config")  # noqa: PTH111 - a pod may have no home
+    names = (os.environ.get("KUBECONFIG") or at_home).split(os.pathsep)
+    return [Path(name) for name in names if os.access(name, os.F_OK)]
 
 
-def _read_kubeconfig(path: Path) -> Access:
+def _read_kubeconfig(paths: Sequence[Path]) -> Access:
     from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.config import load_kube_config
+    from kubernetes_asyncio.config import load_kube_config_from_dict
 
-    path.stat()  # the library takes a missing file for an empty one
-    loaded = Configuration()
-    loading = load_kube_config(str(path), client_configuration=loaded, persist_config=False)
+    path, loaded = os.pathsep.join(map(str, paths)), Configuration()
     try:
+        loading = load_kube_config_from_dict(kubeconfig.merged(paths), client_configuration=loaded)
         asyncio.run(asyncio.wait_for(loading, _PLUGIN_SECONDS))
     except TimeoutError:
         raise ValueError(f"the credential plugin of {path} did not finish") from None

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
+from typing import NamedTuple
 from urllib.parse import quote
 
 import aiohttp
@@ -18,6 +19,7 @@ from steelyard.kubernetes.access import Access
 
 _ACCESS_SECONDS = 60.0  # how long credentials are used before they are read again
 _CONNECT_SECONDS = 10.0
+_LONGEST_RETRY_AFTER = 300.0  # so that one wrong header cannot stop discovery for good
 _PUBLIC_HEADERS = "Host", "Accept", "Content-Type", "User-Agent"
 _WRITES = {"create": "POST", "update": "PUT"}
 
@@ -47,13 +49,16 @@ class Query:
 class ApiError(Exception):
     """A request that failed. Its message names the verb, resource and namespace."""
 
-    def __init__(self, verb: str, subject: str, cause: str, status: int | None = None) -> None:
+    def __init__(
+        self, verb: str, subject: str, cause: str, status: int | None = None, retry_at: float = 0.0
+    ) -> None:
         if status == HTTPStatus.FORBIDDEN:
             super().__init__(f"missing permission to {verb} {subject}: {cause}")
         else:
             super().__init__(f"cannot {verb} {subject}: {cause}")
         self.verb = verb
         self.status = status  # None if the server did not answer
+        self.retry_at = retry_at  # from its Retry-After, on the monotonic clock
 
     @property
     def is_absent(self) -> bool:
@@ -64,6 +69,12 @@ class ApiError(Exception):
 class Status(msgspec.Struct):
     code: int = 0
     message: str = ""
+
+
+class _Refusal(NamedTuple):
+    cause: str
+    status: int
+    retry_at: float
 
 
 class _Served(msgspec.Struct):
@@ -84,7 +95,11 @@ def new_session() -> aiohttp.ClientSession:
 
 
 class Api:
-    """Sends requests to one API server, and reloads its credentials each minute and on a 401."""
+    """Sends requests to one API server, and reloads its credentials each minute and on a 401.
+
+    Until a Retry-After has passed, the same request fails as before without being sent. It does not
+    wait, since callers have deadlines, and other requests go on: a Lease must still be renewed.
+    """
 
     def __init__(
         self, session: aiohttp.ClientSession, load_access: Callable[[], Awaitable[Access]]
@@ -93,6 +108,7 @@ class Api:
         self._access: Access | None = None
         self._loaded_at = 0.0
         self._loading = asyncio.Lock()
+        self._refusals: dict[str, _Refusal] = {}  # by subject
 
     @contextlib.asynccontextmanager
     async def request(
@@ -107,6 +123,8 @@ class Api:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Raises ApiError, also for a reply that breaks off or is malformed inside the block."""
         subject = f"{name!r} among {query}" if name else str(query)
+        if (refusal := self._refusals.get(subject)) and time.monotonic() < refusal.retry_at:
+            raise ApiError(verb, subject, *refusal)
         given = {"labelSelector": query.labels, "fieldSelector": query.fields, **(params or {})}
         given = {key: value for key, value in given.items() if value}
         try:
@@ -120,7 +138,9 @@ class Api:
                 if response.status == HTTPStatus.FORBIDDEN and await self._lacks(query.resource):
                     raise ApiError(verb, subject, "no such resource", HTTPStatus.NOT_FOUND)
                 if response.status not in (HTTPStatus.OK, HTTPStatus.CREATED):
-                    raise ApiError(verb, subject, await _refusal(response), response.status)
+                    refusal = _Refusal(await _cause(response), response.status, _retry_at(response))
+                    self._remember(subject, refusal)
+                    raise ApiError(verb, subject, *refusal)
                 yield response
         except RecursionError:
             # From a reply that is decoded without `decoding.decoder`, as in `Cluster.get`.
@@ -128,6 +148,10 @@ class Api:
             raise ApiError(verb, subject, "an object is nested too deeply", status) from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise ApiError(verb, subject, _describe(error)) from None
+
+    def _remember(self, subject: str, refusal: _Refusal) -> None:
+        known, now = self._refusals | {subject: refusal}, time.monotonic()
+        self._refusals = {key: each for key, each in known.items() if now < each.retry_at}
 
     async def _lacks(self, resource: Resource) -> bool:
         """Whether the CRD is not installed. A 403 can hide that: permissions are checked first."""
@@ -178,7 +202,16 @@ def _path(query: Query, name: str) -> str:
     return "".join(f"/{quote(part, safe='')}" for part in parts)
 
 
-async def _refusal(response: aiohttp.ClientResponse) -> str:
+def _retry_at(response: aiohttp.ClientResponse) -> float:
+    """As client-go, this reads only a number of seconds, and only with a 429 or a 5xx."""
+    seconds = response.headers.get("Retry-After", "")
+    is_busy = response.status == HTTPStatus.TOO_MANY_REQUESTS or response.status >= 500
+    if is_busy and seconds.isdecimal():
+        return time.monotonic() + min(float(seconds), _LONGEST_RETRY_AFTER)
+    return 0.0
+
+
+async def _cause(response: aiohttp.ClientResponse) -> str:
     try:
         message = msgspec.json.decode(await response.read(), type=Status).message
     except msgspec.DecodeError:

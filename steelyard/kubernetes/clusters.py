@@ -186,7 +186,7 @@ class Clusters:
         await self._stack.aclose()  # without `error`, which TaskGroup would wrap in a group
 
     def default(self) -> Cluster:
-        """The cluster of the given kubeconfig, else of ~/.kube/config, else of this pod."""
+        """The cluster of the given kubeconfig, else of the user's, else of this pod."""
         return self._cluster(None, functools.partial(access.default, self._kubeconfig))
 
     def named_by(self, config: access.ClusterConfig, folder: Path) -> Cluster:

@@ -93,7 +93,8 @@ class Informer(Generic[T]):
                 self._set_error(ApiError("list", str(self._query), cause))
             if time.monotonic() - watched_from > _HEALTHY_SECONDS:
                 delay = _FIRST_RETRY_SECONDS
-            await asyncio.sleep(delay * random.uniform(0.5, 1))
+            asked = self.error.retry_at - time.monotonic() if self.error else 0
+            await asyncio.sleep(max(asked, 0) + delay * random.uniform(0.5, 1))
             delay = min(delay * 2, _LAST_RETRY_SECONDS)
 
     async def _list(self) -> None:
@@ -172,8 +173,8 @@ class Informer(Generic[T]):
         return before != (self.objects.get(key), self.unreadable.get(key))
 
     def _set_error(self, error: ApiError | None) -> None:
-        if str(error) != str(self.error):
-            self.error = error and error.with_traceback(None)
+        before, self.error = self.error, error and error.with_traceback(None)
+        if str(error) != str(before):
             self._notify(())
 
     def _notify(self, keys: Iterable[Key]) -> None:

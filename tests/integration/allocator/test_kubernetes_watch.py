@@ -164,6 +164,7 @@ async def test_in_a_pod_it_uses_the_service_account_and_follows_its_token(
 ):
     api = control_plane.api
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("KUBECONFIG", raising=False)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(urlsplit(api.url).port))
     monkeypatch.setattr(access, "SERVICE_ACCOUNT", tmp_path)

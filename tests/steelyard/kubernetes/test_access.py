@@ -1,0 +1,82 @@
+"""Which cluster and credentials a kubeconfig gives."""
+
+import json
+
+import pytest
+
+from lab import stack
+from steelyard.kubernetes import access
+
+VERSION = "client.authentication.k8s.io/v1"
+
+
+def write(path, name, *, port=1, current=True, **user):
+    path.parent.mkdir(exist_ok=True)
+    config = {
+        "current-context": name if current else "",
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "clusters": [{"name": name, "cluster": {"server": f"https://127.0.0.1:{port}"}}],
+        "users": [{"name": name, "user": user}],
+    }
+    return stack.write_yaml(path, config)
+
+
+def plugin(path):
+    reply = {"apiVersion": VERSION, "kind": "ExecCredential", "status": {"token": "plugged"}}
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\necho '{json.dumps(reply)}'\n")
+    path.chmod(0o755)
+
+
+async def found(path=None):
+    loaded = await access.default(path)
+    return int(loaded.url.rpartition(":")[2]), dict(loaded.headers)["Authorization"].split()[1]
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    write(tmp_path / ".kube/config", "home", port=9, token="home")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+
+
+@pytest.mark.parametrize("command", ["./tok", "bin/tok", "../kube/tok", "on-path"])
+async def test_a_plugin_is_found_beside_its_file_or_on_path(command, tmp_path, monkeypatch):
+    for name in "kube/tok", "kube/bin/tok", "bin/on-path":
+        plugin(tmp_path / name)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    path = write(tmp_path / "kube/config", "a", exec={"apiVersion": VERSION, "command": command})
+    assert await found(path) == (1, "plugged")
+
+
+async def test_a_token_is_used_before_a_plugin(tmp_path):
+    absent = {"apiVersion": VERSION, "command": "./absent"}
+    assert await found(write(tmp_path / "k", "a", token="own", exec=absent)) == (1, "own")
+
+
+async def test_the_flag_wins_over_the_variable_and_that_over_the_home_folder(tmp_path, monkeypatch):
+    assert await found() == (9, "home")
+    monkeypatch.setenv("KUBECONFIG", str(write(tmp_path / "a", "a", token="variable")))
+    assert await found() == (1, "variable")
+    assert await found(write(tmp_path / "b", "b", port=2, token="flag")) == (2, "flag")
+
+
+async def test_the_first_file_to_set_something_wins(tmp_path, monkeypatch):
+    (tmp_path / "empty").touch()
+    files = [
+        tmp_path / "absent",
+        tmp_path / "empty",
+        write(tmp_path / "one/k", "a", current=False, tokenFile="token"),
+        write(tmp_path / "two/k", "a", port=2, token="second"),
+        write(tmp_path / "three/k", "b", port=3, token="third"),
+    ]
+    (tmp_path / "one/token").write_text("first\n")
+    monkeypatch.setenv("KUBECONFIG", ":".join(map(str, files)) + ":")
+    assert await found() == (1, "first")
+
+
+async def test_a_variable_that_names_no_file_does_not_mean_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    with pytest.raises(ValueError, match="no kubeconfig was given or found"):
+        await found()
