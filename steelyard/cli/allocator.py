@@ -18,6 +18,8 @@ from steelyard.v1 import allocator_pb2 as pb
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
 
 _PAGE_SIZE = 1000
+_DRY_RUN_SECONDS = 120.0  # it takes about ten for 100,000 targets
+_PREVIEW_SECONDS = 10.0  # before a real change, which should not wait long
 _PREVIEW_FAULTS = {
     grpc.StatusCode.UNIMPLEMENTED: "the allocator is too old for that",
     grpc.StatusCode.DEADLINE_EXCEEDED: "it took too long",
@@ -155,7 +157,8 @@ def weight(
     override = pb.WeightOverride(match=_patterns(match), weight=value or 0, dedicated=dedicated)
     request = pb.SetWeightOverrideRequest(override=override, clear=clear)
     if dry_run:
-        allocator.show(_preview(allocator, request), partial(preview_views.dry_run, request))
+        previewed = _preview(allocator, request, _DRY_RUN_SECONDS)
+        allocator.show(previewed, partial(preview_views.dry_run, request))
         return
     preview = None if allocator.as_json else _preview_if_possible(allocator, request)
     reply = allocator.call(allocator.stub.SetWeightOverride, request)
@@ -163,10 +166,10 @@ def weight(
 
 
 def _preview(
-    allocator: Allocator, request: pb.SetWeightOverrideRequest
+    allocator: Allocator, request: pb.SetWeightOverrideRequest, timeout: float
 ) -> pb.PreviewWeightOverrideResponse:
     asked = pb.PreviewWeightOverrideRequest(override=request.override, clear=request.clear)
-    return allocator.call(allocator.stub.PreviewWeightOverride, asked)
+    return allocator.call(allocator.stub.PreviewWeightOverride, asked, timeout)
 
 
 def _preview_if_possible(
@@ -174,7 +177,7 @@ def _preview_if_possible(
 ) -> pb.PreviewWeightOverrideResponse | None:
     """An override may be urgent, so it is made even if the allocator cannot preview it."""
     try:
-        return _preview(allocator, request)
+        return _preview(allocator, request, _PREVIEW_SECONDS)
     except grpc.RpcError as error:
         if error.code() not in _PREVIEW_FAULTS:
             raise

@@ -70,8 +70,13 @@ class Session(Generic[Stub]):
             self._channel = self._replica.channel(KEEPALIVE)
         return self._make_stub(self._channel)
 
-    def call(self, rpc: "grpc.UnaryUnaryMultiCallable[Request, Reply]", request: Request) -> Reply:
-        return rpc(request, metadata=self._replica.metadata(), timeout=_CALL_SECONDS)
+    def call(
+        self,
+        rpc: "grpc.UnaryUnaryMultiCallable[Request, Reply]",
+        request: Request,
+        timeout: float = _CALL_SECONDS,
+    ) -> Reply:
+        return rpc(request, metadata=self._replica.metadata(), timeout=timeout)
 
     def stream(
         self,
