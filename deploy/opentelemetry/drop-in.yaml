@@ -9,6 +9,12 @@ spec:
   # Set `image` if the operator's default lacks the prometheusremotewrite exporter.
   mode: statefulset
   replicas: 3
+  # The allocator drains a terminating pod while it sleeps. This is enough for polls and scrapes
+  # every 30 s; see "Rolls and scale-in" in docs/deploy.md.
+  lifecycle:
+    preStop:
+      sleep: {seconds: 180}
+  terminationGracePeriodSeconds: 210  # the sleep, and 30 s to send what is queued
   targetAllocator:
     enabled: true
     image: registry.example/steelyard:0.1.0
