@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from allocator.targets.relabel import Labels
+from allocator.targets.packing import Entry
 from allocator.targets.target import Dropped, Target, discovered_labels
 from allocator.targets.target_set import LabelFilter
 
@@ -24,7 +24,7 @@ def named(name: str, candidates: Iterable[Found]) -> Iterator[Found]:
             found.id == target_id
             or (quoted in found.labels_json and found.labels["instance"] == name)
         )
-        if is_known_as or (quoted in found.entry and _is_named(name, discovered_labels(found))):
+        if is_known_as or (found.entry and _is_named(name, found.entry)):
             yield found
 
 
@@ -38,7 +38,7 @@ def finder(text: str) -> Callable[[Target | Dropped], bool]:
             or (encoded in found.labels_json and text in "\0".join(found.labels.values()))
         ):
             return True
-        if not (found.entry and encoded in found.entry):
+        if not (found.entry and found.entry.may_hold(text)):
             return False
         labels = discovered_labels(found)
         names = labels if isinstance(found, Dropped) else ("__address__", _POD_NAME)
@@ -48,15 +48,15 @@ def finder(text: str) -> Callable[[Target | Dropped], bool]:
 
 
 def name_filter(name: str) -> LabelFilter:
-    return LabelFilter(lambda labels: _is_named(name, labels))
+    return LabelFilter(lambda entry: _is_named(name, entry))
 
 
 def text_filter(text: str) -> LabelFilter:
-    return LabelFilter(lambda labels: text in "\0".join(labels.values()))
+    return LabelFilter(lambda entry: entry.may_hold(text))
 
 
-def _is_named(name: str, discovered: Labels) -> bool:
-    return name in (discovered["__address__"], discovered.get(_POD_NAME))
+def _is_named(name: str, entry: Entry) -> bool:
+    return bool(name) and entry.may_hold(name) and name in entry.select(("__address__", _POD_NAME))
 
 
 def _as_id(text: str) -> int | None:

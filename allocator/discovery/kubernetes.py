@@ -2,22 +2,23 @@
 
 Each ServiceMonitor is a job that sees every endpoint and drops nearly all of them. So jobs that
 ask for the same objects share one `_View`. It builds each target's labels once, holds the only
-copy, and notifies the jobs of only those addresses whose labels have changed.
+copy, and notifies the jobs of only the label sets that have changed.
 """
 
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncGenerator, Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from allocator.config.discovery import KubernetesSdConfig
 from allocator.discovery import roles
-from allocator.discovery.source import Retained, Update
+from allocator.discovery.source import Update
+from allocator.targets.label_sets import MAX_TARGETS_PER_SOURCE, LabelChanges
+from allocator.targets.packing import Entry, entry_of
 from allocator.targets.relabel import Labels
-from allocator.targets.target_set import MAX_TARGETS_PER_SOURCE
 from steelyard.kubernetes import access, objects
 from steelyard.kubernetes.api import Query, Resource
 from steelyard.kubernetes.clusters import Cluster, Clusters, Subscription
@@ -50,7 +51,6 @@ _ROLES: dict[str, Callable[[Any, roles.Related], Iterable[Labels]]] = {
     "node": roles.node_targets,
 }
 
-_Parts = dict[str, Retained]  # one for each address of each object
 _Link = tuple[str, Key]  # the kind and key of a related object
 
 
@@ -90,13 +90,14 @@ class _View:
     """
 
     def __init__(self, cluster: Cluster, plan: _Plan) -> None:
-        self.size = 0
         self.is_synced = False  # every resource has been listed once
         self.problem = ""
-        self.listeners: set[Callable[[_Parts], None]] = set()
+        self.listeners: set[Callable[[LabelChanges | None], None]] = set()
         self._cluster, self._plan = cluster, plan
+        self._size = 0
         self._inputs: dict[str, Subscription[Any]] = {}
-        self._parts: dict[Key, _Parts] = {}
+        self._entries: dict[Key, tuple[Entry, ...]] = {}
+        self._snapshot: LabelChanges | None = None  # until the next change
         self._links: dict[Key, set[_Link]] = {}  # what each object's targets were made from
         self._dependents: dict[_Link, set[Key]] = {}  # the reverse index of `_links`
         self._over_limit: dict[Key, int] = {}  # objects that keep their last targets, and the limit
@@ -113,18 +114,31 @@ class _View:
                 await self._refresh()
                 await asyncio.sleep(_BATCH_SECONDS)
 
-    def snapshot(self) -> _Parts:
-        held = list(self._parts.values())  # an atomic copy: `_remake` may be running
-        return {part: found for parts in held for part, found in parts.items()}
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def entries(self) -> Iterator[Entry]:
+        held = list(self._entries.values())  # an atomic copy: `_remake` may be running
+        return itertools.chain.from_iterable(held)
+
+    def snapshot(self) -> LabelChanges:
+        if self._snapshot is None:
+            self._snapshot = LabelChanges(self, self.entries, None)
+        return self._snapshot
 
     async def _refresh(self) -> None:
-        changes: _Parts = {}
+        changes = None
         before = self.is_synced, self.problem
         if all(each.is_listed for each in self._inputs.values()):
-            changes = await asyncio.to_thread(self._remake, self._take_stale())
+            made = await asyncio.to_thread(self._remake, self._take_stale())
+            if not self.is_synced:
+                changes = self._snapshot = made
+            elif made.entries or made.removed:
+                changes, self._snapshot = made, None
             self.is_synced = True
         self.problem = "; ".join(self._problems())
-        if changes or before != (self.is_synced, self.problem):
+        if changes is not None or before != (self.is_synced, self.problem):
             for listener in self.listeners:
                 listener(changes)
 
@@ -152,39 +166,41 @@ class _View:
                     stale |= dict.fromkeys(self._dependents.get((kind, key), ()))
         return stale
 
-    def _remake(self, stale: Iterable[Key]) -> _Parts:
+    def _remake(self, stale: Iterable[Key]) -> LabelChanges:
         """Runs in a thread. An object that changes meanwhile is stale again in the next round."""
-        changes: _Parts = {}
-        size_before = self.size
+        added: list[Entry] = []
+        removed: list[Entry] = []
+        size_before = self._size
         for key in sorted(stale):
-            changes |= self._replace(key)
+            self._replace(key, added, removed)
         crowded_out = [
             k for k, limit in self._over_limit.items() if limit == MAX_TARGETS_PER_SOURCE
         ]
-        for key in crowded_out if self.size < size_before else ():
-            changes |= self._replace(key)
-        return changes
+        for key in crowded_out if self._size < size_before else ():
+            self._replace(key, added, removed)
+        return LabelChanges(self, added, removed if self.is_synced else None)
 
-    def _replace(self, key: Key) -> _Parts:
-        """Makes one object's targets anew, and returns the parts that changed."""
-        old = self._parts.get(key, {})
-        others = self.size - sum(map(len, old.values()))
+    def _replace(self, key: Key, added: list[Entry], removed: list[Entry]) -> None:
+        """Makes one object's targets anew, and notes the difference."""
+        old = self._entries.get(key, ())
+        others = self._size - len(old)
         room = min(_MAX_TARGETS_PER_OBJECT, MAX_TARGETS_PER_SOURCE - others)
         new = self._make(key, at_most=room + 1)
-        if (count := sum(map(len, new.values()))) > room:
+        if len(new) > room:
             is_alone_too_large = room == _MAX_TARGETS_PER_OBJECT
             self._over_limit[key] = room if is_alone_too_large else MAX_TARGETS_PER_SOURCE
-            return {}
+            return
         self._over_limit.pop(key, None)
-        self.size = others + count
+        self._size = others + len(new)
+        known = {entry: entry for entry in old}  # jobs hold these copies, so keep them
         if new:
-            self._parts[key] = new
+            self._entries[key] = tuple([known.get(entry, entry) for entry in new])
         else:
-            self._parts.pop(key, None)
-        gone = dict.fromkeys(old.keys() - new.keys(), Retained())
-        return gone | {part: found for part, found in new.items() if found != old.get(part)}
+            self._entries.pop(key, None)
+        added += [entry for entry in new if entry not in known]
+        removed += known.keys() - new
 
-    def _make(self, key: Key, at_most: int) -> _Parts:
+    def _make(self, key: Key, at_most: int) -> list[Entry]:
         links: set[_Link] = set()
 
         def find(kind: str, other: Key) -> Any:
@@ -193,13 +209,12 @@ class _View:
             links.add((kind, other))  # even if it is absent, since it may yet appear
             return self._inputs[kind].objects.get(other)
 
-        by_address: dict[str, list[Labels]] = {}
+        made: Iterable[Labels] = ()
         if found := self._inputs[self._plan.role].objects.get(key):
             made = _ROLES[self._plan.role](found, roles.Related(find, self._plan.attaches))
-            for labels in itertools.islice(made, at_most):
-                by_address.setdefault(labels["__address__"], []).append(labels)
+        entries = list(map(entry_of, itertools.islice(made, at_most)))
         self._relink(key, links)
-        return {f"{key} {address}": Retained(each) for address, each in by_address.items()}
+        return entries
 
     def _relink(self, key: Key, links: set[_Link]) -> None:
         for link in self._links.pop(key, set()) - links:
@@ -213,24 +228,12 @@ class _View:
 
 
 class KubernetesSource:
-    """Discovers one role in one namespace. Iterating over it gives every discovered label set."""
+    """Discovers one role in one namespace."""
 
     def __init__(self, config: KubernetesSdConfig, namespace: str | None, cluster: Cluster) -> None:
         """`namespace` is empty for all of them, and None for the allocator's own."""
         self._config, self._namespace, self._cluster = config, namespace, cluster
-        self._view: _View | None = None
         self._status = f"role {config.role}"  # a part with no targets, which carries the errors
-
-    @property
-    def origin(self) -> Hashable:
-        return self._view or self
-
-    def __len__(self) -> int:
-        return self._view.size if self._view else 0
-
-    def __iter__(self) -> Iterator[Labels]:
-        parts = self._view.snapshot() if self._view else {}
-        return (labels for found in parts.values() for labels in found)
 
     def part_of(self, labels: Labels) -> str | None:
         role, namespace = roles.origin(labels)
@@ -251,12 +254,11 @@ class KubernetesSource:
             self._cluster.share(plan, lambda: _View(self._cluster, plan)) as view,
             _Inbox(view) as inbox,
         ):
-            self._view = view
             while not view.is_synced:
                 if view.problem:
                     yield {status: ValueError(view.problem)}
                 await inbox.wait()
-            yield inbox.take()
+            yield {"objects": inbox.take()}
             yield {status: ()}  # marks the source as read, even if a problem is reported next
             reported = ""
             while True:
@@ -264,7 +266,7 @@ class KubernetesSource:
                     reported = view.problem
                     yield {status: ValueError(reported) if reported else ()}
                 elif inbox.has_changes:
-                    yield inbox.take()
+                    yield {"objects": inbox.take()}
                 else:
                     await inbox.wait()
 
@@ -292,14 +294,12 @@ class _Inbox:
         await self._wakeup.wait()
         self._wakeup.clear()
 
-    def take(self) -> Mapping[str, Retained]:
+    def take(self) -> LabelChanges:
         announced, self._announced = self._announced, []
-        if len(announced) == 1:
-            return announced[0]  # shared with every other job
-        return {part: found for changes in announced for part, found in changes.items()}
+        return LabelChanges.merged(announced)
 
-    def _receive(self, changes: _Parts) -> None:
-        if changes:
+    def _receive(self, changes: LabelChanges | None) -> None:
+        if changes is not None:
             self._announced.append(changes)
         self._wakeup.set()
 

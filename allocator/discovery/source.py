@@ -9,13 +9,8 @@ from allocator.targets.relabel import Labels
 
 # Maps each changed part of a source, such as one file, to all of its label sets, or to the error
 # from reading it. Iterate in a thread: it may be slow, and may raise ValueError.
+# Given as LabelSets, they are shared with other jobs; as LabelChanges, they are only what is new.
 Update = Mapping[str, Iterable[Labels] | ValueError]
-
-
-class Retained(tuple[Labels, ...]):
-    """Label sets that their source keeps in memory, so a job need not keep those that it drops."""
-
-    __slots__ = ()
 
 
 class Source(Hashable, Protocol):

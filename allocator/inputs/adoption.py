@@ -69,7 +69,7 @@ class Adoption:
         served: dict[int, tuple[Target, list[str]]] = {}
         for collector, address, labels in _unpack(self.lists.pop(job.job_name, {})):
             # With no entry, it counts as undiscovered until we find it ourselves.
-            target = builder.build({**labels, "__address__": address}, b"")
+            target = builder.build({**labels, "__address__": address})
             target_id = target.id if isinstance(target, Target) else None
             self._taken.append(Entry(job.job_name, address, collector, target_id))
             if isinstance(target, Target):

@@ -1,13 +1,13 @@
 """Turns the updates of one job's sources into events."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
 from allocator.config.jobs import Job
-from allocator.discovery.source import Retained, Update
+from allocator.discovery.source import Update
 from allocator.placement.events import TargetsChanged, TargetsListed
 from allocator.targets.target import TargetBuilder
-from allocator.targets.target_set import DiscoveredLabels, Outcomes, TargetSet
+from allocator.targets.target_set import Outcomes, TargetSet
 
 
 class Prepared(NamedTuple):
@@ -20,16 +20,9 @@ class JobTargets:
     """An update is first relabeled by `prepare`, which is slow but changes nothing, and may run in
     any thread. `commit` and any search of `target_set` must share one thread."""
 
-    def __init__(
-        self,
-        job: Job,
-        sources: Collection[Hashable],
-        shared: Sequence[DiscoveredLabels] = (),
-        *,
-        relabels: bool,
-    ) -> None:
+    def __init__(self, job: Job, sources: Collection[Hashable], *, relabels: bool) -> None:
         self.job = job
-        self.target_set = TargetSet(TargetBuilder(job, relabels=relabels), shared)
+        self.target_set = TargetSet(TargetBuilder(job, relabels=relabels))
         self.unheard = set(sources)  # those that have neither answered nor failed yet
         self.is_complete = False
         self._has_been_read: dict[Hashable, bool] = {}
@@ -47,14 +40,10 @@ class JobTargets:
             try:
                 if isinstance(found, ValueError):
                     raise found
-                if not isinstance(found, Retained):
-                    outcomes[key] = self.target_set.prepare(key, found)
-                elif (kept := self.target_set.prepare_kept(found)) or key in self.target_set:
-                    outcomes[key] = kept
+                if not (relabeled := self.target_set.prepare(key, found)).changes_nothing:
+                    outcomes[key] = relabeled
             except ValueError as error:
                 failures[part] = str(error)
-            except RecursionError:
-                failures[part] = "nested too deeply"
         return Prepared(source, outcomes, failures)
 
     def commit(self, prepared: Prepared) -> TargetsListed | TargetsChanged | None:

@@ -16,9 +16,10 @@ from allocator.discovery.dns import DnsSource
 from allocator.discovery.files import FileSource
 from allocator.discovery.http import HttpSource
 from allocator.discovery.kubernetes import kubernetes_sources
-from allocator.discovery.source import Retained, Source, StaticSource, Update
+from allocator.discovery.source import Source, StaticSource, Update
 from allocator.inputs.job_targets import JobTargets, Prepared
 from allocator.placement.events import Emit
+from allocator.targets.label_sets import LabelChanges
 from allocator.targets.relabel import Labels
 from steelyard.kubernetes.clusters import Clusters
 
@@ -31,7 +32,7 @@ _relabel_threads = ThreadPoolExecutor(2, thread_name_prefix="relabel")
 _target_set_thread = ThreadPoolExecutor(1, thread_name_prefix="target-sets")
 _RETRY_SECONDS = 30.0
 _WHOLE_SOURCE = "internal error"  # shown in place of a part's name when the source itself breaks
-_FEW_PARTS = 32  # relabeling these costs less than handing them to a thread
+_FEW_CHANGES = 32  # relabeling these costs less than handing them to a thread
 
 
 async def with_target_sets(work: Callable[[], T]) -> T:
@@ -65,7 +66,7 @@ class JobDiscovery:
             *(DnsSource(config) for config in job.dns_sd_configs),
             *in_clusters,
         ]
-        self._targets = JobTargets(job, self._sources, in_clusters, relabels=relabels)
+        self._targets = JobTargets(job, self._sources, relabels=relabels)
         self.target_set = self._targets.target_set
         self.attempted = asyncio.Event()  # every source has answered or failed, once
         self._failures: dict[tuple[Source, str], str] = {}
@@ -125,7 +126,7 @@ class JobDiscovery:
 
     async def _take(self, source: Source, update: Update) -> None:
         targets = self._targets
-        if len(update) <= _FEW_PARTS and all(isinstance(x, Retained) for x in update.values()):
+        if all(map(_is_small_change, update.values())):
             prepared = targets.prepare(source, update)
         else:
             loop = asyncio.get_running_loop()
@@ -153,6 +154,12 @@ class JobDiscovery:
             if self._failures.get((source, part)) != cause:
                 self._failures[source, part] = cause
                 log.error("discovery failed", job=job, source=part, error=cause)
+
+
+def _is_small_change(found: object) -> bool:
+    if not isinstance(found, LabelChanges) or found.removed is None:
+        return False
+    return len(found) + len(found.removed) <= _FEW_CHANGES
 
 
 def _by_part(

@@ -201,7 +201,7 @@ class Assignment:
     @property
     def discovered(self) -> bool:
         """False after a restart, until discovery finds it again. Meanwhile it keeps its owner."""
-        return bool(self.target.entry)
+        return self.target.entry is not None
 
     @property
     def suspect(self) -> bool:

@@ -17,6 +17,7 @@ from allocator.state.follower_state import (
     SyncEvent,
 )
 from allocator.state.records import AssignmentRecord, CollectorRecord
+from allocator.targets.packing import entry_from_json
 from allocator.targets.target import Target
 from steelyard.v1 import allocator_pb2
 from steelyard.v1 import replication_pb2 as pb
@@ -169,7 +170,7 @@ def _read_assignment(m: pb.MirroredTarget) -> AssignmentCopy:
 def _write_target(target: Target) -> pb.MirroredTarget.Listing:
     return pb.MirroredTarget.Listing(
         job=target.job,
-        entry=target.entry,
+        entry=target.entry.json() if target.entry else b"",
         labels=target.labels_json,
         scrape_interval=target.interval,
         annotation=target.annotation,
@@ -183,7 +184,7 @@ def _read_target(target_id: int, listing: pb.MirroredTarget.Listing) -> Target:
     return Target(
         id=target_id,
         job=sys.intern(listing.job),
-        entry=listing.entry,
+        entry=entry_from_json(listing.entry) if listing.entry else None,
         labels_json=listing.labels,
         interval=listing.scrape_interval,
         annotation=listing.annotation if listing.HasField("annotation") else None,

@@ -10,14 +10,15 @@ from allocator.config.settings import ConfigFile
 from allocator.placement.allocation import Allocation
 from allocator.placement.summary import Summary, summarize
 from allocator.placement.table import Changes
+from allocator.targets.packing import Entry
 
 ENTRIES_PER_PIECE = 200
 
 
 class TargetList:
-    """One collector's targets for one job. The reply is joined for each poll, to save memory."""
+    """One collector's targets for one job. The reply is written for each poll, to save memory."""
 
-    def __init__(self, entries: Iterable[bytes]) -> None:
+    def __init__(self, entries: Iterable[Entry]) -> None:
         self.entries = tuple(entries)
 
     @property
@@ -26,13 +27,14 @@ class TargetList:
 
     @functools.cached_property
     def size(self) -> int:
-        return sum(map(len, self.entries)) + max(len(self.entries) - 1, 0) + len(b"[]")
+        commas = max(len(self.entries) - 1, 0)
+        return sum(entry.size for entry in self.entries) + commas + len(b"[]")
 
     def pieces(self) -> Iterator[bytes]:
         """The body, in parts small enough to stay in the CPU's cache until they are sent."""
         for start in range(0, len(self.entries) or 1, ENTRIES_PER_PIECE):
             end = start + ENTRIES_PER_PIECE
-            parts = list(self.entries[start:end]) or [b""]
+            parts = [entry.json() for entry in self.entries[start:end]] or [b""]
             parts[0] = (b"," if start else b"[") + parts[0]
             if end >= len(self.entries):
                 parts[-1] += b"]"
@@ -61,7 +63,7 @@ class Revision:
 
         def target_list(job: str, name: str) -> TargetList:
             listed = table.collectors[name].listed(job) if name in table.collectors else ()
-            return TargetList([assignment.target.entry for assignment in listed])
+            return TargetList([entry for each in listed if (entry := each.target.entry)])
 
         return cls(
             number=table.revision - 1,

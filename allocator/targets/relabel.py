@@ -19,6 +19,8 @@ MAX_LABELS = 5000
 Labels = dict[str, str]  # an empty value is the same as no label, and is never stored
 Step = Callable[[Labels], bool]  # edits the labels; False drops the target
 
+_ON_ANY_LABEL = Action.LABELMAP, Action.LABELDROP, Action.LABELKEEP
+
 _remember_values = functools.lru_cache(maxsize=1024)
 _remember_names = functools.lru_cache(maxsize=128)
 
@@ -49,6 +51,24 @@ class Chain:
     def reads(self, name: str) -> bool:
         """Whether this label can affect other labels, or whether a target is kept."""
         return name in self._named or any(matches(name) for matches in self._mapped)
+
+
+def screening(rules: Sequence[Rule]) -> list[Rule]:
+    """The keep and drop rules that read only labels which no earlier rule can have changed.
+
+    They could run first, so whatever they drop, the whole chain drops too.
+    """
+    found: list[Rule] = []
+    written: set[str] = set()
+    for rule in rules:
+        if rule.action in (Action.KEEP, Action.DROP):
+            if written.isdisjoint(rule.source_labels or ()):
+                found.append(rule)
+        elif rule.action in _ON_ANY_LABEL or "$" in rule.target_label:
+            break
+        else:
+            written.add(rule.target_label)
+    return found
 
 
 def _source(rule: Rule) -> Callable[[Labels], str]:

@@ -10,6 +10,7 @@ import msgspec
 from allocator.config.jobs import Job
 from allocator.config.rules import Action, Rule
 from allocator.targets import relabel
+from allocator.targets.packing import Entry
 from allocator.targets.relabel import Labels
 from steelyard import durations
 
@@ -29,19 +30,12 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode_into
 _decode_labels = msgspec.json.Decoder(dict[str, str]).decode
 
 
-class Group(msgspec.Struct, gc=False):
-    """Addresses that share labels: the unit of file and HTTP discovery, and of our replies."""
-
-    targets: list[str]
-    labels: dict[str, str]
-
-
 class Target(msgspec.Struct, frozen=True, gc=False):
     """A target that relabeling kept. Labels are held as JSON: a third of the size of a dict."""
 
     id: int  # 63 bits of a hash of the job's name and the final labels
     job: str
-    entry: bytes = b""  # as collectors are served it; empty while only the stored state knows it
+    entry: Entry | None = None  # None while only the stored state knows it
     labels_json: bytes = b"{}"
     interval: float = 60.0
     annotation: str | None = None  # the pod's weight annotation, as written
@@ -67,7 +61,7 @@ class Target(msgspec.Struct, frozen=True, gc=False):
 
 class Dropped(msgspec.Struct, frozen=True, gc=False):
     job: str
-    entry: bytes
+    entry: Entry | None
     reason: str
     rule: int | None = None  # None if no rule dropped it, but it cannot be scraped
 
@@ -83,12 +77,8 @@ def _encode(value: object) -> bytes:
     return bytes(buffer)
 
 
-def entry_of(discovered: Labels) -> bytes:
-    return _encode(Group([discovered["__address__"]], discovered))
-
-
 def discovered_labels(target: Target | Dropped) -> Labels:
-    return msgspec.json.decode(target.entry, type=Group).labels
+    return target.entry.labels() if target.entry else {}
 
 
 class TargetBuilder:
@@ -99,6 +89,9 @@ class TargetBuilder:
         self._job = job.job_name
         self._relabels = relabels
         self._chain = relabel.Chain(rules)
+        screening = relabel.screening(rules)
+        self._screen = relabel.Chain(screening)
+        self.screened_by = tuple(sorted({n for r in screening for n in r.source_labels or ()}))
         self._interval = job.scrape_interval or 0
         self._seeds = {
             "job": job.job_name,
@@ -118,7 +111,7 @@ class TargetBuilder:
         self._is_sharded = any(_NO_SHARDING in (rule.source_labels or ()) for rule in rules)
         self._id_prefix = job.job_name.encode() + b"\xff"
 
-    def build(self, discovered: Labels, entry: bytes) -> Target | Dropped:
+    def build(self, discovered: Labels, entry: Entry | None = None) -> Target | Dropped:
         labels = self._before_rules(discovered)
         try:
             rule = self._chain.apply(labels)
@@ -157,6 +150,13 @@ class TargetBuilder:
             workload=sys.intern(workload),
             replica_key=replica_key or instance,
         )
+
+    def may_keep(self, discovered: Labels) -> bool:
+        """False only if `build` would drop it. It needs only the labels in `screened_by`."""
+        try:
+            return self._screen.apply(self._before_rules(discovered)) is None
+        except ValueError:
+            return False
 
     def labels_at_drop(self, discovered: Labels) -> Labels:
         """What the rule that drops this target is given, after the rules before it."""

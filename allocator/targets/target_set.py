@@ -1,48 +1,39 @@
 """One job's targets, gathered from all its sources. Only what changed is relabeled again."""
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple
 
-import msgspec
-
+from allocator.targets.label_sets import Discovered, LabelChanges, LabelSets, check_size
+from allocator.targets.packing import Entry
 from allocator.targets.relabel import Labels
-from allocator.targets.target import Dropped, Target, TargetBuilder, entry_of
-
-MAX_TARGETS_PER_SOURCE = 1_000_000
-MAX_BYTES_PER_SOURCE = 1_500_000_000  # a group's labels count once for each of its targets
-
-# What relabeling made of one source's label sets, by their JSON. The keys share the values' bytes.
-Outcomes = dict[bytes, Target | Dropped]
+from allocator.targets.target import Dropped, Target, TargetBuilder
 
 
-class _KeptOnly(Outcomes):
-    """The outcomes of part of a DiscoveredLabels, without those that were dropped."""
+class Outcomes(NamedTuple):
+    """What relabeling made of one source. What it dropped takes no memory of the job's own."""
 
-
-class DiscoveredLabels(Protocol):
-    """Discovered label sets that are held elsewhere, and shared by many jobs."""
+    discovered: Discovered
+    kept: dict[Entry, Target]
+    removed: Collection[Entry] | None = None  # None if `kept` is all, and not only what is new
 
     @property
-    def origin(self) -> Hashable:
-        """Two with the same origin have the same label sets."""
-
-    def __len__(self) -> int: ...
-    def __iter__(self) -> Iterator[Labels]: ...
+    def changes_nothing(self) -> bool:
+        return not (self.kept or self.removed is None or self.removed)
 
 
 class LabelFilter:
-    """Picks out label sets for one search, reading each origin once however many jobs use it."""
+    """Picks out entries for one search, reading each source once however many jobs share it."""
 
-    def __init__(self, is_wanted: Callable[[Labels], bool]) -> None:
+    def __init__(self, is_wanted: Callable[[Entry], bool]) -> None:
         self._is_wanted = is_wanted
-        self._picked: dict[Hashable, list[Labels]] = {}
+        self._picked: dict[Discovered, list[Entry]] = {}
 
-    def pick(self, shared: DiscoveredLabels) -> list[Labels]:
-        if (origin := shared.origin) not in self._picked:
-            self._picked[origin] = list(filter(self._is_wanted, shared))
-        return self._picked[origin]
+    def pick(self, discovered: Discovered) -> list[Entry]:
+        if discovered not in self._picked:
+            self._picked[discovered] = list(filter(self._is_wanted, discovered.entries))
+        return self._picked[discovered]
 
 
 @dataclass
@@ -54,21 +45,18 @@ class Difference:
 class TargetSet:
     """Only `prepare` and the counts are safe outside the thread that calls `commit`."""
 
-    def __init__(self, builder: TargetBuilder, shared: Sequence[DiscoveredLabels] = ()) -> None:
-        self._builder, self._shared = builder, shared
+    def __init__(self, builder: TargetBuilder) -> None:
+        self._builder = builder
         self._sources: dict[Hashable, Outcomes] = {}
         # Several discovered entries can relabel to one target. The last of them is served.
         self._served: dict[int, Target] = {}
         self._duplicates: dict[int, list[Target]] = {}  # the others, oldest first
-        self._discovered_here = 0  # not counting the shared label sets
         self.kept = 0  # duplicates included
-
-    def __contains__(self, source: Hashable) -> bool:
-        return source in self._sources
 
     @property
     def discovered(self) -> int:
-        return self._discovered_here + sum(map(len, self._shared))
+        sources = list(self._sources.values())  # an atomic copy: `commit` may be running
+        return sum(len(each.discovered) for each in sources)
 
     @property
     def duplicates(self) -> int:
@@ -76,42 +64,29 @@ class TargetSet:
 
     def prepare(self, source: Hashable, found: Iterable[Labels]) -> Outcomes:
         """The slow half of an update. It changes nothing, so it may run in any thread."""
-        known = self._sources.get(source, {})
-        outcomes: Outcomes = {}
-        size = 0
-        for discovered in found:
-            entry = entry_of(discovered)
-            outcome = known.get(entry) or self._builder.build(discovered, entry)
-            outcomes[outcome.entry] = outcome
-            if len(outcomes) > MAX_TARGETS_PER_SOURCE:
-                raise ValueError(f"more than the limit of {MAX_TARGETS_PER_SOURCE:,} targets")
-            size += len(entry) + (len(outcome.labels_json) if isinstance(outcome, Target) else 0)
-            if size > MAX_BYTES_PER_SOURCE:
-                raise ValueError(f"more than the limit of {MAX_BYTES_PER_SOURCE:,} bytes of labels")
-        return outcomes
+        old = self._sources.get(source) or Outcomes(LabelSets(), {})
+        if isinstance(found, LabelChanges):
+            kept = dict(self._keep(found, old.kept, ()))
+            removed = found.removed and [entry for entry in found.removed if entry in old.kept]
+            return Outcomes(found.whole, kept, removed)
 
-    def prepare_kept(self, found: Iterable[Labels]) -> Outcomes:
-        """As `prepare`, for shared label sets. What is dropped takes no memory here."""
-        kept = _KeptOnly()
-        for discovered in found:
-            if isinstance(outcome := self._builder.build(discovered, b""), Target):
-                entry = entry_of(discovered)
-                kept[entry] = msgspec.structs.replace(outcome, entry=entry)
-        return kept
+        assert isinstance(old.discovered, LabelSets)
+        found = found if isinstance(found, LabelSets) else old.discovered.replaced_by(found)
+        kept, size = {}, 0
+        for entry, target in self._keep(found, old.kept, old.discovered.entries):
+            kept[entry] = target
+            check_size(size := size + len(target.labels_json))
+        return Outcomes(found, kept)
 
     def commit(self, updates: dict[Hashable, Outcomes]) -> Difference:
         """Replace what these sources list, all at once, so a target can pass between them."""
         touched: dict[int, None] = {}
         for source, new in updates.items():
-            old = self._sources.pop(source, {})
-            if new:
-                self._sources[source] = new
-            if not isinstance(new, _KeptOnly):
-                self._discovered_here += len(new) - len(old)
-            for target in _kept_only_in(old, new):
+            gone, added = self._replace(source, new)
+            for target in gone:
                 self._withdraw(target)
                 touched[target.id] = None
-            for target in _kept_only_in(new, old):
+            for target in added:
                 if target.id in self._served:
                     self._duplicates.setdefault(target.id, []).append(self._served[target.id])
                 self._served[target.id] = target
@@ -130,20 +105,41 @@ class TargetSet:
         return list(self._served.values())
 
     def outcomes(self, label_filter: LabelFilter, start: int = 0) -> Iterator[Target | Dropped]:
-        """Where to look for dropped targets: those held here, then shared ones that pass.
+        """Where to look for dropped targets: the entries that pass, and are not known to be kept.
 
         The filtering is done at once. What passes is relabeled again, when it is reached.
         """
-        held = [
-            o for each in self._sources.values() for o in each.values() if isinstance(o, Dropped)
-        ]
-        everything: Iterator[Dropped | Labels] = itertools.chain(
-            held, *map(label_filter.pick, self._shared)
+        entries = itertools.chain(
+            *(
+                itertools.filterfalse(each.kept.__contains__, label_filter.pick(each.discovered))
+                for each in self._sources.values()
+            )
         )
-        return (
-            self._builder.build(each, entry_of(each)) if isinstance(each, dict) else each
-            for each in itertools.islice(everything, start, None)
-        )
+        return (self._builder.build(e.labels(), e) for e in itertools.islice(entries, start, None))
+
+    def _keep(
+        self, found: LabelSets, kept_before: dict[Entry, Target], seen_before: Collection[Entry]
+    ) -> Iterator[tuple[Entry, Target]]:
+        builder = self._builder
+        for entry in found.where(builder.screened_by, builder.may_keep):
+            if known := kept_before.get(entry):
+                yield entry, known
+            elif entry not in seen_before:
+                outcome = builder.build(entry.labels(), entry)
+                if isinstance(outcome, Target):
+                    yield entry, outcome
+
+    def _replace(self, source: Hashable, new: Outcomes) -> tuple[list[Target], list[Target]]:
+        """Returns the targets that the source has lost, and those that it has gained."""
+        kept = self._sources[source].kept if source in self._sources else {}
+        added = [target for entry, target in new.kept.items() if entry not in kept]
+        if new.removed is not None:
+            kept |= new.kept
+            return [kept.pop(entry) for entry in new.removed], added
+        self._sources[source] = new
+        if isinstance(new.discovered, LabelSets) and not new.discovered:
+            del self._sources[source]
+        return [target for entry, target in kept.items() if entry not in new.kept], added
 
     def _withdraw(self, target: Target) -> None:
         claims = [*self._duplicates.pop(target.id, ()), self._served.pop(target.id)]
@@ -153,11 +149,3 @@ class TargetSet:
             self._served[target.id] = claims.pop()
         if claims:
             self._duplicates[target.id] = claims
-
-
-def _kept_only_in(these: Outcomes, others: Outcomes) -> Iterator[Target]:
-    return (
-        outcome
-        for entry, outcome in these.items()
-        if entry not in others and isinstance(outcome, Target)
-    )

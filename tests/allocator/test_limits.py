@@ -8,27 +8,36 @@ from allocator.config.settings import WeightOverride
 from allocator.discovery import http
 from allocator.placement.events import OverrideRequested
 from allocator.placement.placer import MAX_OVERRIDES, Refused
-from allocator.targets import target_set
+from allocator.targets import label_sets, target_set
 from allocator.targets.target import TargetBuilder
 from lab.exporters import Exporter
 from lab.simulation import Simulation
 
 
 def test_targets_from_one_source(monkeypatch):
-    monkeypatch.setattr(target_set, "MAX_TARGETS_PER_SOURCE", 3)
+    monkeypatch.setattr(label_sets, "MAX_TARGETS_PER_SOURCE", 3)
     found = target_set.TargetSet(TargetBuilder(Job(job_name="j").inheriting(Global())))
-    assert len(found.prepare("file", ({"__address__": name} for name in "abc"))) == 3
+    assert len(found.prepare("file", ({"__address__": name} for name in "abc")).kept) == 3
     with pytest.raises(ValueError, match="limit of 3 targets"):
         found.prepare("file", ({"__address__": name} for name in "abcd"))
 
 
 def test_label_bytes_from_one_source(monkeypatch):
-    monkeypatch.setattr(target_set, "MAX_BYTES_PER_SOURCE", 50_000)
+    monkeypatch.setattr(label_sets, "MAX_BYTES_PER_SOURCE", 25_000)
     found = target_set.TargetSet(TargetBuilder(Job(job_name="j").inheriting(Global())))
     fat = [{"__address__": name, "note": "x" * 10_000} for name in "abc"]
-    assert len(found.prepare("file", fat[:2])) == 2
-    with pytest.raises(ValueError, match="limit of 50,000 bytes"):
+    assert len(found.prepare("file", fat[:2]).kept) == 2
+    with pytest.raises(ValueError, match="limit of 25,000 bytes"):
         found.prepare("file", fat)
+
+
+def test_label_bytes_after_relabeling(monkeypatch):
+    monkeypatch.setattr(label_sets, "MAX_BYTES_PER_SOURCE", 25_000)
+    job = Job(job_name="j", relabel_configs=[{"target_label": "a", "replacement": "x" * 10_000}])
+    found = target_set.TargetSet(TargetBuilder(job.inheriting(Global())))
+    assert len(found.prepare("file", ({"__address__": name} for name in "ab")).kept) == 2
+    with pytest.raises(ValueError, match="limit of 25,000 bytes"):
+        found.prepare("file", ({"__address__": name} for name in "abc"))
 
 
 def test_at_the_limit_an_override_can_be_changed_but_not_added():

@@ -6,6 +6,8 @@ import pytest
 
 from allocator.api import job_messages
 from allocator.config.jobs import Global, Job
+from allocator.targets.label_sets import LabelChanges
+from allocator.targets.packing import entry_of
 from allocator.targets.target import TargetBuilder
 from allocator.targets.target_set import TargetSet
 from steelyard.v1 import allocator_pb2 as pb
@@ -14,11 +16,13 @@ POD = "__meta_kubernetes_pod_name"
 
 
 class Cluster:
-    origin, passes = "cluster", 0
+    passes = 0
+    found = tuple(entry_of({"__address__": f"10.0.0.{n}:80", POD: f"web-{n}"}) for n in range(12))
 
-    def __iter__(self):
+    @property
+    def entries(self):
         self.passes += 1
-        return ({"__address__": f"10.0.0.{n}:80", POD: f"web-{n}"} for n in range(12))
+        return self.found
 
 
 def running(cluster):
@@ -27,9 +31,11 @@ def running(cluster):
     for name in "abc":
         rule = {"source_labels": [POD], "regex": "web-10", "action": "keep"}
         job = Job.model_validate({"job_name": name, "relabel_configs": [rule]}).inheriting(Global())
-        target_set = TargetSet(TargetBuilder(job), [cluster])
+        target_set = TargetSet(TargetBuilder(job))
         listed = [{"__address__": "kept", POD: "web-10"}, {"__address__": "old-web-1"}]
         target_set.commit({"file": target_set.prepare("file", listed)})
+        in_cluster = LabelChanges(cluster, cluster.found, None)
+        target_set.commit({"cluster": target_set.prepare("cluster", in_cluster)})
         jobs[name] = SimpleNamespace(job=job, target_set=target_set)
     return jobs
 
@@ -44,7 +50,7 @@ def pages(jobs, **fields):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "size", "page_count"), [(60, 100, 1), (60, 2, 5), (0, 100, 3 * 4 + 1)]
+    ("seconds", "size", "page_count"), [(60, 100, 1), (60, 2, 5), (0, 100, 3 * 3 + 1)]
 )
 def test_part_of_a_name_finds_each_once_wherever_the_search_pauses(
     monkeypatch, seconds, size, page_count

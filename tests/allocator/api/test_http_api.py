@@ -11,13 +11,14 @@ from allocator.placement import events
 from allocator.state.core import Core
 from allocator.state.publishing import ENTRIES_PER_PIECE
 from allocator.state.writer import Writer
+from allocator.targets.packing import entry_of
 from allocator.targets.target import Target
 from lab.simulation import Simulation
 
 
 async def test_polls_leave_nothing_behind_whatever_names_they_use():
     with contextlib.closing(Writer(Core(Simulation(10).config, None, 0))) as writer:
-        targets = [Target(n, "app", b"{}") for n in range(100)]
+        targets = [Target(n, "app", entry_of({"__address__": "a:1"})) for n in range(100)]
         await writer.emit(events.TargetsListed("app", targets))
         await writer.flush()
         api, app = CollectorApi(writer), web.Application()
@@ -50,12 +51,14 @@ async def test_polls_leave_nothing_behind_whatever_names_they_use():
 async def test_a_list_is_whole_however_many_pieces_it_is_sent_in(pieces, extra):
     count = pieces * ENTRIES_PER_PIECE + extra
     with contextlib.closing(Writer(Core(Simulation(1).config, None, 0))) as writer:
-        targets = [Target(n, "app", b"%d" % n) for n in range(count)]
+        targets = [Target(n, "app", entry_of({"__address__": str(n)})) for n in range(count)]
         await writer.emit(events.TargetsListed("app", targets))
         await writer.flush()
         app = web.Application()
         app.add_routes(CollectorApi(writer).routes())
         async with test_utils.TestClient(test_utils.TestServer(app)) as client:
             reply = await client.get("/jobs/app/targets?collector_id=c0")
-            assert sorted(await reply.json()) == list(range(count))
+            assert sorted(int(each["targets"][0]) for each in await reply.json()) == list(
+                range(count)
+            )
             assert reply.content_length == len(await reply.read())

@@ -59,7 +59,7 @@ def served(job):
 def final_labels(job, address="198.51.100.1:80", **meta):
     """None if the target is dropped."""
     discovered = {f"__meta_kubernetes_{name}": value for name, value in meta.items()}
-    target = TargetBuilder(job).build({"__address__": address, **discovered}, b"")
+    target = TargetBuilder(job).build({"__address__": address, **discovered})
     if isinstance(target, Dropped):
         return None
     shown = ("__address__", "__param_target") if "__param_target" in target.labels else ()

@@ -21,7 +21,7 @@ from allocator.targets.target import TargetBuilder
 async def fetch(fetcher, address, **keys):
     document = {"job_name": "app", "scrape_timeout": "30s", **keys}
     job = Job.model_validate(document).inheriting(Global())
-    labels = TargetBuilder(job).build({"__address__": address}, b"{}").labels
+    labels = TargetBuilder(job).build({"__address__": address}).labels
     return await fetcher.fetch(job, labels, Progress())
 
 

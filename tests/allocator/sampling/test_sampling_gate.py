@@ -12,10 +12,13 @@ from allocator.placement.events import TargetsChanged, TargetsListed, TargetsSam
 from allocator.sampling.counting import SampleCounter
 from allocator.sampling.outcomes import Outcome, Result
 from allocator.sampling.schedule import Survey
+from allocator.targets.packing import entry_of
 from allocator.targets.target import Target
 
+ENTRY = entry_of({"__address__": "a:1"})
 
-def target(number, workload="", port=None, entry=b"{}"):
+
+def target(number, workload="", port=None, entry=ENTRY):
     labels = json.dumps({"__address__": f"127.0.0.1:{port or number}"}).encode()
     return Target(number, "app", entry, labels, workload=workload)
 
@@ -91,7 +94,9 @@ async def test_an_address_that_gets_other_labels_has_no_gap(rig):
 async def test_a_target_may_change_or_go_while_it_is_held(rig):
     await rig.begin_with()
     await rig.gate.emit(TargetsChanged([target(1), target(2)]))
-    await rig.gate.emit(TargetsChanged([changed := target(1, entry=b"[]")], [2]))
+    await rig.gate.emit(
+        TargetsChanged([changed := target(1, entry=entry_of({"__address__": "b:1"}))], [2])
+    )
     assert not rig.gate.has(2)
     await rig.sample_batch(7)
     assert (await rig.calls.get())[0] == TargetsChanged([changed])

@@ -16,7 +16,7 @@ def job_of(**keys):
 
 
 def final_labels(job, address="app:1", **labels):
-    return TargetBuilder(job).build({"__address__": address, **labels}, b"{}").labels
+    return TargetBuilder(job).build({"__address__": address, **labels}).labels
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,15 @@ from allocator.placement.model import Assignment, Collector, SizeSource
 from allocator.placement.table import AssignmentTable
 from allocator.sampling import schedule
 from allocator.sampling.outcomes import Outcome, Result, size_to_report
+from allocator.targets.packing import entry_of
 from allocator.targets.target import Target
 
 NOW = 1e6
 
+ENTRY = entry_of({"__address__": "a:1"})
 
-def target(number, workload="", job="app", entry=b"{}"):
+
+def target(number, workload="", job="app", entry=ENTRY):
     return Target(number, job, entry, interval=10, workload=workload)
 
 
@@ -51,7 +54,7 @@ def test_what_is_due_and_in_what_order():
         placed(target(6)),
         placed(target(7), measured=5, size_source=SizeSource.REPORTS, measured_at=NOW - 20),
         placed(target(8), measured=5, size_source=SizeSource.LOAD_PIPELINE, has_load=True),
-        placed(target(9, entry=b"")),
+        placed(target(9, entry=None)),
         placed(target(10, job="refused")),
         placed(target(11), measured=5, size_source=SizeSource.REPORTS, measured_at=NOW - 5000),
         tried={5: NOW - 999, 6: NOW - 2000},

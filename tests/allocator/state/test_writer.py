@@ -10,6 +10,7 @@ from allocator.placement.model import Poll
 from allocator.state.core import Core
 from allocator.state.store import Store
 from allocator.state.writer import Writer
+from allocator.targets.packing import entry_of
 from allocator.targets.target import Target
 from lab.simulation import Simulation
 
@@ -27,7 +28,7 @@ def writer(store):
 
 
 async def discover(writer, count):
-    targets = [Target(n, "app", b"{}") for n in range(count)]
+    targets = [Target(n, "app", entry_of({"__address__": "a:1"})) for n in range(count)]
     await writer.emit(events.TargetsListed("app", targets))
     await writer.flush()
 

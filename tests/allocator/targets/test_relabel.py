@@ -3,7 +3,8 @@
 import pytest
 
 from allocator.config.jobs import Global, Job
-from allocator.targets.target import Dropped, TargetBuilder, discovered_labels, entry_of
+from allocator.targets.packing import entry_of
+from allocator.targets.target import Dropped, TargetBuilder, discovered_labels
 
 
 def build(rules, **discovered):

@@ -179,8 +179,8 @@ async def test_in_a_pod_it_uses_the_service_account_and_follows_its_token(
         async with contextlib.aclosing(source.updates()) as updates:
             assert "HTTP 401" in str((await first(updates))["role pod"])
             (tmp_path / "token").write_text(namespace.account("reader", "pods"))
-            await first(updates, lambda _: len(source))
-            assert [each["__address__"] for each in source] == ["198.51.100.1:9100"]
+            found = (await first(updates, lambda update: update.get("objects")))["objects"]
+            assert [each["__address__"] for each in found] == ["198.51.100.1:9100"]
 
 
 async def test_equal_settings_name_the_same_cluster(clusters, control_plane, namespace, tmp_path):
@@ -229,7 +229,7 @@ async def test_an_object_over_a_limit_keeps_its_last_targets_and_is_named(
         return {"ports": [{"name": f"p{n}", "port": n + 1} for n in range(count)]}
 
     def services():
-        return "".join(each["__meta_kubernetes_service_name"] for each in source)
+        return "".join(each.labels()["__meta_kubernetes_service_name"] for each in whole.entries)
 
     async def wait_for_problem(text):
         await first(updates, lambda update: text in str(update.get("role service")))
@@ -237,6 +237,7 @@ async def test_an_object_over_a_limit_keeps_its_last_targets_and_is_named(
     namespace.create("services", "a", spec=with_ports(3))
     namespace.create("services", "b", spec=with_ports(2))
     async with contextlib.aclosing(source.updates()) as updates:
+        whole = (await anext(updates))["objects"].whole
         await wait_for_problem("/b exceeds the limit of 4 targets for one role")
         assert services() == "aaa"
         namespace.patch("services", "a", spec=with_ports(2))
@@ -298,8 +299,11 @@ async def test_an_event_redoes_only_the_targets_that_it_touches(
     config = KubernetesSdConfig(role=role, namespaces={"names": [namespace.name]})
     [source], [late] = (kubernetes_sources(config, clusters, tmp_path) for _ in range(2))
 
+    views_seen = set()
+
     async def next_values(updates, label):
         update = await first(updates, lambda update: any(update.values()))
+        views_seen.add(update["objects"].whole)
         return [each.get(f"__meta_kubernetes_{label}") for part in update.values() for each in part]
 
     async with contextlib.aclosing(source.updates()) as updates:
@@ -314,7 +318,7 @@ async def test_an_event_redoes_only_the_targets_that_it_touches(
 
         async with contextlib.aclosing(late.updates()) as late_updates:
             assert await next_values(late_updates, "service_name") == ["app"] * 3
-            assert all(ours is theirs for ours, theirs in zip(source, late, strict=True))
+            assert len(views_seen) == 1
 
 
 async def test_a_selector_matches_what_its_query_selects(clusters, namespace):

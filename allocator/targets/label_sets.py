@@ -1,0 +1,105 @@
+"""What a source has discovered, before any job relabels it. Many jobs can share one copy."""
+
+import itertools
+from array import array
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Protocol, Self
+
+from allocator.targets.packing import Entry, entry_of
+from allocator.targets.relabel import Labels
+
+MAX_TARGETS_PER_SOURCE = 1_000_000
+MAX_BYTES_PER_SOURCE = 1_500_000_000  # a group's labels count once for each of its targets
+_MAX_GROUPINGS = 32
+
+# The distinct values of some labels, and for each entry the position of its own among them.
+_Grouping = tuple[list[tuple[str, ...]], Sequence[int]]
+
+
+class Discovered(Protocol):
+    """All that one part of a source lists, such as one file. Any thread may read it."""
+
+    @property
+    def entries(self) -> Iterable[Entry]: ...
+    def __len__(self) -> int: ...
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BYTES_PER_SOURCE:
+        raise ValueError(f"more than the limit of {MAX_BYTES_PER_SOURCE:,} bytes of labels")
+
+
+class LabelSets:
+    """Distinct label sets, in order. They never change, so any thread may read them."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.entries = {entry: entry for entry in entries}
+        self._groupings: dict[tuple[str, ...], _Grouping] = {}
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __iter__(self) -> Iterator[Labels]:
+        return map(Entry.labels, self.entries)
+
+    def replaced_by(self, found: Iterable[Labels]) -> "LabelSets":
+        """The new ones share the memory of those that are here too. Raises ValueError."""
+        try:
+            return LabelSets(self.entries.get(entry, entry) for entry in _within_limits(found))
+        except RecursionError:  # `found` decodes as it is read
+            raise ValueError("nested too deeply") from None
+
+    def where(self, names: tuple[str, ...], passes: Callable[[Labels], bool]) -> Iterable[Entry]:
+        """Those that pass a test of these labels, which is made once for each distinct set of them.
+
+        A cluster has far fewer Services than endpoints. Its monitors mostly select by the same
+        names, so they share the work of grouping too.
+        """
+        if not names:
+            return self.entries
+        if not (grouping := self._groupings.get(names)):
+            if len(self._groupings) >= _MAX_GROUPINGS:
+                self._groupings = {}
+            grouping = self._groupings[names] = self._group(names)
+        distinct, positions = grouping
+        verdicts = [passes(dict(zip(names, values, strict=True))) for values in distinct]
+        return itertools.compress(self.entries, map(verdicts.__getitem__, positions))
+
+    def _group(self, names: tuple[str, ...]) -> _Grouping:
+        distinct: dict[tuple[str, ...], int] = {}
+        positions = [distinct.setdefault(e.select(names), len(distinct)) for e in self.entries]
+        return list(distinct), array("I", positions)
+
+
+class LabelChanges(LabelSets):
+    """The label sets that are new in `whole`, which is too large to list again at each change."""
+
+    def __init__(
+        self, whole: Discovered, added: Iterable[Entry], removed: Collection[Entry] | None
+    ) -> None:
+        """With None for `removed`, these replace all that came before."""
+        super().__init__(added)
+        self.whole, self.removed = whole, removed
+
+    @classmethod
+    def merged(cls, changes: Sequence[Self]) -> Self:
+        """What these come to, one after the other. Only the first may replace all."""
+        first = changes[0]
+        if len(changes) == 1:
+            return first
+        is_present: dict[Entry, bool] = {}
+        for each in changes:
+            is_present |= dict.fromkeys(each.removed or (), False)
+            is_present |= dict.fromkeys(each.entries, True)
+        removed = [entry for entry, present in is_present.items() if not present]
+        added = filter(is_present.get, is_present)
+        return cls(first.whole, added, None if first.removed is None else removed)
+
+
+def _within_limits(found: Iterable[Labels]) -> Iterator[Entry]:
+    size = 0
+    for count, entry in enumerate(map(entry_of, found), 1):
+        if count > MAX_TARGETS_PER_SOURCE:
+            raise ValueError(f"more than the limit of {MAX_TARGETS_PER_SOURCE:,} targets")
+        check_size(size := size + entry.size)
+        yield entry
