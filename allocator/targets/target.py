@@ -40,7 +40,7 @@ class Target(msgspec.Struct, frozen=True, gc=False):
     interval: float = 60.0
     annotation: str | None = None  # the pod's weight annotation, as written
     node: str = ""
-    workload: str = ""  # the pod's controller and container, which a rollout does not change
+    workload: str = ""  # the pod's controller, container, port and path: a rollout keeps these
     replica_key: str = ""  # tells replicas apart: a StatefulSet pod's name, a DaemonSet's node
 
     @property
@@ -138,7 +138,7 @@ class TargetBuilder:
         labels_json = _encode(labels)
         digest = hashlib.sha256(self._id_prefix + labels_json).digest()
         node = _node(discovered)
-        workload, replica_key = _workload_of(discovered, node)
+        workload, replica_key = _workload_of(discovered, labels, node)
         return Target(
             id=int.from_bytes(digest[:8]) >> 1,
             job=self._job,
@@ -230,7 +230,7 @@ def _node(discovered: Labels) -> str:
     return ""
 
 
-def _workload_of(discovered: Labels, node: str) -> tuple[str, str]:
+def _workload_of(discovered: Labels, final: Labels, node: str) -> tuple[str, str]:
     """A pod's workload and replica key. Outside Kubernetes, a whole job is one workload."""
     controller = discovered.get("__meta_kubernetes_pod_controller_name")
     if not controller:
@@ -246,4 +246,9 @@ def _workload_of(discovered: Labels, node: str) -> tuple[str, str]:
         replica_key = node
     namespace = discovered.get("__meta_kubernetes_namespace", "")
     container = discovered.get("__meta_kubernetes_pod_container_name", "")
-    return f"{namespace}/{controller}/{container}", replica_key
+    port = discovered.get("__meta_kubernetes_pod_container_port_name")
+    if not port:
+        _, colon, number = discovered["__address__"].rpartition(":")
+        port = number if colon and number.isdigit() else ""
+    path = final.get("__metrics_path__", "")
+    return f"{namespace}/{controller}/{container}:{port}{path}", replica_key

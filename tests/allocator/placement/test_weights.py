@@ -178,3 +178,18 @@ def test_a_giant_whose_successor_starts_first_costs_one_move(overrides):
     simulation.discover([*small, new])
     simulation.run(600)
     assert (simulation.owners()["new"], simulation.moves()) == (home, moves + 1)
+
+
+@pytest.mark.parametrize("kind", ["StatefulSet", "ReplicaSet", "DaemonSet"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_each_port_of_a_replaced_pod_keeps_its_size(kind, order):
+    def ports(host):
+        same = {"pod_name": "db-0", "pod_node_name": "n1"}
+        return [pod(f"{host}:{port}", "db-x", kind, **same) for port in (9187, 8008)]
+
+    simulation = Simulation(2)
+    simulation.discover(ports("old"))
+    simulation.measure({"old:9187": 50_000, "old:8008": 100})
+    simulation.discover(ports("new")[::order])
+    assert weighed(simulation, "new:9187") == (50_000, WeightSource.ESTIMATE)
+    assert weighed(simulation, "new:8008") == (100, WeightSource.ESTIMATE)
