@@ -16,6 +16,8 @@ from aiohttp import web
 from allocator.api import grpc_api, pages
 from allocator.api.http_api import CollectorApi
 from allocator.api.leader_proxy import LeaderProxy
+from allocator.api.metrics_push import MetricsPusher
+from allocator.api.namespace_counts import NamespaceCounts
 from allocator.api.report_api import ReportApi
 from allocator.api.report_intake import ReportIntake
 from allocator.api.self_metrics import SelfMetrics
@@ -46,7 +48,9 @@ class Allocator:
 
     decompresses_requests = True  # so aiohttp must not: it would ignore the limits on reports
 
-    def __init__(self, source: ConfigSource, engine: Engine, replica: Replica | None) -> None:
+    def __init__(
+        self, source: ConfigSource, engine: Engine, replica: Replica | None, gates: set[str]
+    ) -> None:
         self._source, self._engine, self._replica = source, engine, replica
         self._proxy = LeaderProxy(Service(engine), replica)
         self.registry = prometheus_client.CollectorRegistry()
@@ -54,7 +58,10 @@ class Allocator:
         config = engine.writer.published.latest.config
         self._reports = ReportApi(self._intake, source, config, self.registry)
         self._http = CollectorApi(engine.writer, self._reports.needs_token)
-        self.registry.register(SelfMetrics(self._engine, self._http))
+        counts = NamespaceCounts(engine) if ta.REMAINING_BY_NAMESPACE in gates else None
+        self.registry.register(SelfMetrics(self._engine, self._http, counts))
+        pushers = [MetricsPusher(reader, self.registry) for reader in config.telemetry.readers]
+        self._beside_engine = [*pushers, counts] if counts else pushers
 
     def routes(self) -> list[web.AbstractRouteDef]:
         return [*self._http.routes(), *self._reports.routes(), *pages.routes(self._proxy)]
@@ -87,7 +94,10 @@ class Allocator:
         await self._engine.reconfigure(config)
 
     async def run(self) -> None:
-        await (self._replica.run(self._engine) if self._replica else self._engine.run())
+        async with asyncio.TaskGroup() as group:
+            for each in self._beside_engine:
+                group.create_task(each.run())
+            await (self._replica.run(self._engine) if self._replica else self._engine.run())
 
 
 def _parse_url(url: str) -> str:
@@ -150,6 +160,10 @@ def main(
     https_ca_file: ta.HttpsCaFile = None,
     https_tls_cert_file: ta.HttpsCertFile = None,
     https_tls_key_file: ta.HttpsKeyFile = None,
+    https_min_version: ta.HttpsMinVersion = None,
+    https_cipher_suites: ta.HttpsCipherSuites = None,
+    https_curve_preferences: ta.HttpsCurves = None,
+    feature_gates: ta.FeatureGates = None,
     version: Version = False,
 ) -> None:
     """Assign Prometheus scrape targets to collectors by their real weight."""
@@ -165,7 +179,11 @@ def main(
         "https.ca_file_path": https_ca_file,
         "https.tls_cert_file_path": https_tls_cert_file,
         "https.tls_key_file_path": https_tls_key_file,
+        "https.min_version": https_min_version,
+        "https.cipher_suites": ta.listed(https_cipher_suites),
+        "https.curve_preferences": ta.listed(https_curve_preferences),
     }
+    gates, gate_warnings = ta.feature_gates(feature_gates)
     if once and not listen_addr:
         keys["listen_addr"] = "127.0.0.1:8080"  # nothing is served, so reports need no token
     reports_token = os.environ.get(REPORTS_TOKEN_VARIABLE, "").strip() or None
@@ -174,6 +192,7 @@ def main(
     files = FileWatch(lambda: [config_file])
     with flags.exit_on_error(), contextlib.ExitStack() as stack:
         config, warnings = source.load()
+        warnings += gate_warnings
         if check or once:
             for warning in warnings:
                 typer.echo(f"warning: {printable(str(warning))}", err=True)
@@ -196,7 +215,7 @@ def main(
         core = Core(config, store, time.time(), leads=replica is None)
         engine = Engine(core, source.folder, adoption, leadership=replica, state_dir=state_dir)
         stack.callback(engine.writer.close)
-        daemon = Allocator(source, engine, replica)
+        daemon = Allocator(source, engine, replica, gates)
         _log_warnings(warnings)
         if not (store or replica):
             log.warning("without --state-dir, a restart places every target afresh")
@@ -215,8 +234,10 @@ def _verdict(config: ConfigFile) -> str:
 
 
 def _https_listener(https: Https) -> HttpsListener | None:
-    files = https.ca_file_path, https.tls_cert_file_path, https.tls_key_file_path
-    return HttpsListener(https.listen_addr, *map(Path, files)) if https.enabled else None
+    ca, cert, key = map(
+        Path, (https.ca_file_path, https.tls_cert_file_path, https.tls_key_file_path)
+    )
+    return HttpsListener(https.listen_addr, ca, cert, key, https.profile) if https.enabled else None
 
 
 def _log_warnings(warnings: list[Problem]) -> None:

@@ -23,7 +23,7 @@ from lab.processes import CHECKOUT
 from metricsd.config.resources import Datasource, Knowledge, Pipeline
 from steelyard import durations
 from steelyard.daemon.listeners import Address
-from steelyard.daemon.schema import Model, any_case_schema
+from steelyard.daemon.schema import Model, any_case_schema, whole_number
 from steelyard.regex import Regex
 
 FOLDER = CHECKOUT / "schemas"
@@ -47,6 +47,12 @@ class _ForEditors(GenerateJsonSchema):
     def int_schema(self, schema: Any) -> Schema:
         quoted = {"type": ["integer", "string"], "pattern": r"^\s*[-+]?[0-9_]+(\.0+)?\s*$"}
         return super().int_schema(schema) | quoted
+
+    def function_before_schema(self, schema: Any) -> Schema:
+        result = super().function_before_schema(schema)
+        if schema["function"]["function"] is whole_number:
+            result["pattern"] += r"|^[-+]?[0-9.]+[eE]\+?[0-9]+$"
+        return result
 
     def float_schema(self, schema: Any) -> Schema:
         quoted = {"type": ["number", "string"], "pattern": r"^\s*[-+]?[0-9_.]+([eE][-+0-9_]+)?\s*$"}

@@ -6,6 +6,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from allocator.api.http_api import CollectorApi
+from allocator.api.namespace_counts import NamespaceCounts
 from allocator.engine import Engine
 from allocator.placement.model import PLANNED_MOVES, Reason, WeightSource
 from allocator.placement.outcomes import Unscraped
@@ -14,8 +15,10 @@ _STATES = ("active", "draining", "lost", "quarantine", "filtered_out")
 
 
 class SelfMetrics(Collector):
-    def __init__(self, engine: Engine, api: CollectorApi) -> None:
-        self._engine, self._api = engine, api
+    def __init__(
+        self, engine: Engine, api: CollectorApi, counts: NamespaceCounts | None = None
+    ) -> None:
+        self._engine, self._api, self._counts = engine, api, counts
 
     def collect(self) -> Iterator[Metric]:
         yield from self._placement()
@@ -129,6 +132,8 @@ class SelfMetrics(Collector):
             "collectors_discovered": ([], {(): len(fleet)}),
             "collectors_allocatable": (["strategy"], {(strategy,): usable}),
         }
+        if self._counts:
+            families["targets_remaining"] = ["job_name", "k8s_namespace_name"], self._counts.latest
         for name, (labels, values) in families.items():
             family = GaugeMetricFamily(
                 f"opentelemetry_allocator_{name}", "As in the Target Allocator.", labels=labels

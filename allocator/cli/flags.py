@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+from steelyard.daemon.documents import Problem
 from steelyard.daemon.flags import address_option
 from steelyard.daemon.listeners import Address
+from steelyard.daemon.schema import suggest
 from steelyard.terminal import Command, option, variable
 
 _PANEL = "Target Allocator's flags, which beat the file's keys"
@@ -19,12 +21,12 @@ def _switch(name: str, help: str, *more_variables: str) -> Any:
     )
 
 
-def _file(name: str, help: str) -> Any:
+def _value(name: str, help: str) -> Any:
     return option(name, help, rich_help_panel=_PANEL)
 
 
 Kubeconfig = Annotated[
-    Path | None, _file("kubeconfig-path", "Default: the user's, else the pod's.")
+    Path | None, _value("kubeconfig-path", "Default: the user's, else the pod's.")
 ]
 EnableCrWatcher = Annotated[
     bool | None,
@@ -42,9 +44,42 @@ EnableHttps = Annotated[bool | None, _switch("enable-https-server", "Also serve 
 HttpsAddress = Annotated[
     Address | None, address_option("listen-addr-https", "Default: :8443.", rich_help_panel=_PANEL)
 ]
-HttpsCaFile = Annotated[Path | None, _file("https-ca-file", "The CA of collectors' certificates.")]
-HttpsCertFile = Annotated[Path | None, _file("https-tls-cert-file", "The server's certificate.")]
-HttpsKeyFile = Annotated[Path | None, _file("https-tls-key-file", "The server's private key.")]
+HttpsCaFile = Annotated[Path | None, _value("https-ca-file", "The CA of collectors' certificates.")]
+HttpsCertFile = Annotated[Path | None, _value("https-tls-cert-file", "The server's certificate.")]
+HttpsKeyFile = Annotated[Path | None, _value("https-tls-key-file", "The server's private key.")]
+HttpsMinVersion = Annotated[
+    str | None, _value("https-min-version", "VersionTLS12 or VersionTLS13.")
+]
+HttpsCipherSuites = Annotated[
+    list[str] | None, _value("https-cipher-suites", "For TLS 1.2, by Go's names, with commas.")
+]
+HttpsCurves = Annotated[
+    list[str] | None, _value("https-curve-preferences", "By IANA number, with commas.")
+]
+FeatureGates = Annotated[
+    list[str] | None, _value("feature-gates", "Gates to turn on, or with - off, with commas.")
+]
+
+REMAINING_BY_NAMESPACE = "targetallocator.targetsremainingattributes"
+
+
+def listed(values: list[str] | None) -> list[str] | None:
+    """The items of a flag that may be repeated, and may hold several. None if it is not given."""
+    if not values:
+        return None
+    return list(filter(None, (item.strip() for value in values for item in value.split(","))))
+
+
+def feature_gates(values: list[str] | None) -> tuple[set[str], list[Problem]]:
+    """The gates that are on, and a warning for each unknown one. The last mention of one wins."""
+    gates = {gate.lstrip("+-"): not gate.startswith("-") for gate in listed(values) or ()}
+    known = [REMAINING_BY_NAMESPACE]
+    warnings = [
+        Problem("--feature-gates", None, (), f"unknown gate {gate!r}{suggest(gate, known)}")
+        for gate in gates
+        if gate not in known
+    ]
+    return {gate for gate, is_on in gates.items() if is_on}, warnings
 
 
 class GoStyleCommand(Command):

@@ -15,12 +15,12 @@ from allocator.config.rules import Rule
 from steelyard import durations
 from steelyard.daemon.fields import LabelValue, PrometheusDuration, Section
 from steelyard.daemon.http_client import HttpClient
-from steelyard.daemon.schema import InvalidKey, Name
+from steelyard.daemon.schema import InvalidKey, MayHaveExponent, Name
 
 _DEFAULT_INTERVAL = 60.0
 _DEFAULT_TIMEOUT = 10.0
 
-Limit = Annotated[int, pydantic.Field(ge=0, lt=2**63)]
+Limit = Annotated[int, pydantic.Field(ge=0, lt=2**63), MayHaveExponent]
 ScrapeProtocol = Literal[
     "PrometheusProto",
     "PrometheusText0.0.4",

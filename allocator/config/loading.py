@@ -37,7 +37,7 @@ class ConfigSource:
         document = _only(documents.read(self.path), str(self.path))
         for key, value in self.flags.items():
             if value is not None:
-                document.data = _with(document.data, key.split("."), str(value))
+                document.data = _with(document.data, key.split("."), _as_in_a_file(value))
         config = schema.validate(ConfigFile, document)
         listed_in_file = config.steelyard.collectors
         origin: tuple[Document, KeyPath] = document, ("steelyard", "reports")
@@ -68,7 +68,11 @@ class ConfigSource:
             raise ConfigError([document.problem(key, message)])
 
 
-def _with(data: Any, key: list[str], value: str) -> Any:
+def _as_in_a_file(flag: object) -> object:
+    return flag if isinstance(flag, list) else str(flag)
+
+
+def _with(data: Any, key: list[str], value: object) -> Any:
     """`data` with one key set. What is not a mapping is left for the schema to refuse."""
     if not key:
         return value
@@ -91,9 +95,11 @@ def _warnings(config: ConfigFile, document: Document) -> Iterator[Problem]:
     yield from islice(chain.from_iterable(unknown), documents.MAX_PROBLEMS)
 
     settings, strategy = config.steelyard, config.allocation_strategy
-    if config.filter_strategy and not config.relabels:
-        message = "only relabel-config is known, so relabel_configs are not applied"
+    if config.filter_strategy not in ("relabel-config", "none", ""):
+        message = "neither relabel-config nor none, so relabel_configs are not applied"
         yield document.problem(("filter_strategy",), message)
+    for key, message in config.https.profile.shortfalls() if config.https.enabled else ():
+        yield document.problem(("https", key), message)
     if settings.reports.enabled and not config.relabels:
         message = "without relabel-config, reports match no target whose labels a rule changes"
         yield document.problem(("steelyard", "reports"), message)
@@ -104,9 +110,6 @@ def _warnings(config: ConfigFile, document: Document) -> Iterator[Problem]:
             "with no selector, no resource is selected; service_monitor_selector: {} takes all"
         )
         yield document.problem(("prometheus_cr",), message)
-    if config.telemetry:
-        message = "not implemented; scrape /metrics for the allocator's own metrics"
-        yield document.problem(("telemetry",), message)
     if not (settings.collectors or config.selects_collectors):
         message = "no collector is listed, so every target stays unassigned"
         yield document.problem(("steelyard", "collectors"), message)

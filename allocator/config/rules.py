@@ -9,7 +9,14 @@ from typing import Annotated, Any, Self
 import pydantic
 
 from steelyard.daemon.fields import Section
-from steelyard.daemon.schema import AnchoredRegex, InvalidKey, Name, any_case_schema, text
+from steelyard.daemon.schema import (
+    AnchoredRegex,
+    InvalidKey,
+    MayHaveExponent,
+    Name,
+    any_case_schema,
+    text,
+)
 from steelyard.regex import Regex
 
 ANYTHING = Regex("(.*)", anchored=True)
@@ -54,7 +61,7 @@ class Rule(Section):
     source_labels: list[Name] | None = None
     separator: str = ";"
     regex: AnchoredRegex = ANYTHING
-    modulus: int = pydantic.Field(0, ge=0, lt=2**64)
+    modulus: Annotated[int, pydantic.Field(ge=0, lt=2**64), MayHaveExponent] = 0
     target_label: str = ""
     replacement: str = "$1"
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import pydantic
 
 from allocator.config.jobs import PrometheusConfig
 from allocator.config.monitors import PrometheusCr
+from allocator.config.telemetry import Telemetry
 from steelyard.connection import split_addresses
 from steelyard.daemon.fields import GoDuration, Section
 from steelyard.daemon.listeners import Address
@@ -15,16 +16,18 @@ from steelyard.daemon.schema import (
     AnchoredRegex,
     Duration,
     InvalidKey,
+    MayHaveExponent,
     Model,
     Name,
     PositiveDuration,
     text,
 )
+from steelyard.daemon.tls_profile import TlsProfile
 from steelyard.kubernetes.selectors import LabelSelector
 
 MAX_WEIGHT = 10**12
 
-Weight = Annotated[int, pydantic.Field(ge=1, le=MAX_WEIGHT)]
+Weight = Annotated[int, pydantic.Field(ge=1, le=MAX_WEIGHT), MayHaveExponent]
 
 
 class StrategyName(StrEnum):
@@ -127,7 +130,7 @@ class Sampling(Model):
     """Fetch targets from the allocator, to count their samples."""
     placement_wait: Duration = 3.0
     """How long a new target with no sibling to go by may wait for its sample, unplaced."""
-    max_bytes: int = pydantic.Field(100_000_000, ge=1)
+    max_bytes: Annotated[int, pydantic.Field(ge=1), MayHaveExponent] = 100_000_000
     """How much of one reply is read, after decompression."""
     allow_link_local: bool = False
     """Also sample link-local and cloud metadata addresses."""
@@ -203,13 +206,43 @@ class Https(Section):
     """The server's certificate."""
     tls_key_file_path: str = ""
     """The server's private key."""
+    min_version: str = ""
+    """VersionTLS12, which is the default, or VersionTLS13."""
+    cipher_suites: list[str] = []
+    """The only suites of TLS 1.2 to offer, by Go's names. Those of TLS 1.3 cannot be chosen."""
+    curve_preferences: list[int] = []
+    """The curves that may be used, by IANA number. Only one of them is offered."""
+
+    @property
+    def profile(self) -> TlsProfile:
+        return TlsProfile(self.min_version, self.cipher_suites, self.curve_preferences)
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
+        if self.enabled:
+            _ = self.profile  # which checks its keys
         for key in "ca_file_path", "tls_cert_file_path", "tls_key_file_path":
             if self.enabled and not getattr(self, key):
                 raise InvalidKey(key, "required when HTTPS is enabled")
         return self
+
+
+class FallbackStrategy(Section):
+    name: Literal["least-weighted", "consistent-hashing"]
+    consistent_hashing: Section | None = None
+    least_weighted: Section | None = None
+
+
+class PerNodeConfig(Section):
+    fallback_strategy: FallbackStrategy | None = None
+    """For targets that have no node. It beats allocation_fallback_strategy."""
+
+
+class StrategyConfig(Section):
+    per_node: PerNodeConfig = PerNodeConfig()
+    # The Target Allocator has these sections too, with no keys as yet.
+    consistent_hashing: Section | None = None
+    least_weighted: Section | None = None
 
 
 class ConfigFile(Section):
@@ -232,9 +265,11 @@ class ConfigFile(Section):
             json_schema_input_type=Literal["least-weighted", "consistent-hashing", ""],
         ),
     ] = None
-    """Under per-node, the strategy for targets that have no node."""
+    """The older spelling of allocation_strategy_config.per_node.fallback_strategy.name."""
+    allocation_strategy_config: StrategyConfig = StrategyConfig()
+    """Options of the strategies."""
     filter_strategy: str = "relabel-config"
-    """Any other value skips relabel_configs, so targets that collectors drop are placed too."""
+    """none skips relabel_configs, so targets that collectors drop are placed too."""
 
     kube_config_file_path: str = ""
     """By default KUBECONFIG or ~/.kube/config, else the pod's service account."""
@@ -246,19 +281,25 @@ class ConfigFile(Section):
     """A pod that is unready for longer loses its targets. 0 turns the check off."""
     prometheus_cr: PrometheusCr = PrometheusCr()
     """Jobs from ServiceMonitors, PodMonitors, Probes and ScrapeConfigs."""
-    telemetry: Any = None
-    """Not implemented, so it gets a warning."""
+    telemetry: Telemetry = Telemetry()
+    """Where to push the allocator's own metrics, by OTLP. Read at start-up only."""
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
         if not (self.config.scrape_configs or self.prometheus_cr.enabled):
             message = "at least one job is required, unless prometheus_cr is enabled"
             raise InvalidKey(("config", "scrape_configs"), message)
-        if self.allocation_fallback_strategy is StrategyName.PER_NODE:
+        if self.fallback_strategy is StrategyName.PER_NODE:
             raise InvalidKey("allocation_fallback_strategy", "cannot itself be per-node")
         if self.collector_selector and not self.collector_namespace:
             raise InvalidKey("collector_selector", "needs collector_namespace or OTELCOL_NAMESPACE")
         return self
+
+    @property
+    def fallback_strategy(self) -> StrategyName | None:
+        """Under per-node, the strategy for targets that have no node."""
+        newer = self.allocation_strategy_config.per_node.fallback_strategy
+        return StrategyName(newer.name) if newer else self.allocation_fallback_strategy
 
     @property
     def relabels(self) -> bool:

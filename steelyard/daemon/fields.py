@@ -9,7 +9,14 @@ import pydantic
 from steelyard import durations
 from steelyard.daemon.documents import KeyPath, Unquoted
 from steelyard.daemon.redaction import names_a_secret
-from steelyard.daemon.schema import DURATION_TERM, Duration, Model, duration_schema, text
+from steelyard.daemon.schema import (
+    DURATION_TERM,
+    Duration,
+    Model,
+    duration_schema,
+    text,
+    whole_number,
+)
 
 MASK = "<secret>"
 
@@ -50,7 +57,7 @@ def _guess_types(value: Any) -> Any:
         return value.lower() == "true"
     if number := re.fullmatch(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?", value):
         return float(value) if number[1] else int(value)
-    return str(value)
+    return whole_number(str(value))
 
 
 def _guess_secrets(value: Any) -> Any:

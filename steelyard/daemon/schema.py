@@ -1,8 +1,10 @@
 """Checks a document against a pydantic model, and rewrites each error in plain words."""
 
 import difflib
+import re
 import typing
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from typing import Annotated, Any, TypeVar
 
 import pydantic
@@ -45,6 +47,14 @@ def text(value: object) -> str:
     return value
 
 
+def whole_number(value: object) -> object:
+    """Reads `1e+06` as a million. The operator writes any number from there up in that way."""
+    if isinstance(value, str) and re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?[eE]\+?[0-9]{1,2}", value):
+        number = Decimal(value)
+        return int(number) if number == int(number) else value
+    return value
+
+
 def _positive(seconds: float) -> float:
     if seconds <= 0:
         raise ValueError("must be longer than 0s")
@@ -81,6 +91,7 @@ AnchoredRegex = Annotated[
     ),
     pydantic.PlainSerializer(lambda regex: regex.pattern),
 ]
+MayHaveExponent = pydantic.BeforeValidator(whole_number)  # for an int, after its bounds
 Name = Annotated[str, pydantic.StringConstraints(min_length=1)]
 
 # Above this, report only the count. pydantic builds the whole list of errors at once, and a few

@@ -15,7 +15,7 @@ from allocator.placement.strategies.per_node import PerNode
 
 def chosen_by(config: ConfigFile) -> tuple[StrategyName, StrategyName | None]:
     """A reload that changes this discards the strategy, with all that it remembers."""
-    return config.allocation_strategy, config.allocation_fallback_strategy
+    return config.allocation_strategy, config.fallback_strategy
 
 
 def create(config: ConfigFile, started: float) -> Strategy:
@@ -28,7 +28,7 @@ def create(config: ConfigFile, started: float) -> Strategy:
             case StrategyName.CONSISTENT_HASHING:
                 return ConsistentHashing()
             case StrategyName.PER_NODE:
-                fallback = config.allocation_fallback_strategy
+                fallback = config.fallback_strategy
                 return PerNode(named(fallback) if fallback else None)
             case _:
                 assert_never(name)

@@ -43,6 +43,20 @@ def with_setting(line):
     return MINIMAL.replace("steelyard:\n", f"steelyard:\n  {line}\n")
 
 
+def with_https(keys):
+    files = "ca_file_path: a, tls_cert_file_path: b, tls_key_file_path: c"
+    return MINIMAL + f"https: {{enabled: true, {files}, {keys}}}"
+
+
+def with_fallback(name):
+    section = f"{{per_node: {{fallback_strategy: {{name: {name}}}}}}}"
+    return MINIMAL + f"allocation_strategy_config: {section}\n"
+
+
+def with_exporter(exporter):
+    return MINIMAL + f"telemetry: {{metrics: {{readers: [periodic: {{exporter: {exporter}}}]}}}}"
+
+
 def served(config, reveal=False):
     return config.config.jobs()[0].for_collectors(reveal_secrets=reveal)
 
@@ -64,6 +78,19 @@ RULE = JOB + "relabel_configs[0]."
         ),
         (MINIMAL + "listen_addr: 8080", "ta.yaml:7: listen_addr: '8080' is not an address"),
         (MINIMAL + "https: {enabled: true}", "ta.yaml:7: https.ca_file_path: required when"),
+        (with_https("min_version: TLS13"), "https.min_version: should be one of VersionTLS10, "),
+        (
+            with_https("cipher_suites: [TLS_AES_128_GCM]"),
+            "https.cipher_suites[0]: unknown cipher suite 'TLS_AES_128_GCM'; did you mean",
+        ),
+        (with_https("curve_preferences: [23, 7]"), "https.curve_preferences[1]: unknown curve"),
+        (with_https("curve_preferences: [4588]"), "cannot be limited to post-quantum curves"),
+        (with_fallback("per-node"), "per_node.fallback_strategy.name: should be 'least-weighted'"),
+        (with_exporter("{}"), "periodic.exporter: needs exactly one of otlp_grpc and otlp_http"),
+        (with_exporter("{otlp_http: {endpoint: 'otel:4318'}}"), "endpoint: write it like https"),
+        (with_exporter("{otlp_grpc: {endpoint: '${env:UNSET_}'}}"), "otlp_grpc.endpoint: empty"),
+        (with_job("sample_limit: 1.5e+00"), JOB + "sample_limit: should be a valid integer"),
+        (with_job("sample_limit: 1e+19"), JOB + "sample_limit: should be less than"),
         (MINIMAL + "collector_selector: {}", "collector_selector: needs collector_namespace"),
         (
             MINIMAL + "    - job_name: app",
@@ -158,6 +185,10 @@ def test_an_error_never_quotes_a_secret(load):
             with_setting("max_load: 5").replace("allocation_strategy: least-weighted", ""),
             "consistent-hashing ignores weights",
         ),
+        (MINIMAL + "filter_strategy: relabel", "neither relabel-config nor none"),
+        (with_https("min_version: VersionTLS10"), "nothing older than 1.2"),
+        (with_https("cipher_suites: [TLS_RSA_WITH_RC4_128_SHA]"), "lacks TLS_RSA_WITH_RC4_128_SHA"),
+        (with_https("curve_preferences: [4588, 29, 24]"), "only 29 (X25519) is offered"),
         (MINIMAL.replace("[{name: c0}]", "[]"), "no collector is listed"),
         (with_job("basic_auth: {username: u, password: p}"), "the secrets of job 'app' are masked"),
     ],
@@ -177,6 +208,32 @@ prometheus_cr: {enabled: false, scrape_interval: 30s}
 https:
 """
     assert load(MINIMAL + operators)[1] == []
+
+
+@pytest.mark.parametrize("strategy", ["none", "''"])
+def test_filtering_can_be_turned_off(load, strategy):
+    config, warnings = load(MINIMAL + f"filter_strategy: {strategy}")
+    assert (config.relabels, warnings) == (False, [])
+
+
+def test_the_newer_key_for_the_fallback_beats_the_older(load):
+    older = "allocation_fallback_strategy: consistent-hashing"
+    assert load(MINIMAL + older)[0].fallback_strategy == "consistent-hashing"
+    config, warnings = load(with_fallback("least-weighted") + older)
+    assert (config.fallback_strategy, warnings) == ("least-weighted", [])
+
+
+def test_large_numbers_are_read_as_the_operator_writes_them(load):
+    text = with_job("""\
+        sample_limit: 1e+06
+        from_the_future: 2.5e+07
+        params: {id: [1e+06]}
+        relabel_configs: [{action: hashmod, target_label: a, modulus: 1.234567e+06}]
+        """)
+    job = served(load(text + "  global: {label_limit: 9.007199254740993e+15}")[0])
+    numbers = job["sample_limit"], job["from_the_future"], job["relabel_configs"][0]["modulus"]
+    assert json.dumps(numbers) == "[1000000, 25000000, 1234567]"
+    assert (job["label_limit"], job["params"]) == (2**53 + 1, {"id": ["1e+06"]})
 
 
 def test_global_is_folded_into_each_job(load):

@@ -270,7 +270,8 @@ class TestUnweighted:
 
     @pytest.mark.parametrize("fallback", [None, "consistent-hashing", "least-weighted"])
     def test_per_node_falls_back_only_for_targets_with_no_node(self, fallback):
-        strategy = {"allocation_strategy": "per-node", "allocation_fallback_strategy": fallback}
+        options = {"per_node": {"fallback_strategy": fallback and {"name": fallback}}}
+        strategy = {"allocation_strategy": "per-node", "allocation_strategy_config": options}
         simulation = Simulation(self.NODES, top_level=strategy)
         kubernetes = "__meta_kubernetes_"
         simulation.discover(

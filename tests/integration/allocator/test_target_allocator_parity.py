@@ -3,6 +3,8 @@
 import contextlib
 import http.client
 import json
+import socket
+import ssl
 from datetime import UTC, datetime
 
 import pytest
@@ -112,7 +114,7 @@ def test_without_permission_it_serves_503_names_the_cause_and_forgets_nothing(
 
 
 def test_its_flags_are_taken_as_go_spells_them(tmp_path):
-    config = stack.allocator_config({"app": []}, ["c0"], "30s") | {"telemetry": {"metrics": {}}}
+    config = stack.allocator_config({"app": []}, ["c0"], "30s")
     config["config"]["scrape_configs"][0]["bearer_token"] = "hunter2"
     path = stack.write_yaml(tmp_path / "ta.yaml", config | {"allow_insecure_auth_secrets": True})
 
@@ -120,7 +122,8 @@ def test_its_flags_are_taken_as_go_spells_them(tmp_path):
         zap = "--zap-log-level", "2", "--zap-devel", "--zap-encoder=json"
         return run("steelyard-allocator", f"--config-file={path}", *zap, "--check=true", *flags)
 
-    assert "telemetry: not implemented" in check().stderr
+    assert check("--feature-gates=+targetallocator.targetsremainingattributes").stderr == ""
+    assert "unknown gate 'later'" in check("--feature-gates=-later").stderr
     assert "masked" not in check("--enable-prometheus-cr-watcher=false").stderr
     assert "masked" in check("--allow-insecure-auth-secrets=false").stderr
     assert "https.ca_file_path: required" in check("--enable-https-server=true").stderr
@@ -164,6 +167,50 @@ def test_secrets_are_real_only_over_mutual_tls_and_certificates_reload(tmp_path,
     assert password(new, new) == "hunter2"
     assert password(new, old) is None
     assert "hunter2" not in daemon.output()
+
+
+def test_the_https_flags_beat_the_file_and_limit_the_handshake(tmp_path, start_allocator):
+    ca, server, client = map(str, key_pairs(tmp_path / "pki"))
+    https = {"ca_file_path": ca, "tls_cert_file_path": server, "tls_key_file_path": server}
+    https |= {"enabled": True, "listen_addr": f"127.0.0.1:{(port := free_port())}"}
+    config = stack.allocator_config({"app": []}, ["c0"], "30s")
+    daemon = start_allocator(
+        config | {"https": https | {"min_version": "VersionTLS13"}},
+        "--https-min-version=VersionTLS12",
+        "--https-cipher-suites=TLS_AES_128_GCM_SHA256,TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
+        "--https-curve-preferences=4588",
+        "--https-curve-preferences=29,23",
+    )
+    context = ssl.create_default_context(cafile=ca)
+    context.load_cert_chain(client)
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    with context.wrap_socket(socket.socket(), server_hostname="127.0.0.1") as connection:
+        connection.connect(("127.0.0.1", port))
+        assert connection.cipher()[0] == "ECDHE-ECDSA-AES128-GCM-SHA256"
+    (warning,) = daemon.events("check the configuration")
+    assert "only 23 (prime256v1) is offered" in warning["problem"]
+
+
+def test_a_feature_gate_counts_remaining_targets_by_job_and_namespace(start_allocator):
+    def remaining():
+        lines = daemon.get("/metrics").text.splitlines()
+        return sorted(line.removeprefix(name) for line in lines if line.startswith(name))
+
+    name = "opentelemetry_allocator_targets_remaining"
+    config = stack.allocator_config({"app": ["bare:80"]}, ["c0"], "30s")
+    job = config["config"]["scrape_configs"][0]
+    in_shop = {"targets": ADDRESSES[:3], "labels": {"__meta_kubernetes_namespace": "shop"}}
+    job["static_configs"].append(in_shop)
+    job["relabel_configs"] = [{"action": "drop", "source_labels": ["__address__"], "regex": "t0.*"}]
+    gate = "targetallocator.targetsremainingattributes"
+
+    daemon = start_allocator(config, f"--feature-gates={gate}")
+    assert wait_until(remaining, "the counts") == [
+        '{job_name="app",k8s_namespace_name=""} 1.0',
+        '{job_name="app",k8s_namespace_name="shop"} 2.0',
+    ]
+    daemon = start_allocator(config, f"--feature-gates={gate},-{gate}")
+    assert remaining() == [" 3.0"]
 
 
 class TestAdoption:
