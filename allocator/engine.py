@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -23,7 +22,7 @@ from allocator.placement import events
 from allocator.state.core import Core, RoleChanged
 from allocator.state.leadership import Leadership
 from allocator.state.writer import Writer
-from steelyard.daemon import schema
+from steelyard.daemon import clock, schema
 from steelyard.kubernetes.clusters import Clusters
 from steelyard.phrases import some
 
@@ -67,7 +66,7 @@ class Engine:
     ) -> None:
         """`folder` is the config file's. `waits_for_inputs` lifts the start-up deadlines.
 
-        Raises StateError. Close `writer` once nothing can ask it anything.
+        Close `writer` once nothing can ask it anything.
         """
         config = core.allocation.config
         self.writer = Writer(core, leadership)
@@ -162,13 +161,17 @@ class Engine:
     def problems(self) -> list[str]:
         found = [problem for each in self._tasks for problem in each.problems]
         found += self._adoption.problems if self._adoption else ()
-        own = *self.writer.leadership.problems(), self.writer.store_error, self.refused_reload
+        own = *self.writer.leadership.problems(), self._unstored(), self.refused_reload
         return list(filter(None, [*own, *found, self._unlisted_collector(), *self._refusals()]))
+
+    def _unstored(self) -> str | None:
+        error = self.writer.store_error
+        return error and f"{error}; placing goes on, but a restart would lose the latest changes"
 
     def _unlisted_collector(self) -> str | None:
         poll = self.writer.last_unlisted_poll
         fleet = self.writer.published.latest.summary.collectors
-        if not poll or poll.collector in fleet or time.time() - poll.at > _RECENT_SECONDS:
+        if not poll or poll.collector in fleet or clock.now() - poll.at > _RECENT_SECONDS:
             return None
         hint = schema.suggest(poll.collector, fleet)
         return f"{poll.collector!r} polls, but is not a listed collector and gets no targets{hint}"
@@ -176,7 +179,7 @@ class Engine:
     def _refusals(self) -> Iterator[str]:
         by_reason: dict[str, list[str]] = {}
         for name, (at, reason) in sorted(self.refused_reports.items()):
-            if time.time() - at <= _RECENT_SECONDS:
+            if clock.now() - at <= _RECENT_SECONDS:
                 by_reason.setdefault(reason, []).append(name)
         for reason, names in by_reason.items():
             yield f"reports from {some(names)} are refused: {reason}"

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -32,7 +31,7 @@ from allocator.inputs.adoption import Adoption
 from allocator.replication.replica import Membership, Replica
 from allocator.state.core import Core
 from allocator.state.store import Store
-from steelyard.daemon import flags, logs, serving
+from steelyard.daemon import clock, flags, logs, serving
 from steelyard.daemon.documents import ConfigError, Problem
 from steelyard.daemon.files import FileWatch
 from steelyard.daemon.https import HttpsListener
@@ -212,7 +211,7 @@ def main(
             namespace = lease_namespace or replicas.own_namespace()
             replica = Replica(Membership(namespace, lease_name, lease_duration, endpoint))
         store = stack.enter_context(contextlib.closing(Store(state_dir))) if state_dir else None
-        core = Core(config, store, time.time(), leads=replica is None)
+        core = Core(config, store, clock.now(), leads=replica is None)
         engine = Engine(core, source.folder, adoption, leadership=replica, state_dir=state_dir)
         stack.callback(engine.writer.close)
         daemon = Allocator(source, engine, replica, gates)

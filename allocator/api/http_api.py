@@ -1,7 +1,6 @@
 """The routes that collectors poll, served from memory. All but one are the Target Allocator's."""
 
 import math
-import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from urllib.parse import quote_plus, unquote_plus
 
@@ -14,6 +13,7 @@ from allocator.placement.liveness import DEFAULT_PERIOD
 from allocator.placement.model import Poll
 from allocator.state.publishing import ENTRIES_PER_PIECE, TargetList
 from allocator.state.writer import Writer
+from steelyard.daemon import clock
 
 _PERIOD_HEADER = "X-Prometheus-Refresh-Interval-Seconds"
 _UNLISTED_NAMES_LOGGED = 100
@@ -118,10 +118,10 @@ class CollectorApi:
         if collector and collector in latest.summary.collectors:
             # Any poll is a sign of life, but only one that gets a list has fetched it.
             fetched = (job, latest.number) if is_known else ("", -1)
-            self._writer.note_poll(Poll(collector, *fetched, time.time(), _period(request)))
+            self._writer.note_poll(Poll(collector, *fetched, clock.now(), _period(request)))
         elif collector and is_known:
             self._note_unlisted(name := collector[:_LONGEST_NAME])
-            self._writer.note_poll(Poll(name, "", -1, time.time(), _period(request)))
+            self._writer.note_poll(Poll(name, "", -1, clock.now(), _period(request)))
 
         if behind:
             return _try_another_replica(behind)

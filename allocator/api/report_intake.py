@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,10 +9,12 @@ from grpc import StatusCode
 
 from allocator.engine import Engine
 from allocator.errors import CallError
+from allocator.placement.events import ScrapesReported
 from allocator.replication.follower import Follower
 from allocator.replication.replica import Replica
 from allocator.reports.decoding import Compression, Format, Report, decode
 from allocator.reports.refusals import Outcome, Refusal, quoted
+from steelyard.daemon import clock
 from steelyard.v1 import replication_pb2 as pb
 
 MAX_IN_FLIGHT = 256
@@ -67,7 +68,7 @@ class ReportIntake:
         fleet = self._engine.writer.published.latest.summary.collectors
         refused = self._engine.refused_reports
         if collector in fleet and refusal.outcome not in _PASSING:
-            refused[collector] = time.time(), str(refusal)
+            refused[collector] = clock.now(), str(refusal)
         if len(refused) > len(fleet):
             self._engine.refused_reports = {
                 name: refused[name] for name in fleet if name in refused
@@ -101,7 +102,7 @@ class ReportIntake:
     async def _apply(self, report: Report) -> None:
         self._check_can_apply(report.collector)
         async with self._turn:
-            event = await asyncio.get_running_loop().run_in_executor(self._decoder, decode, report)
+            event = await asyncio.get_running_loop().run_in_executor(self._decoder, _decode, report)
             self._check_can_apply(report.collector)
             await self._engine.writer.emit(event)
 
@@ -120,6 +121,16 @@ class ReportIntake:
             "this is normal only while a collector starts or stops"
         )
         raise Refusal(Outcome.UNLISTED, message)
+
+
+def _decode(report: Report) -> ScrapesReported:
+    """Also turns the collector's wall times into those of `clock`."""
+    event = decode(report)
+    if step := clock.step():
+        for each in *event.scrapes, event.own:
+            if each:
+                each.at -= step
+    return event
 
 
 async def _forward(report: Report, follower: Follower) -> None:

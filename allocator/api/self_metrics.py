@@ -101,7 +101,9 @@ class SelfMetrics(Collector):
         yield _gauges("job_ready", "0 while its polls are answered 503.", "job_name", ready)
         yield _gauges("metricsd_connected", "1 while the stream is open.", "pipeline", connected)
         yield _gauge(
-            "state_last_write_successful", "0 while changes wait.", not engine.writer.store_error
+            "state_last_write_successful",
+            "0 while writes fail.",
+            not engine.writer.store_error,
         )
         yield _gauge("leader", "1 on the replica that places.", not engine.why_not_placing())
         yield _gauge(

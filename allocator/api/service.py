@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import TypeVar
 
@@ -21,7 +20,7 @@ from allocator.placement.model import Collector
 from allocator.placement.placer import Refused
 from allocator.replication.wire import override_message
 from allocator.state.writer import Query
-from steelyard.daemon import schema
+from steelyard.daemon import clock, schema
 from steelyard.daemon.documents import ConfigError, Document
 from steelyard.v1 import allocator_pb2 as pb
 
@@ -39,7 +38,7 @@ class Service:
         self._engine = engine
         self._streams = 0
         self._previewer = previews.Previewer()
-        self._started = time.time()
+        self._started = clock.now()
 
     async def ListCollectors(self, request: pb.ListCollectorsRequest) -> pb.ListCollectorsResponse:
         def fleet(allocation: Allocation, now: float) -> pb.ListCollectorsResponse:
@@ -184,16 +183,13 @@ class Service:
         await self._request(DrainRequested(name, draining))
 
     async def _request(self, event: DrainRequested | OverrideRequested) -> None:
-        """Returns once the change is stored and served."""
+        """Returns once the change is served."""
         writer = self._engine.writer
         async with self._answering():
             self._check_is_placing()
             await writer.emit(event)
         await writer.flush()
         self._check_is_placing()  # if the Lease was lost meanwhile, nothing was committed
-        if writer.store_error:
-            message = f"accepted, but not in force until it can be stored: {writer.store_error}"
-            raise CallError(StatusCode.FAILED_PRECONDITION, message)
 
     def _check_is_placing(self) -> None:
         if reason := self._engine.why_not_placing():

@@ -57,7 +57,7 @@ class Watch:
 def _encode(
     pending: Collection[int] | None, allocation: Allocation, _now: float
 ) -> list[pb.WatchAssignmentsResponse] | None:
-    """None while the allocation is ahead of what could be stored."""
+    """None while the allocation is ahead of what has been committed."""
     if allocation.table.changes:
         return None
     assignments = allocation.table.assignments

@@ -1,7 +1,6 @@
 """`--once`: discover, place and print, without serving or storing anything."""
 
 import asyncio
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from allocator.placement.model import Assignment, Reason
 from allocator.placement.summary import loads_by_count, summarize
 from allocator.state.core import Core
 from steelyard import terminal
+from steelyard.daemon import clock
 from steelyard.phrases import BY_COUNT, some
 
 _ROWS = 50
@@ -21,7 +21,7 @@ _ROUNDS = 100
 
 async def report(config: ConfigFile, folder: Path, adoption: Adoption | None) -> bool:
     """Returns whether there was no problem, such as a failing source. Warnings do not count."""
-    core = Core(config, None, time.time())
+    core = Core(config, None, clock.now())
     engine = Engine(core, folder, adoption, waits_for_inputs=True)
     async with asyncio.TaskGroup() as group:
         running = group.create_task(engine.run())
@@ -29,7 +29,7 @@ async def report(config: ConfigFile, folder: Path, adoption: Adoption | None) ->
         problems = engine.problems()
         running.cancel()
     engine.writer.close()
-    core.commit(time.time())
+    core.commit(clock.now())
     _print(core.allocation, engine)
     if adoption:
         _print_migration(adoption, core)
@@ -101,7 +101,7 @@ def _warnings(allocation: Allocation, engine: Engine) -> dict[str, list[str]]:
 
 def _print_migration(adoption: Adoption, core: Core) -> None:
     """Compares what the two allocators serve, then lets rebalancing run on a simulated clock."""
-    allocation, now = core.allocation, time.time()
+    allocation, now = core.allocation, clock.now()
     console, assignments = terminal.console(), allocation.table.assignments
     seen, rows = set(), []
     for job, address, collector, target_id in adoption.entries():

@@ -22,6 +22,7 @@ from allocator.sampling.fetch import Fetcher, Progress
 from allocator.sampling.outcomes import Outcome, Result
 from allocator.state.writer import Writer
 from allocator.targets.target import Target
+from steelyard.daemon import clock
 
 # How many fetches may be open at once, of each kind.
 _HELD_AT_ONCE = 32
@@ -152,7 +153,7 @@ class Sampler:
             while known.due and allowance >= 1 and len(refreshing) < _REFRESHES_AT_ONCE:
                 target = known.due.pop()
                 if (gate := self._gate_of(target)) and schedule.is_due(
-                    target, gate.tried.get(target.id, 0.0), time.time()
+                    target, gate.tried.get(target.id, 0.0), clock.now()
                 ):
                     allowance -= 1
                     start(target, refreshing)
@@ -169,7 +170,7 @@ class Sampler:
     async def _fetch(self, target: Target, progress: Progress) -> Result | None:
         if not (gate := self._gate_of(target)):
             return None
-        gate.tried[target.id] = time.time()
+        gate.tried[target.id] = clock.now()
         try:
             result = await self._fetcher.fetch(gate.job, target.labels, progress)
         except Exception as error:  # no reply of a target's may stop the allocator

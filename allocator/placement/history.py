@@ -17,7 +17,7 @@ from allocator.targets.target import Target
 MAX_AGE = 7 * 24 * 3600.0
 # These two hold for batches and losses apart, so that routine moves never push a loss out.
 MAX_ENTRIES = 1000
-MAX_NAMES = 20_000  # of targets and collectors, over all entries
+MAX_NAMES = 25_000  # of targets and collectors, over all entries; the largest batch fits
 TARGETS_NAMED = 200  # in one batch
 _LONGEST_NAME = 512
 
@@ -133,8 +133,9 @@ class History:
         assignments: Mapping[int, Assignment],
         collectors: Mapping[str, Collector],
         now: float,
-    ) -> None:
-        """The leader calls it at the end of each revision."""
+    ) -> list[Loss]:
+        """The leader calls it at the end of each revision. Returns that revision's losses."""
+        losses, self._new_losses = self._new_losses, []
         placed_at_last = self._follow_waiting(assignments)
         departures, self._departures = self._departures, {}
         moved = [
@@ -142,7 +143,7 @@ class History:
             for each, owner in departures.items()
             if each.owner is not owner and assignments.get(each.target.id) is each
         ]
-        self._record_losses(moved, collectors, now)
+        self._record_losses(losses, moved, collectors, now)
 
         by_reason: dict[Reason, list[_Moved]] = defaultdict(list)
         for move in *placed_at_last, *moved:
@@ -150,6 +151,7 @@ class History:
         for reason, moves in by_reason.items():
             self._put(_batch(self._next_number(), reason, moves, now))
         self._trim(now)
+        return losses
 
     def take_changes(self) -> set[int]:
         """The numbers of the entries that were added, altered or removed since the last call."""
@@ -173,9 +175,12 @@ class History:
         return moves
 
     def _record_losses(
-        self, moved: Sequence[_Moved], collectors: Mapping[str, Collector], now: float
+        self,
+        losses: Sequence[Loss],
+        moved: Sequence[_Moved],
+        collectors: Mapping[str, Collector],
+        now: float,
     ) -> None:
-        losses, self._new_losses = self._new_losses, []
         for loss in losses:
             self._put(_loss_entry(self._next_number(), loss))
 

@@ -36,8 +36,6 @@ class Candidate(Protocol):
     def takeover_delay(self) -> float:
         """Asked just before each chance to take the Lease."""
 
-    def should_resign(self) -> bool: ...
-
 
 class Election:
     def __init__(self, namespace: str, name: str, identity: str, timing: Timing) -> None:
@@ -78,9 +76,6 @@ class Election:
                 await self._release(cluster)
 
     async def _attempt(self, cluster: Cluster, candidate: Candidate, began: float) -> None:
-        if self.is_mine and candidate.should_resign():
-            log.warning("giving the Lease to a follower that can store the state")
-            await self._release(cluster)
         lease = await self._read(cluster, began)
         if self.is_mine or self.seen.is_free(time.monotonic(), candidate.takeover_delay()):
             stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -119,7 +119,7 @@ class Follower:
             await writer.emit(*events)
         if message.HasField("end"):
             await writer.flush()
-            if not writer.store_error and message.end.revision != self._revision:
+            if message.end.revision != self._revision:
                 if self._revision is None:
                     log.info("mirroring the leader", leader=self._leader)
                     # Discard them: their revision numbers may be an earlier leader's.

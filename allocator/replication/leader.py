@@ -17,7 +17,7 @@ from allocator.placement.table import Changes
 from allocator.replication import wire
 from allocator.replication.lease_rules import Timing
 from allocator.state.publishing import Revision
-from steelyard.daemon import waiting
+from steelyard.daemon import clock, waiting
 from steelyard.v1 import replication_pb2 as pb
 
 MAX_FOLLOWERS = 16
@@ -53,9 +53,6 @@ class Followers:
     def are_listening(self) -> bool:
         heard = (time.monotonic() - link.heard_at <= self._timing.lag for link in self._links)
         return bool(self._links) and all(heard)
-
-    def could_take_over(self) -> bool:
-        return self.are_listening() and any(link.confirmed is not None for link in self._links)
 
     def add_pending(self, changes: Changes) -> None:
         for link in self._links:
@@ -114,7 +111,7 @@ class _Link:
         for poll in request.polls:
             # The poll was a little earlier than now. Dating it late only lengthens a handoff.
             self._writer.note_poll(
-                Poll(poll.collector, poll.job, poll.revision, time.time(), poll.period)
+                Poll(poll.collector, poll.job, poll.revision, clock.now(), poll.period)
             )
         if request.HasField("revision") and request.revision != self.confirmed:
             self.confirmed = request.revision
@@ -146,7 +143,7 @@ class _Link:
 
     def _capture(self, allocation: Allocation, _now: float) -> wire.Update | None:
         if allocation.table.changes:
-            return None  # the changes could not be stored, so followers must not serve them
+            return None  # they are not committed, so followers must not serve them
         pending, self._pending = self._pending, Changes()
         return wire.capture(allocation, pending)
 

@@ -81,10 +81,8 @@ class SyncPoint:
     as_of: float = -math.inf
 
 
-def takeover_delay(timing: Timing, *, is_current: bool, has_state: bool, can_store: bool) -> float:
+def takeover_delay(timing: Timing, *, is_current: bool, has_state: bool) -> float:
     """How long to wait before taking a free Lease, so that a replica with newer state wins."""
-    if not can_store:
-        return timing.lease
     if is_current:
         return 0.0
     return timing.lease / 4 if has_state else timing.lease / 2

@@ -82,12 +82,8 @@ class Replica(Leadership):
         return lease_rules.takeover_delay(
             self._timing,
             is_current=not self._ran_while_behind,
-            has_state=bool(writer.published.latest.summary.jobs),
-            can_store=not writer.store_error,
+            has_state=writer.has_state,
         )
-
-    def should_resign(self) -> bool:
-        return bool(self._engine.writer.store_error) and self.followers.could_take_over()
 
     def why_not_placing(self) -> str | None:
         election = self._election

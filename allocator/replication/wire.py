@@ -1,17 +1,23 @@
-"""Writes the leader's allocation as messages of the Mirror stream, and reads them as events."""
+"""Writes the leader's allocation as messages of the Mirror stream, and reads them as events.
+
+The messages have wall times, and the allocation those of `clock`.
+"""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from allocator.config.settings import WeightOverride
 from allocator.placement.allocation import Allocation
+from allocator.placement.history import History
 from allocator.placement.model import Assignment, Collector, Reason, Unfetched, WeightSource
 from allocator.placement.table import Changes
+from allocator.state import records
 from allocator.state.follower_state import (
     AssignmentCopy,
     AssignmentsSynced,
     CollectorCopy,
+    HistoryCopy,
     SyncBegan,
     SyncEnded,
     SyncEvent,
@@ -19,6 +25,7 @@ from allocator.state.follower_state import (
 from allocator.state.records import AssignmentRecord, CollectorRecord
 from allocator.targets.packing import entry_from_json
 from allocator.targets.target import Target
+from steelyard.daemon import clock
 from steelyard.v1 import allocator_pb2
 from steelyard.v1 import replication_pb2 as pb
 
@@ -67,14 +74,16 @@ def capture(allocation: Allocation, pending: Changes | None) -> Update:
     table, assignments = allocation.table, allocation.table.assignments
     ids = assignments.keys() if pending is None else pending.stored | pending.served
     with_labels = ids if pending is None else pending.served
+    numbers = table.history.entries.keys() if pending is None else pending.history
+    step = clock.step()
     collectors = (
-        _write_collector(collector, name in allocation.filtered_out)
+        _write_collector(collector, name in allocation.filtered_out, step)
         for name, collector in table.collectors.items()
     )
     return Update(
         pb.MirrorResponse.Begin(snapshot=pending is None, collectors=collectors),
         [
-            (_write_assignment(each), each.target if i in with_labels else None)
+            (_write_assignment(each, step), each.target if i in with_labels else None)
             for i in ids
             if (each := assignments.get(i))
         ],
@@ -84,6 +93,7 @@ def capture(allocation: Allocation, pending: Changes | None) -> Update:
             fleet_is_known=allocation.fleet_is_known,
             known_jobs=allocation.known_jobs,
             overrides=map(override_message, table.overrides),
+            history=_write_history(table.history, numbers, step),
         ),
     )
 
@@ -98,22 +108,39 @@ class Reader:
     def events(self, message: pb.MirrorResponse) -> list[SyncEvent]:
         """A heartbeat has none."""
         found: list[SyncEvent] = []
+        step = clock.step()
         if message.HasField("begin"):
-            collectors = list(map(_read_collector, message.begin.collectors))
+            collectors = [_read_collector(each, step) for each in message.begin.collectors]
             found.append(SyncBegan(collectors, message.begin.snapshot))
         if message.targets or message.removed_target_ids:
-            copies = list(map(_read_assignment, message.targets))
+            copies = [_read_assignment(each, step) for each in message.targets]
             found.append(AssignmentsSynced(copies, message.removed_target_ids[:]))
         if message.HasField("end"):
             end = message.end
             if self._sent != (sent := end.overrides[:]):
                 self._sent, self._overrides = sent, list(map(_read_override, sent))
-            known_jobs = end.known_jobs[:]
-            found.append(SyncEnded(end.revision, end.fleet_is_known, known_jobs, self._overrides))
+            history = _read_history(end.history, step) if end.HasField("history") else None
+            jobs = end.known_jobs[:]
+            found.append(
+                SyncEnded(end.revision, end.fleet_is_known, jobs, self._overrides, history)
+            )
         return found
 
 
-def _write_collector(c: Collector, filtered_out: bool) -> pb.MirroredCollector:
+def _write_history(history: History, numbers: Collection[int], step: float) -> pb.MirroredHistory:
+    entries = history.entries
+    return pb.MirroredHistory(
+        entries=[records.encode_entry(entries[n], step) for n in numbers if n in entries],
+        removed_numbers=[n for n in numbers if n not in entries],
+    )
+
+
+def _read_history(m: pb.MirroredHistory, step: float) -> HistoryCopy:
+    return HistoryCopy(list(records.decode_entries(m.entries, -step)), m.removed_numbers[:])
+
+
+def _write_collector(c: Collector, filtered_out: bool, step: float) -> pb.MirroredCollector:
+    record = CollectorRecord.of(c).shifted(step)
     return pb.MirroredCollector(
         name=c.name,
         node=c.node,
@@ -122,24 +149,24 @@ def _write_collector(c: Collector, filtered_out: bool) -> pb.MirroredCollector:
         draining=c.draining,
         holds_suspects=c.quarantine,
         filtered_out=filtered_out,
-        last_poll=c.last_poll,
+        last_poll=None if c.last_poll is None else c.last_poll + step,
         unfetched={
             job: pb.MirroredCollector.Unfetched(revision=revision, scrape_interval=interval)
             for job, (revision, interval) in c.unfetched.items()
         },
-        quiet_at=c.quiet_at,
+        quiet_at=record.quiet_at,
     )
 
 
-def _read_collector(m: pb.MirroredCollector) -> CollectorCopy:
+def _read_collector(m: pb.MirroredCollector, step: float) -> CollectorCopy:
     unfetched = {job: Unfetched(u.revision, u.scrape_interval) for job, u in m.unfetched.items()}
     record = CollectorRecord(m.name, m.lost, m.draining, m.holds_suspects, unfetched, m.quiet_at)
-    last_poll = m.last_poll if m.HasField("last_poll") else None
-    return CollectorCopy(record, m.node, m.capacity, last_poll, m.filtered_out)
+    last_poll = m.last_poll - step if m.HasField("last_poll") else None
+    return CollectorCopy(record.shifted(-step), m.node, m.capacity, last_poll, m.filtered_out)
 
 
-def _write_assignment(assignment: Assignment) -> pb.MirroredTarget:
-    record = AssignmentRecord.of(assignment)
+def _write_assignment(assignment: Assignment, step: float) -> pb.MirroredTarget:
+    record = AssignmentRecord.of(assignment).shifted(step)
     message = pb.MirroredTarget(
         **{name: getattr(record, name) for name in _PLAIN_FIELDS},
         reason=_REASON_CODES[record.reason],
@@ -151,7 +178,7 @@ def _write_assignment(assignment: Assignment) -> pb.MirroredTarget:
     return message
 
 
-def _read_assignment(m: pb.MirroredTarget) -> AssignmentCopy:
+def _read_assignment(m: pb.MirroredTarget, step: float) -> AssignmentCopy:
     listing = m.listing
     record = AssignmentRecord(
         **{name: getattr(m, name) for name in _PLAIN_FIELDS},
@@ -164,7 +191,7 @@ def _read_assignment(m: pb.MirroredTarget) -> AssignmentCopy:
         source=_SOURCES.get(m.weight_source, WeightSource.ESTIMATE),
     )
     target = _read_target(m.id, listing) if m.HasField("listing") else None
-    return AssignmentCopy(record, target, m.handoff_revision)
+    return AssignmentCopy(record.shifted(-step), target, m.handoff_revision)
 
 
 def _write_target(target: Target) -> pb.MirroredTarget.Listing:

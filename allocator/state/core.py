@@ -8,7 +8,7 @@ from allocator.placement.allocation import Allocation
 from allocator.placement.placer import Placer, Refused
 from allocator.placement.snapshot import Snapshot
 from allocator.placement.table import AssignmentTable
-from allocator.state.follower_state import FollowerState, SyncEvent
+from allocator.state.follower_state import FollowerState, SyncEnded, SyncEvent
 from allocator.state.publishing import Revision
 from allocator.state.store import Store
 
@@ -36,10 +36,17 @@ class Core:
         self._store = store
         self.allocation = Allocation(config, store.load() if store else AssignmentTable())
         self._role = Placer(self.allocation, now) if leads else FollowerState(self.allocation)
+        # False until it has loaded a state, copied one in full, or begun to lead.
+        table = self.allocation.table
+        self.has_state = leads or bool(table.collectors or table.assignments or table.overrides)
 
     @property
     def leads(self) -> bool:
         return isinstance(self._role, Placer)
+
+    @property
+    def store_error(self) -> str | None:
+        return self._store.problem if self._store else None
 
     def apply(self, event: CoreEvent, now: float) -> None:
         """Raises Refused, for an operator's request only."""
@@ -54,24 +61,27 @@ class Core:
             self._role.apply(event, now)
         elif isinstance(self._role, FollowerState):
             self._role.sync(event)
+            self.has_state |= isinstance(event, SyncEnded)
 
     def commit(self, now: float) -> Revision:
         """Places what needs placing, stores the changes, and returns the lists that they touch.
 
-        Raises StateError if they cannot be stored. They then wait for the next commit.
+        If they cannot be stored it goes on, and `store_error` says why.
         """
-        table = self.allocation.table
+        table, losses = self.allocation.table, []
         if isinstance(self._role, Placer):
             self._role.reconcile(now)
-            table.history.record(table.assignments, table.collectors, now)
+            losses = table.history.record(table.assignments, table.collectors, now)
         table.changes.history |= table.history.take_changes()
-        if table.changes and self._store:
-            self._store.save(table)
+        if self._store and self.has_state:
+            self._store.save(table, now)
+        elif self._store:  # after a restart, part of a copy would pass for the whole
+            self._store.postpone(table.changes)
         changes = table.close_revision()
         if isinstance(self._role, FollowerState):
             # Use the leader's numbers, because the leader is told which revision each poll got.
             table.revision = self._role.revision + 1
-        return Revision.of(self.allocation, changes)
+        return Revision.of(self.allocation, changes, losses)
 
     def snapshot(self, now: float) -> Snapshot:
         """A copy to try changes on. Raises Refused."""
@@ -87,6 +97,7 @@ class Core:
         table.revision = max([follower.revision + 1, *begun])
 
         self._role = placer = Placer(allocation, now)
+        self.has_state = True
         if allocation.jobs is not None:
             placer.apply(events.JobsChanged(allocation.jobs.values()), now)
         if allocation.fleet_is_known and allocation.config.selects_collectors:

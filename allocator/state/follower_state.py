@@ -9,6 +9,7 @@ import msgspec
 from allocator.config.settings import WeightOverride
 from allocator.placement import events
 from allocator.placement.allocation import Allocation
+from allocator.placement.history import Entry
 from allocator.state.records import AssignmentRecord, CollectorRecord
 from allocator.targets.target import Target
 
@@ -25,6 +26,11 @@ class AssignmentCopy(NamedTuple):
     record: AssignmentRecord
     target: Target | None  # None if the follower has it already
     handoff_revision: int
+
+
+class HistoryCopy(NamedTuple):
+    entries: Sequence[Entry]
+    removed: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,7 @@ class SyncEnded:
     fleet_is_known: bool
     known_jobs: Collection[str]
     overrides: Sequence[WeightOverride]
+    history: HistoryCopy | None  # None if the leader's release keeps none
 
 
 SyncEvent = SyncBegan | AssignmentsSynced | SyncEnded
@@ -63,6 +70,7 @@ class FollowerState:
         self.revision = self._table.revision - 1  # the last that has been copied in full
         self._collectors: dict[str, CollectorCopy] = {}  # as the open update gives them
         self._unconfirmed: set[int] = set()  # targets that the open snapshot has not listed yet
+        self._is_snapshot = False
         self.apply(events.ConfigChanged(allocation.config), 0)
 
     def apply(self, event: events.Event, _now: float) -> None:
@@ -78,6 +86,7 @@ class FollowerState:
     def sync(self, event: SyncEvent) -> None:
         match event:
             case SyncBegan(collectors, is_snapshot):
+                self._is_snapshot = is_snapshot
                 self._unconfirmed = set(self._table.assignments if is_snapshot else ())
                 self._collectors = {copy.record.name: copy for copy in collectors}
                 for name in self._collectors:
@@ -89,6 +98,8 @@ class FollowerState:
                 self._remove(self._unconfirmed)
                 self._copy_collectors()
                 self._table.set_overrides(event.overrides)
+                if event.history:
+                    self._copy_history(event.history)
                 self._allocation.known_jobs = set(event.known_jobs)
                 self._allocation.fleet_is_known = event.fleet_is_known
                 self.revision = event.revision
@@ -104,6 +115,11 @@ class FollowerState:
             self._unconfirmed.discard(record.id)
             current = target or table.assignments[record.id].target
             table.replace(record.restore(table.collectors, current, handoff_revision))
+
+    def _copy_history(self, copy: HistoryCopy) -> None:
+        history = self._table.history
+        left_out = history.entries.keys() - {entry.number for entry in copy.entries}
+        history.restore(copy.entries, left_out if self._is_snapshot else copy.removed)
 
     def _copy_collectors(self) -> None:
         table, copies = self._table, self._collectors

@@ -1,13 +1,14 @@
 """What collectors are served. The event loop reads it without waiting for the writer."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from allocator.config.jobs import Job
 from allocator.config.settings import ConfigFile
 from allocator.placement.allocation import Allocation
+from allocator.placement.model import Loss, LossCause
 from allocator.placement.summary import Summary, summarize
 from allocator.placement.table import Changes
 from allocator.targets.packing import Entry
@@ -56,9 +57,11 @@ class Revision:
     lists: Mapping[tuple[str, str], TargetList]  # those that changed, by job and collector
     changes: Changes
     summary: Summary
+    new_losses: Sequence[Loss]
+    losses: Mapping[LossCause, int]  # how many this process has seen
 
     @classmethod
-    def of(cls, allocation: Allocation, changes: Changes) -> Self:
+    def of(cls, allocation: Allocation, changes: Changes, new_losses: Sequence[Loss]) -> Self:
         table = allocation.table
 
         def target_list(job: str, name: str) -> TargetList:
@@ -74,6 +77,8 @@ class Revision:
             lists={key: target_list(*key) for key in changes.lists},
             changes=changes,
             summary=summarize(allocation),
+            new_losses=new_losses,
+            losses=dict(table.history.losses),
         )
 
 

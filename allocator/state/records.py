@@ -1,15 +1,19 @@
-"""The flat form of assignments and collectors, in which they are stored and sent to followers.
+"""The flat form of the state, in which it is stored and sent to followers.
 
 A record's fields are its table's columns, and have the same names in `replication.proto`. A new
-stored field needs a line in the record, `of` and `restore`, a migration, and a proto field.
+stored field needs a line in the record, `of` and `restore`, a migration, and a proto field. If it
+is a time, `shifted` must move it too: that turns `clock.now()` into wall time, and back.
 """
 
+import contextlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Self
 
 import msgspec
+from msgspec.structs import replace
 
+from allocator.placement.history import Entry
 from allocator.placement.model import (
     Assignment,
     Collector,
@@ -19,6 +23,31 @@ from allocator.placement.model import (
     WeightSource,
 )
 from allocator.targets.target import Target
+
+# The release that defined schema 1 would call a file with any other reason damaged.
+_REASONS_IN_SCHEMA_1 = frozenset(
+    {
+        "least_loaded",
+        "predecessor",
+        "hashed",
+        "same_node",
+        "alone",
+        "adopted",
+        "owner_lost",
+        "move_called_off",
+        "quarantined",
+        "rebalanced",
+        "made_room",
+        "drained",
+        "over_max_load",
+        "no_collector",
+        "no_room",
+        "no_collector_on_node",
+        "awaiting_trial",
+    }
+)
+_NEAREST_IN_SCHEMA_1 = {"owner_failing": "owner_lost"}
+_ENTRY_DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 
 
 class AssignmentRecord(msgspec.Struct, gc=False):
@@ -65,6 +94,12 @@ class AssignmentRecord(msgspec.Struct, gc=False):
             (handoff.ends_at or 0.0) if handoff else 0.0,
         )
 
+    def shifted(self, seconds: float) -> Self:
+        if not seconds:
+            return self
+        since, ends_at = _shift(self.since, seconds), _shift(self.handoff_ends_at, seconds)
+        return replace(self, since=since, handoff_ends_at=ends_at)
+
     def restore(
         self,
         collectors: Mapping[str, Collector],
@@ -110,3 +145,28 @@ class CollectorRecord(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, c: Collector) -> Self:
         return cls(c.name, c.lost, c.draining, c.quarantine, dict(c.unfetched), c.quiet_at)
+
+    def shifted(self, seconds: float) -> Self:
+        return replace(self, quiet_at=_shift(self.quiet_at, seconds))
+
+
+def reason_in_schema_1(reason: str, *, has_owner: bool) -> str:
+    if reason in _REASONS_IN_SCHEMA_1:
+        return reason
+    return _NEAREST_IN_SCHEMA_1.get(reason, "rebalanced" if has_owner else "no_collector")
+
+
+def encode_entry(entry: Entry, shift: float) -> bytes:
+    return msgspec.json.encode(replace(entry, at=entry.at + shift))
+
+
+def decode_entries(texts: Iterable[str | bytes], shift: float) -> Iterator[Entry]:
+    """Leaves out what it cannot read, such as a later release's new kind of entry."""
+    for text in texts:
+        with contextlib.suppress(msgspec.DecodeError):
+            entry = _ENTRY_DECODER.decode(text)
+            yield replace(entry, at=entry.at + shift)
+
+
+def _shift(moment: float, seconds: float) -> float:
+    return moment and moment + seconds  # 0 stands for no time

@@ -1,29 +1,26 @@
 """Keeps the assignment table in SQLite, so that a restart moves nothing."""
 
-import contextlib
-import fcntl
 import json
-import os
+import math
 import sqlite3
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import structlog
 
 from allocator.config.settings import WeightOverride
-from allocator.placement.model import Assignment, Collector
-from allocator.placement.table import AssignmentTable
+from allocator.placement.model import Collector
+from allocator.placement.table import AssignmentTable, Changes
+from allocator.state import records
 from allocator.state.records import AssignmentRecord, CollectorRecord
-from steelyard.daemon.listeners import StartupError
+from allocator.state.state_file import StateError, StateFile
+from steelyard.daemon import clock
 
-FILE_NAME = "allocator.db"
-SCHEMA_VERSION = 1
-_APPLICATION_ID = int.from_bytes(b"Stly")
+RETRY_SECONDS = 2.0
 
 # `records` describes the columns.
-_SCHEMA = f"""
-BEGIN;
+_SCHEMA = """
 CREATE TABLE collectors (
     name TEXT PRIMARY KEY,
     lost INTEGER NOT NULL,
@@ -51,114 +48,135 @@ CREATE TABLE targets (
     handoff_ends_at REAL
 );
 CREATE TABLE overrides (position INTEGER PRIMARY KEY, override TEXT NOT NULL);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {SCHEMA_VERSION};
-COMMIT;
 """
+# The first release lacks this table, and takes no notice of it. So the schema's version stays 1.
+_HISTORY = "CREATE TABLE IF NOT EXISTS history (number INTEGER PRIMARY KEY, entry TEXT NOT NULL)"
 # What a record has where its row has NULL. sqlite3 is slow to bind None.
 _NULLS = {"owner": "''", "previous_owner": "''", "handoff_ends_at": "0"}
 
-
-class StateError(StartupError):
-    """The state cannot be read or written. What was on disk is unchanged."""
+log = structlog.get_logger()
 
 
 class Store:
+    """Scraping matters more than durability, so once it has loaded it raises nothing."""
+
     def __init__(self, folder: Path) -> None:
-        self.path = folder / FILE_NAME
-        with contextlib.ExitStack() as opened, self._reporting("open"):
-            folder.mkdir(parents=True, exist_ok=True)
-            lock = os.open(folder, os.O_RDONLY)
-            opened.callback(os.close, lock)
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise StateError(f"another allocator is using the state in {folder}") from None
-            # Opened here, then used only by the writer's thread.
-            self._db = sqlite3.connect(self.path, check_same_thread=False)
-            opened.callback(self._db.close)
-            self._check_or_create()
-            self._opened = opened.pop_all()
+        """Raises StateError."""
+        self.file = StateFile(folder)
+        self.problem: str | None = None  # why the file is behind
+        self._unsaved = Changes()
+        self._retry_at = -math.inf
+        self._clock_step = clock.step()  # as it was when the file's times were written
 
     def close(self) -> None:
-        self._opened.close()
+        self.file.close()
 
     def load(self) -> AssignmentTable:
+        """Raises StateError."""
         table = AssignmentTable()
-        with self._reporting("read"):
-            try:
-                select = self._db.execute
-                for row in select(_select_from("collectors", CollectorRecord) + " ORDER BY name"):
-                    collector = _read_collector(row)
-                    table.collectors[collector.name] = collector
-                for row in select(_select_from("targets", AssignmentRecord)):
-                    table.add(AssignmentRecord(*row).restore(table.collectors))
-                rows = select("SELECT override FROM overrides ORDER BY position")
-                table.set_overrides([WeightOverride.model_validate_json(text) for (text,) in rows])
-            except (KeyError, TypeError, ValueError) as error:
-                raise self._damaged(f"a row makes no sense: {error!r}") from None
+        if db := self.file.db:
+            with self.file.reporting("read"):
+                try:
+                    _read(db, table, self._clock_step)
+                except (KeyError, TypeError, ValueError) as error:
+                    raise self.file.damaged(f"a row makes no sense: {error!r}") from None
+        table.history.take_changes()
         table.close_revision()
         return table
 
-    def save(self, table: AssignmentTable) -> None:
-        """Write the table's changes, all or none."""
-        changes, db = table.changes, self._db
-        collectors, assignments = table.collectors, table.assignments
-        with self._reporting("write"), db:
-            db.executemany(
-                "DELETE FROM collectors WHERE name = ?",
-                [(name,) for name in changes.collectors if name not in collectors],
-            )
-            db.executemany(
-                _replace_into("collectors", CollectorRecord),
-                (_collector_row(collectors[n]) for n in changes.collectors if n in collectors),
-            )
-            db.executemany(
-                "DELETE FROM targets WHERE id = ?",
-                [(i,) for i in changes.stored if i not in assignments],
-            )
-            present = sorted([i for i in changes.stored if i in assignments])
-            rows = (_assignment_row(assignments[i]) for i in present)
-            db.executemany(_replace_into("targets", AssignmentRecord), rows)
-            if changes.overrides:
-                db.execute("DELETE FROM overrides")
-                db.executemany(
-                    "INSERT INTO overrides VALUES (?, ?)",
-                    enumerate(override.model_dump_json() for override in table.overrides),
-                )
-
-    def _check_or_create(self) -> None:
-        def ask(pragma: str) -> Any:
-            return self._db.execute(f"PRAGMA {pragma}").fetchone()[0]
-
-        if ask("page_count") == 0 and self.path.stat().st_size == 0:
-            self._db.executescript(_SCHEMA)
-        if ask("application_id") != _APPLICATION_ID:
-            raise self._damaged("it is not an allocator's state")
-        if (version := ask("user_version")) > SCHEMA_VERSION:
-            raise StateError(
-                f"{self.path} has state version {version}, and this Steelyard reads up to "
-                f"{SCHEMA_VERSION}; run the newer release, or use another --state-dir"
-            )
-        if (verdict := ask("quick_check(1)")) != "ok":
-            raise self._damaged(verdict.splitlines()[-1])
-
-    @contextlib.contextmanager
-    def _reporting(self, action: str) -> Iterator[None]:
+    def save(self, table: AssignmentTable, now: float) -> None:
+        """Writes the table's changes, with any that could not be written before: all or none."""
+        self.postpone(table.changes)
+        if now < self._retry_at:
+            return
         try:
-            yield
-        except OSError as error:
-            raise StateError(f"cannot {action} {self.path}: {error.strerror}") from None
-        except sqlite3.OperationalError as error:
-            raise StateError(f"cannot {action} {self.path}: {error}") from None
-        except sqlite3.DatabaseError as error:
-            raise self._damaged(str(error)) from None
+            self._write(table, self._unsaved)
+        except StateError as error:
+            if str(error) != self.problem:
+                log.error("cannot store the state; going on from memory", error=str(error))
+            self.problem, self._retry_at = str(error), now + RETRY_SECONDS
+        else:
+            if self.problem:
+                log.info("the state is being stored again")
+            self.problem, self._unsaved = None, Changes()
 
-    def _damaged(self, cause: str) -> StateError:
-        return StateError(
-            f"{self.path} is damaged ({cause}) and was left as it is; restore it, or move it "
-            "away to place every target afresh"
+    def postpone(self, changes: Changes) -> None:
+        """Keeps them for the next `save`."""
+        unsaved = self._unsaved
+        unsaved.stored |= changes.stored
+        unsaved.collectors |= changes.collectors
+        unsaved.overrides |= changes.overrides
+        unsaved.history |= changes.history
+
+    def _write(self, table: AssignmentTable, changes: Changes) -> None:
+        step = clock.step()
+        if self.file.is_intact and step == self._clock_step:
+            if changes:
+                with self.file.updating() as db:
+                    _write_changes(db, table, changes, step)
+            return
+
+        if self.file.db and not self.problem:
+            why = "the clock was set" if self.file.is_intact else "it was deleted or replaced"
+            log.warning("writing the state anew", file=str(self.file.path), cause=why)
+        everything = Changes(
+            stored=set(table.assignments),
+            collectors=set(table.collectors),
+            overrides=True,
+            history=set(table.history.entries),
         )
+        with self.file.replacing() as db:
+            db.executescript(f"BEGIN; {_SCHEMA} {_HISTORY};")
+            _write_changes(db, table, everything, step)
+        self._clock_step = step
+
+
+def _read(db: sqlite3.Connection, table: AssignmentTable, step: float) -> None:
+    select = db.execute
+    for row in select(_select_from("collectors", CollectorRecord) + " ORDER BY name"):
+        collector = _read_collector(row, step)
+        table.collectors[collector.name] = collector
+    for row in select(_select_from("targets", AssignmentRecord)):
+        table.add(AssignmentRecord(*row).shifted(-step).restore(table.collectors))
+    rows = select("SELECT override FROM overrides ORDER BY position")
+    table.set_overrides([WeightOverride.model_validate_json(text) for (text,) in rows])
+    if select("SELECT 1 FROM sqlite_master WHERE name = 'history'").fetchone():
+        texts = (text for (text,) in select("SELECT entry FROM history"))
+        table.history.restore(records.decode_entries(texts, -step))
+
+
+def _write_changes(
+    db: sqlite3.Connection, table: AssignmentTable, changes: Changes, step: float
+) -> None:
+    collectors, assignments, entries = table.collectors, table.assignments, table.history.entries
+    db.executemany(
+        "DELETE FROM collectors WHERE name = ?",
+        [(name,) for name in changes.collectors if name not in collectors],
+    )
+    db.executemany(
+        _replace_into("collectors", CollectorRecord),
+        (_collector_row(collectors[n], step) for n in changes.collectors if n in collectors),
+    )
+    db.executemany(
+        "DELETE FROM targets WHERE id = ?", [(i,) for i in changes.stored if i not in assignments]
+    )
+    present = sorted([i for i in changes.stored if i in assignments])
+    rows = (_assignment_row(AssignmentRecord.of(assignments[i]).shifted(step)) for i in present)
+    db.executemany(_replace_into("targets", AssignmentRecord), rows)
+    if changes.overrides:
+        db.execute("DELETE FROM overrides")
+        db.executemany(
+            "INSERT INTO overrides VALUES (?, ?)",
+            enumerate(override.model_dump_json() for override in table.overrides),
+        )
+    if changes.history:
+        db.execute(_HISTORY)
+    for number in changes.history:
+        if entry := entries.get(number):
+            text = records.encode_entry(entry, step).decode()
+            db.execute("REPLACE INTO history VALUES (?, ?)", (number, text))
+        else:
+            db.execute("DELETE FROM history WHERE number = ?", (number,))
 
 
 def _replace_into(name: str, record: type[msgspec.Struct]) -> str:
@@ -171,23 +189,20 @@ def _select_from(name: str, record: type[msgspec.Struct]) -> str:
     return f"SELECT {', '.join(record.__struct_fields__)} FROM {name}"
 
 
-def _assignment_row(assignment: Assignment) -> tuple[object, ...]:
-    record = AssignmentRecord.of(assignment)
-    # Schema 1 has no such reason, and the release that defined it would call the file damaged.
-    if record.reason == "owner_failing":
-        record.reason = "owner_lost"
+def _assignment_row(record: AssignmentRecord) -> tuple[object, ...]:
+    record.reason = records.reason_in_schema_1(record.reason, has_owner=bool(record.owner))
     return msgspec.structs.astuple(record)
 
 
-def _collector_row(collector: Collector) -> tuple[object, ...]:
-    fields = msgspec.structs.asdict(CollectorRecord.of(collector))
+def _collector_row(collector: Collector, step: float) -> tuple[object, ...]:
+    fields = msgspec.structs.asdict(CollectorRecord.of(collector).shifted(step))
     intervals = {job: each.scrape_interval for job, each in collector.unfetched.items()}
     return tuple((fields | {"unfetched": json.dumps(intervals)}).values())
 
 
-def _read_collector(row: tuple[Any, ...]) -> Collector:
+def _read_collector(row: tuple[Any, ...], step: float) -> Collector:
     fields = dict(zip(CollectorRecord.__struct_fields__, row, strict=True))
     # Revision numbers start again with each run, and any list of this run is new enough.
     unfetched = {job: (0, interval) for job, interval in json.loads(fields["unfetched"]).items()}
     record = msgspec.convert(fields | {"unfetched": unfetched}, CollectorRecord, strict=False)
-    return Collector(**msgspec.structs.asdict(record))
+    return Collector(**msgspec.structs.asdict(record.shifted(-step)))

@@ -1,12 +1,11 @@
 """Runs the core on a thread of its own.
 
 Placing or storing 100,000 targets takes seconds. The event loop meanwhile goes on answering
-polls and probes from `published`, which only ever holds what has been stored, and copied to any
-followers.
+polls and probes from `published`, which holds only what has been stored, while the disk allows,
+and copied to any followers.
 """
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -17,13 +16,12 @@ import structlog
 
 from allocator.placement.allocation import Allocation
 from allocator.placement.events import CollectorsPolled, ScrapesReported
-from allocator.placement.model import Poll
+from allocator.placement.model import LossCause, Poll
 from allocator.placement.snapshot import Snapshot
 from allocator.state.core import Core, CoreEvent, ListsOutdated
 from allocator.state.leadership import Leadership
 from allocator.state.publishing import Published, Revision
-from allocator.state.store import StateError
-from steelyard.daemon import waiting
+from steelyard.daemon import clock, waiting
 
 _TICK_SECONDS = 0.25
 
@@ -40,17 +38,23 @@ class Writer:
     """
 
     def __init__(self, core: Core, leadership: Leadership | None = None) -> None:
-        """Raises StateError."""
         self._core = core
         self.leadership = leadership or Leadership()
         self._unserved: deque[tuple[Revision, asyncio.Event]] = deque()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="writer")
         self._polls: dict[tuple[str, str], Poll] = {}
         self._changed = asyncio.Event()
-        self.published = Published(core.commit(time.time()))
+        self.published = Published(core.commit(clock.now()))
         self.subscribers: list[Callable[[Revision], None]] = []
-        self.store_error: str | None = None
         self.last_unlisted_poll: Poll | None = None
+
+    @property
+    def store_error(self) -> str | None:
+        return self._core.store_error
+
+    @property
+    def has_state(self) -> bool:
+        return self._core.has_state
 
     async def run(self) -> None:
         """Commits after each burst of events, and on a timer for what only time changes."""
@@ -91,7 +95,7 @@ class Writer:
     async def withhold_lists(self) -> None:
         """Stops serving each job's lists until it has been discovered again."""
         await self.emit(ListsOutdated())
-        # At once, because on a full disk the next commit would fail.
+        # At once, because the next commit waits for discovery.
         latest = self.published.latest
         self.published.latest = replace(latest, known_jobs=frozenset(), fleet_is_known=False)
 
@@ -104,13 +108,10 @@ class Writer:
         def commit_then_query(now: float) -> T:
             core.apply(polled, now)
             if not (core.leads and self.leadership.why_not_placing()):
-                try:
-                    revision = core.commit(now)
-                    self.leadership.replicate(revision.changes)
-                    # Not through the result, which is lost if the caller is cancelled.
-                    loop.call_soon_threadsafe(self._publish, revision)
-                except StateError as error:
-                    loop.call_soon_threadsafe(self._report, str(error))
+                revision = core.commit(now)
+                self.leadership.replicate(revision.changes)
+                # Not through the result, which is lost if the caller is cancelled.
+                loop.call_soon_threadsafe(self._publish, revision)
             return query(core.allocation, now)
 
         # Shielded, or cancelling the caller would lose the polls.
@@ -121,12 +122,12 @@ class Writer:
         return await self.read(lambda _allocation, now: self._core.snapshot(now))
 
     async def flush(self) -> None:
-        """Commits, and waits for the result to be served. Check `store_error` afterwards."""
+        """Commits, and waits for the result to be served."""
         await self.read(_nothing)
         await self.served()
 
     async def served(self) -> None:
-        """Waits until all that is stored is served here too. A follower may be ahead of us."""
+        """Waits until all that is committed is served here too. A follower may be ahead of us."""
         if self._unserved:
             await self._unserved[-1][1].wait()
 
@@ -141,21 +142,13 @@ class Writer:
 
     def _in_thread(self, work: Callable[[float], T]) -> asyncio.Future[T]:
         loop = asyncio.get_running_loop()
-        return loop.run_in_executor(self._thread, lambda: work(time.time()))
+        return loop.run_in_executor(self._thread, lambda: work(clock.now()))
 
     def _publish(self, revision: Revision) -> None:
-        if self.store_error:
-            log.info("the state is being stored again")
-        self.store_error = None
         for subscriber in self.subscribers:
             subscriber(revision)
         self._unserved.append((revision, asyncio.Event()))
         self.serve_replicated()
-
-    def _report(self, problem: str) -> None:
-        if problem != self.store_error:
-            log.error("cannot store changes; collectors keep their last lists", error=problem)
-        self.store_error = problem
 
 
 def _nothing(_allocation: Allocation, _now: float) -> None:
@@ -164,6 +157,10 @@ def _nothing(_allocation: Allocation, _now: float) -> None:
 
 def _log_changes(last: Revision, revision: Revision) -> None:
     before, after = last.summary, revision.summary
+    for loss in revision.new_losses:
+        suspect = loss.suspect and f"{loss.suspect.job} {loss.suspect.labels.get('instance', '')}"
+        report = log.info if loss.cause is LossCause.REMOVED else log.warning
+        report("collector stopped", collector=loss.collector, cause=loss.cause, suspect=suspect)
     for name, collector in after.collectors.items():
         if name in before.collectors and collector.state != before.collectors[name].state:
             report = log.warning if collector.state in ("lost", "quarantine") else log.info

@@ -38,7 +38,7 @@ tests:
         eval_time: 12m
         exp_alerts:
           - exp_labels: {severity: critical, instance: a}
-            exp_annotations: {summary: "a cannot store changes, so none reaches a collector."}
+            exp_annotations: {summary: "a cannot store changes, so a restart would lose them."}
       - {alertname: SteelyardConfigRefused, eval_time: 20m}
       - {alertname: SteelyardReplicaOutOfSync, eval_time: 20m}
       - {alertname: SteelyardStateNotStored, eval_time: 20m}

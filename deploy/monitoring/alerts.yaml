@@ -56,7 +56,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot store changes, so none reaches a collector."
+          summary: "{{ $labels.instance }} cannot store changes, so a restart would lose them."
 
       - alert: SteelyardTargetsUnassigned
         expr: |

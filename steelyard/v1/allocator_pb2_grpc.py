@@ -9,8 +9,8 @@ class AllocatorServiceStub(object):
     """Shows and steers the assignment of scrape targets to collectors.
 
     After start-up, calls wait for the first placement. A call that changes something returns once
-    the change is stored. If it cannot be stored, the call fails with FAILED_PRECONDITION, and the
-    change takes effect when it can be. Meanwhile the List and Explain calls show it as if it had.
+    the change is stored and in force. While the disk is full, changes are in force without being
+    stored, and ListCollectors has that among its `problems`.
     """
 
     def __init__(self, channel):
@@ -85,8 +85,8 @@ class AllocatorServiceServicer(object):
     """Shows and steers the assignment of scrape targets to collectors.
 
     After start-up, calls wait for the first placement. A call that changes something returns once
-    the change is stored. If it cannot be stored, the call fails with FAILED_PRECONDITION, and the
-    change takes effect when it can be. Meanwhile the List and Explain calls show it as if it had.
+    the change is stored and in force. While the disk is full, changes are in force without being
+    stored, and ListCollectors has that among its `problems`.
     """
 
     def ListCollectors(self, request, context):
@@ -258,8 +258,8 @@ class AllocatorService(object):
     """Shows and steers the assignment of scrape targets to collectors.
 
     After start-up, calls wait for the first placement. A call that changes something returns once
-    the change is stored. If it cannot be stored, the call fails with FAILED_PRECONDITION, and the
-    change takes effect when it can be. Meanwhile the List and Explain calls show it as if it had.
+    the change is stored and in force. While the disk is full, changes are in force without being
+    stored, and ListCollectors has that among its `problems`.
     """
 
     @staticmethod

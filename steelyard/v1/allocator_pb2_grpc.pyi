@@ -26,8 +26,8 @@ class AllocatorServiceStub:
     """Shows and steers the assignment of scrape targets to collectors.
 
     After start-up, calls wait for the first placement. A call that changes something returns once
-    the change is stored. If it cannot be stored, the call fails with FAILED_PRECONDITION, and the
-    change takes effect when it can be. Meanwhile the List and Explain calls show it as if it had.
+    the change is stored and in force. While the disk is full, changes are in force without being
+    stored, and ListCollectors has that among its `problems`.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -114,8 +114,8 @@ class AllocatorServiceAsyncStub:
     """Shows and steers the assignment of scrape targets to collectors.
 
     After start-up, calls wait for the first placement. A call that changes something returns once
-    the change is stored. If it cannot be stored, the call fails with FAILED_PRECONDITION, and the
-    change takes effect when it can be. Meanwhile the List and Explain calls show it as if it had.
+    the change is stored and in force. While the disk is full, changes are in force without being
+    stored, and ListCollectors has that among its `problems`.
     """
 
     ListCollectors: grpc.aio.UnaryUnaryMultiCallable[
@@ -201,8 +201,8 @@ class AllocatorServiceServicer(metaclass=abc.ABCMeta):
     """Shows and steers the assignment of scrape targets to collectors.
 
     After start-up, calls wait for the first placement. A call that changes something returns once
-    the change is stored. If it cannot be stored, the call fails with FAILED_PRECONDITION, and the
-    change takes effect when it can be. Meanwhile the List and Explain calls show it as if it had.
+    the change is stored and in force. While the disk is full, changes are in force without being
+    stored, and ListCollectors has that among its `problems`.
     """
 
     @abc.abstractmethod

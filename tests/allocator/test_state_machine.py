@@ -18,6 +18,7 @@ from allocator.placement.health import scrape_status, survey
 from allocator.placement.model import Collector, Handoff, Reason
 from allocator.placement.outcomes import Unscraped
 from allocator.placement.placer import Refused
+from allocator.state.records import reason_in_schema_1
 from lab.simulation import Simulation
 
 WITHOUT_REPORTS = Simulation(0).config
@@ -62,23 +63,23 @@ def records_of(table):
             for name, c in table.collectors.items()
         },
         table.overrides,
+        table.history.entries,
     )
 
 
 def stored_fields_of(table):
     """Leaves out only what a restart learns again, so that a new field must be stored or named."""
-    assignments, collectors, overrides = records_of(table)
+    assignments, collectors, *rest = records_of(table)
     for fields in assignments.values():
         target = fields["target"]
         fields["target"] = target.job, target.interval, target.workload, target.replica_key
-        if fields["reason"] is Reason.OWNER_FAILING:
-            fields["reason"] = Reason.OWNER_LOST  # its name in schema 1
+        fields["reason"] = reason_in_schema_1(fields["reason"], has_owner=bool(fields["owner"]))
         if fields["handoff"]:
             del fields["handoff"]["revision"]
     for fields in collectors.values():
         fields["unfetched"] = {job: u.scrape_interval for job, u in fields["unfetched"].items()}
         del fields["node"], fields["capacity"], fields["last_poll"]
-    return assignments, collectors, overrides
+    return assignments, collectors, *rest
 
 
 def entries(target_list):

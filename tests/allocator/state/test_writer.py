@@ -33,20 +33,13 @@ async def discover(writer, count):
     await writer.flush()
 
 
-async def test_neither_collectors_nor_watchers_see_what_could_not_be_stored(writer, store):
+async def test_collectors_and_watchers_see_what_could_not_be_stored(writer, store):
     await discover(writer, 1)
-    store._db.execute("PRAGMA max_page_count = 1")
+    store.file.db.execute("PRAGMA max_page_count = 1")
     async with contextlib.aclosing(Watch(writer).messages()) as stream:
-        first = await anext(stream)
+        await anext(stream)
         await discover(writer, 900)
         assert "disk is full" in writer.store_error
-        assert len(writer.published.target_list("app", "c0").entries) == 1
-        heartbeat = await anext(stream)
-        assert (heartbeat.version, len(heartbeat.assignments)) == (first.version, 0)
-
-        store._db.execute("PRAGMA max_page_count = 1000000")
-        await writer.flush()
-        assert writer.store_error is None
         assert len(writer.published.target_list("app", "c0").entries) == 900
         assert len((await anext(stream)).assignments) == 899
 

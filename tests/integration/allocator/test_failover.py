@@ -19,6 +19,7 @@ LEASES = "coordination.k8s.io/v1/leases"
 LEASE = "steelyard-allocator"
 VERBS = ("get", "create", "update")
 COLLECTORS = ["c0", "c1"]
+STORED = "steelyard_allocator_state_last_write_successful"
 
 
 class Replicas:
@@ -178,15 +179,20 @@ def test_a_replica_that_takes_over_while_behind_serves_nothing_until_it_has_disc
     wait_until(lambda: count(follower) == 8, "discovery to recover")
 
 
-def test_a_leader_that_cannot_store_gives_way(replicas, tmp_path):
-    leader, follower = replicas.add(f"--state-dir={tmp_path / 'state'}"), replicas.add()
-    before = served(leader)
-    (tmp_path / "state" / "allocator.db-journal").mkdir()  # now no transaction can begin
+def test_replicas_that_cannot_store_go_on_from_memory(replicas, tmp_path):
+    folders = tmp_path / "a", tmp_path / "b"
+    leader, follower = (replicas.add(f"--state-dir={folder}") for folder in folders)
+    for folder in folders:
+        (folder / "allocator.db-journal").mkdir()  # now no transaction can begin
     replicas.list_targets(8)
-    wait_until(lambda: leads(follower) and count(follower) == 8, "the follower to take over")
-    assert all(before[name] <= served(follower)[name] for name in COLLECTORS)
-    (tmp_path / "state" / "allocator.db-journal").rmdir()
-    wait_until(lambda: served(leader) == served(follower), "the old leader to follow")
+    wait_until(lambda: count(leader) == count(follower) == 8, "new targets")
+    assert leads(leader)
+    assert leader.metric(STORED) == follower.metric(STORED) == 0
+    assert follower.cli("weight", "instance=t0", "--set=40").returncode == 0
+    assert "a restart would lose" in " ".join(leader.cli("collectors").stdout.split())
+    for folder in folders:
+        (folder / "allocator.db-journal").rmdir()
+    wait_until(lambda: leader.metric(STORED) == follower.metric(STORED) == 1, "both to store")
 
 
 def test_monitors_do_not_overtake_an_adoption(control_plane, namespace, start_allocator):
