@@ -11,6 +11,8 @@ NAMES = (
     "moves",
     "measuring",
     "handoff",
+    "roll",
+    "giant",
     "crashes",
     "failover",
     "soak",

@@ -1,9 +1,10 @@
 """Scrape targets that serve whatever text they are given, and a sink for their samples."""
 
 import contextlib
+import itertools
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from lab import loopback
@@ -38,7 +39,16 @@ class Exporter(loopback.Server):
 
     @classmethod
     def of_size(cls, samples: int, **settings: Any) -> Self:
-        return cls("".join(f'example_value{{n="{n}"}} {n}\n' for n in range(samples)), **settings)
+        return cls(exposition(samples), **settings)
+
+
+def exposition(samples: int) -> str:
+    return "".join(f'example_value{{n="{n}"}} {n}\n' for n in range(samples))
+
+
+def missed_scrapes(times: Sequence[float], interval: float) -> int:
+    """How many are absent between these times. One that is up to 0.75 intervals late is not."""
+    return sum(max(int((b - a) / interval + 0.25) - 1, 0) for a, b in itertools.pairwise(times))
 
 
 class Sink(loopback.ThreadingServer):

@@ -8,7 +8,7 @@ from pathlib import Path
 import grpc
 
 from lab import stack
-from lab.exporters import Exporter
+from lab.exporters import Exporter, missed_scrapes
 from lab.processes import wait_until
 from lab.servers import Daemon, Prometheus, run
 from steelyard.v1.allocator_pb2 import ListCollectorsRequest
@@ -115,7 +115,7 @@ def _audit(exporters: list[Exporter], central: Prometheus, moves: int) -> Outcom
     return Outcome(
         moves=moves,
         scrapes=sum(map(len, times.values())),
-        missed_scrapes=sum(max(int(gap + 0.25) - 1, 0) for gap in gaps),  # allowing for jitter
+        missed_scrapes=sum(missed_scrapes(each, SCRAPE_SECONDS) for each in times.values()),
         longest_gap=max(gaps),
         lost_samples=sum(len(set(range(1, len(times[a]) + 1)) - stored[a]) for a in times),
         counted_twice=len(central.query("count by (instance) (up) > 1")),

@@ -1,4 +1,4 @@
-"""A real Kubernetes control plane on loopback. It has no kubelet, so pods never run."""
+"""A real Kubernetes control plane on loopback. Pods run only if `lab.kubelet` is started."""
 
 import contextlib
 import secrets
@@ -14,7 +14,7 @@ from lab import loopback
 from lab.processes import Process, free_port, wait_until
 from lab.servers import HttpServer
 
-PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler")
+PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 
 
 class Etcd(HttpServer):
@@ -130,6 +130,18 @@ class ControlPlane:
 
     def __exit__(self, *_: object) -> None:
         self._running.close()
+
+
+class ControllerManager(Process):
+    def __init__(self, folder: Path, kubeconfig: Path, *controllers: str) -> None:
+        super().__init__(
+            "kube-controller-manager",
+            f"--kubeconfig={kubeconfig}",
+            f"--controllers={','.join(controllers)}",
+            "--secure-port=0",
+            "--leader-elect=false",
+            log=folder / "kube-controller-manager.log",
+        )
 
 
 class Scheduler(Process):

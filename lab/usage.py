@@ -1,5 +1,6 @@
 """What a child process has cost so far, as Linux counts it."""
 
+import mmap
 import re
 import time
 from pathlib import Path
@@ -15,13 +16,11 @@ def cpu_seconds(process: Process) -> float:
 
 def peak_megabytes(process: Process) -> float:
     """The most that was ever resident."""
-    return _memory(process, "VmHWM") / 1e6
+    status = Path(f"/proc/{process.child.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024 / 1e6
 
 
 def resident_bytes(process: Process) -> int:
-    return _memory(process, "VmRSS")
-
-
-def _memory(process: Process, field: str) -> int:
-    status = Path(f"/proc/{process.child.pid}/status").read_text()
-    return int(re.search(rf"{field}:\s*(\d+) kB", status)[1]) * 1024
+    """0 if it has just ended."""
+    _, pages, *_ = Path(f"/proc/{process.child.pid}/statm").read_text().split()
+    return int(pages) * mmap.PAGESIZE

@@ -5,7 +5,8 @@ import signal
 import pytest
 
 from lab import stack
-from lab.processes import Process, wait_until
+from lab.kubernetes import ControllerManager
+from lab.processes import wait_until
 from lab.servers import run
 from steelyard.v1 import allocator_pb2 as pb
 from tests.support.tools import require
@@ -94,11 +95,7 @@ def test_kubectl_annotate_changes_a_pods_weight(role, discover, control_plane, n
 def test_a_pods_weight_arrives_through_the_slices_that_kubernetes_makes(
     discover, control_plane, namespace, start, tmp_path
 ):
-    manager = require("kube-controller-manager", "run scripts/get-kubernetes")
-    flags = "--secure-port=0", "--leader-elect=false", "--controllers=endpointslice-controller"
-    start(
-        Process(manager, f"--kubeconfig={control_plane.kubeconfig}", *flags, log=tmp_path / "log")
-    )
+    start(ControllerManager(tmp_path, control_plane.kubeconfig, "endpointslice-controller"))
     # The controller leaves out pods whose node it does not know.
     control_plane.api.call("POST", "/api/v1/nodes", {"metadata": {"name": namespace.name}})
     try:
