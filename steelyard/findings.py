@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from steelyard.phrases import ago, counted, enum_words, label_set, shortened, some
+from steelyard.phrases import ago, counted, enum_words, label_set, mebibytes, shortened, some
 from steelyard.v1 import allocator_pb2 as pb
 
 Severity = Literal["error", "warning"]
@@ -118,6 +118,19 @@ def of_reports(
         yield _about(chosen, "warning", "Reports from {} are ignored for their time.", detail)
 
 
+def of_crashes(crashes: Sequence[pb.CollectorLoss]) -> Iterator[Finding]:
+    """One for each cause and suspect, since one target may kill several collectors in turn."""
+    alike: dict[tuple[int, str], list[pb.CollectorLoss]] = {}
+    for crash in crashes:
+        alike.setdefault((crash.cause, crash.suspect.target_id), []).append(crash)
+    for group in alike.values():
+        latest, names = group[0], list(dict.fromkeys(crash.collector for crash in group))
+        what = "ran out of memory" if latest.cause == pb.LOSS_CAUSE_OOM_KILLED else "crashed"
+        often = f" {len(group):,} times in an hour, last" if len(group) > 1 else ""
+        title = f"{some(names)} {what}{often} {ago(latest.loss_time.seconds)}."
+        yield Finding("error", title, _crash_advice(latest))
+
+
 def of_sizes(fleet: pb.ListCollectorsResponse) -> Iterator[Finding]:
     """The sizes that cannot be trusted."""
     health = fleet.health
@@ -200,6 +213,23 @@ def fault_state(collector: pb.Collector) -> str:
     if collector.fault == pb.COLLECTOR_FAULT_SUSPECTED:  # which would read as a suspect target
         return "most scrapes fail"
     return enum_words(pb.CollectorFault, collector.fault)
+
+
+def _crash_advice(crash: pb.CollectorLoss) -> str:
+    limit = f" than {mebibytes(crash.memory_limit_bytes)}" if crash.memory_limit_bytes else ""
+    larger = f"collectors a larger memory limit{limit}"
+    first_step = (
+        f"Give {larger}"
+        if crash.cause == pb.LOSS_CAUSE_OOM_KILLED
+        else f"Read its last log (kubectl logs --previous). If it lacked memory, give {larger}"
+    )
+    if not crash.HasField("suspect"):
+        return f"Its load was {crash.load:,}, and no target stands out. {first_step}, or add some."
+    suspect = crash.suspect
+    return (
+        f"The suspect is {shortened(suspect.instance)} in job {shortened(suspect.job)}, with "
+        f"{suspect.weight:,} of its load of {crash.load:,}. {first_step}, or shard that exporter."
+    )
 
 
 def _owned(fleet: pb.ListCollectorsResponse) -> list[pb.Health.Unscraped]:

@@ -4,7 +4,7 @@ import heapq
 import itertools
 from collections.abc import Callable, Iterator
 
-from allocator.api import breakdown, explain, health_messages, search
+from allocator.api import breakdown, explain, health_messages, history_messages, search
 from allocator.api.timestamps import timestamp
 from allocator.config.settings import StrategyName
 from allocator.placement import handoffs
@@ -63,6 +63,7 @@ def collectors(
         health=health_messages.health(allocation.health) if allocation.health else None,
         size_sources=health_messages.size_sources(allocation.config.steelyard),
         load_unit=allocation.config.steelyard.load_unit,
+        recent_crashes=history_messages.recent_crashes(allocation.table.history, now),
     )
     if request.include_breakdown:
         breakdowns = breakdown.by_collector(allocation)

@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 from allocator.api.http_api import CollectorApi
 from allocator.api.namespace_counts import NamespaceCounts
 from allocator.engine import Engine
-from allocator.placement.model import PLANNED_MOVES, Reason, WeightSource
+from allocator.placement.model import PLANNED_MOVES, LossCause, Reason, WeightSource
 from allocator.placement.outcomes import Unscraped
 
 _STATES = ("active", "draining", "lost", "quarantine", "filtered_out")
@@ -54,6 +54,13 @@ class SelfMetrics(Collector):
         for reason in dict.fromkeys((*PLANNED_MOVES, Reason.OWNER_LOST, *summary.moves)):
             moves.add_metric([reason.value], summary.moves.get(reason, 0))
         yield moves
+
+        losses = CounterMetricFamily(
+            _name("collector_losses"), "Times that one stopped scraping.", labels=["cause"]
+        )
+        for cause in LossCause:
+            losses.add_metric([cause], self._engine.writer.published.latest.losses.get(cause, 0))
+        yield losses
 
     def _health(self) -> Iterator[Metric]:
         """Only the leader knows these."""

@@ -80,8 +80,8 @@ class Service:
         async with self._answering():
             return await with_target_sets(lambda: job_messages.dropped_targets(request, running))
 
-    async def ListMoves(self, _: pb.ListMovesRequest) -> pb.ListMovesResponse:
-        return await self._read(lambda allocation, _now: history_messages.moves(allocation))
+    async def ListMoves(self, request: pb.ListMovesRequest) -> pb.ListMovesResponse:
+        return await self._read(lambda state, _now: history_messages.moves(request, state.table))
 
     async def ExplainTarget(self, request: pb.ExplainTargetRequest) -> pb.ExplainTargetResponse:
         def kept(allocation: Allocation, now: float) -> pb.ExplainTargetResponse:

@@ -43,6 +43,22 @@ tests:
       - {alertname: SteelyardReplicaOutOfSync, eval_time: 20m}
       - {alertname: SteelyardStateNotStored, eval_time: 20m}
 
+  - name: one crash, though its leader then restarts, but not a scale-in
+    input_series:
+      - series: 'steelyard_allocator_collector_losses_total{job="east", cause="oom_killed"}'
+        values: 0x4 1x4 0x40
+      - series: 'steelyard_allocator_collector_losses_total{job="west", cause="removed"}'
+        values: 0x4 3x45
+    alert_rule_test:
+      - {alertname: SteelyardCollectorCrashed, eval_time: 4m}
+      - alertname: SteelyardCollectorCrashed
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: east, cause: oom_killed}
+            exp_annotations:
+              summary: "A collector's container has ended in the last 30 minutes: oom_killed."
+      - {alertname: SteelyardCollectorCrashed, eval_time: 40m}
+
   - name: a failover is quiet, but nobody leading is not, nor is every replica vanishing
     input_series:
       - {series: 'steelyard_allocator_leader{job="east", instance="a"}', values: 1x4 0x30}

@@ -113,6 +113,16 @@ groups:
         annotations:
           summary: "Collectors that are unready or have stopped polling: {{ $value }}."
 
+      # A collector that restarts at once is never `lost`. Whichever replica leads counts the crash.
+      - alert: SteelyardCollectorCrashed
+        expr: |
+          sum by (cluster, namespace, job, cause) (
+            increase(steelyard_allocator_collector_losses_total{cause=~"oom_killed|crashed"}[30m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A collector's container has ended in the last 30 minutes: {{ $labels.cause }}."
+
       - alert: SteelyardSuspectTargets
         expr: |
           max by (cluster, namespace, job) (

@@ -10,7 +10,7 @@ import typer
 
 from steelyard import findings, terminal
 from steelyard.cli import allocator_views as views
-from steelyard.cli import preview_views
+from steelyard.cli import history_views, preview_views
 from steelyard.cli.common import Daemon
 from steelyard.cli.session import CallError, Session, print_json_line, report
 from steelyard.terminal import printable
@@ -95,16 +95,23 @@ def explain(
     allocator.show(allocator.call(allocator.stub.ExplainTarget, request), views.explanation)
 
 
-@daemon.command("moves --limit 10")
+@daemon.command("moves --limit 10", "moves --collector collector-0 --each")
 def moves(
     allocator: Allocator,
+    collector: Annotated[str, terminal.option("collector", "Only this collector's.")] = "",
+    each: Annotated[
+        bool, terminal.option("each", "A line for each target, of the last 200 at most.")
+    ] = False,
     limit: Limit = 50,
 ) -> None:
-    """List the latest changes of owner, newest first, and why each was made."""
-    reply = allocator.call(allocator.stub.ListMoves, pb.ListMovesRequest())
-    if limit:
-        del reply.moves[limit:]
-    allocator.show(reply, views.moves)
+    """List the latest losses of collectors and changes of owner, newest first, with the reasons."""
+    request = pb.ListMovesRequest(collector=collector, limit=min(limit or _PAGE_SIZE, _PAGE_SIZE))
+    reply = allocator.call(allocator.stub.ListMoves, request)
+    # An older allocator takes no notice of the request.
+    selected = [m for m in reply.moves if collector in ("", m.from_collector, m.to_collector)]
+    reply.ClearField("moves")
+    reply.moves.extend(selected[: limit or None])
+    allocator.show(reply, history_views.single_moves if each else history_views.history)
 
 
 @daemon.command("drain collector-2")

@@ -101,23 +101,6 @@ def dropped(reply: pb.ListDroppedTargetsResponse) -> RenderableType:
     return Group(table, "", "--limit 0 shows all") if reply.next_page_token else table
 
 
-def moves(reply: pb.ListMovesResponse) -> RenderableType:
-    if not reply.moves:
-        return "No moves since the allocator started."
-    table = terminal.table(
-        "When", "Job", "Instance", "Weight", "From", "To", "Why", numeric=("When", "Weight")
-    )
-    for move in reply.moves:
-        why = enum_words(pb.PlacementReason, move.reason) + (
-            ", in handoff" if move.in_handoff else ""
-        )
-        row = move.job, move.instance, f"{move.weight:,}", move.from_collector, move.to_collector
-        table.add_row(ago(move.move_time.seconds), *map(printable, row), why)
-    if len(reply.moves) == reply.total_moves:
-        return table
-    return Group(table, "", f"The last {len(reply.moves):,} of {reply.total_moves:,}")
-
-
 def explanation(reply: pb.ExplainTargetResponse) -> RenderableType:
     tables = []
     for kept in reply.kept:
@@ -242,6 +225,7 @@ def _warnings(reply: pb.ListCollectorsResponse) -> Iterator[str]:
     yield from map(_sentence, findings.of_scrapes(reply))
     if not (reply.HasField("health") or predates_health(reply)):
         yield _sentence(findings.UNKNOWN)
+    yield from map(_sentence, findings.of_crashes(reply.recent_crashes))
     yield from _polling_warnings(reply)
     yield from map(_sentence, findings.of_reports(reply.collectors, reply))
     counts = {

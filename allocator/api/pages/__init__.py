@@ -12,7 +12,7 @@ from aiohttp import web
 from allocator.api.leader_proxy import LeaderProxy
 from allocator.api.pages import wording
 from allocator.api.pages.views import Views
-from steelyard import findings, phrases
+from steelyard import findings, history_phrases, phrases
 from steelyard.daemon.pages.parts import address
 from steelyard.daemon.pages.site import Site
 
@@ -50,7 +50,14 @@ def routes(proxy: LeaderProxy) -> list[web.AbstractRouteDef]:
         web.get(f"/debug/{old}", functools.partial(_redirect, *new))
         for old, new in _DEBUG_PAGES.items()
     ]
-    site = Site(__name__, _WHY_SLOW, wording=wording, phrases=phrases, findings=findings)
+    site = Site(
+        __name__,
+        _WHY_SLOW,
+        wording=wording,
+        phrases=phrases,
+        findings=findings,
+        history_phrases=history_phrases,
+    )
     return [*redirects, *site.routes(pages, "debug")]
 
 

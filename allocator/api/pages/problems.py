@@ -14,6 +14,7 @@ def find(fleet: pb.ListCollectorsResponse, jobs: Sequence[pb.Job]) -> list[Probl
     places = {said: address("job", name=job.name) for job in jobs for said in job.problems}
     sentences = [_reported(said, places.get(said)) for said in fleet.problems]
     others = [
+        *_of_crashes(fleet.recent_crashes),
         *_of_collectors(fleet.collectors, fleet),
         *_of_targets(fleet),
         *_of_measurements(fleet),
@@ -29,7 +30,8 @@ def find(fleet: pb.ListCollectorsResponse, jobs: Sequence[pb.Job]) -> list[Probl
 
 
 def of_collector(collector: pb.Collector, fleet: pb.ListCollectorsResponse) -> list[Problem]:
-    found = list(_of_collectors([collector], fleet))
+    crashes = [each for each in fleet.recent_crashes if each.collector == collector.name]
+    found = [*_of_crashes(crashes), *_of_collectors([collector], fleet)]
     if count := collector.unscraped_targets:
         title = f"{count:,} of its targets {'is' if count == 1 else 'are'} unscraped."
         place = address("targets", collector=collector.name, only="unscraped")
@@ -42,6 +44,11 @@ def of_job(job: pb.Job) -> list[Problem]:
     if not job.known:
         found.insert(0, Problem("error", "Its targets are not known yet.", UNREADY_JOBS))
     return found
+
+
+def _of_crashes(crashes: Sequence[pb.CollectorLoss]) -> Iterator[Problem]:
+    for finding in findings.of_crashes(crashes):
+        yield Problem(finding.severity, finding.title, finding.detail, address("moves"))
 
 
 def _of_collectors(

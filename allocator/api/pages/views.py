@@ -11,6 +11,7 @@ from allocator.api.leader_proxy import LeaderProxy
 from allocator.api.pages import chart, problems, wording
 from allocator.api.service import Service
 from allocator.errors import CallError
+from allocator.placement.history import MAX_ENTRIES
 from steelyard import findings
 from steelyard.daemon.pages.parts import ROWS, Slice
 from steelyard.daemon.pages.site import Page, PageError, Query, off_loop
@@ -44,7 +45,7 @@ class Views:
             "verdict": findings.verdict(fleet),
             "collectors": collectors,
             "chart": await off_loop(chart.draw, collectors.rows, fleet.collectors),
-            "moves": await self._ask(Service.ListMoves, pb.ListMovesRequest()),
+            "moves": await self._ask(Service.ListMoves, pb.ListMovesRequest(limit=5)),
         }
         return Page("overview.html", context)
 
@@ -63,16 +64,14 @@ class Views:
         found = [collector for collector in fleet.collectors if collector.name == name]
         if not found:
             raise PageError(HTTPStatus.NOT_FOUND, "That collector has just been removed.")
-        moves = (await self._ask(Service.ListMoves, pb.ListMovesRequest())).moves
+        its_history = pb.ListMovesRequest(collector=name, limit=_PREVIEW_ROWS)
         context = {
             "fleet": fleet,
             "collector": found[0],
             "problems": problems.of_collector(found[0], fleet),
             "chart": await off_loop(chart.draw, found, fleet.collectors),
             "targets": targets,
-            "moves": [m for m in moves if name in (m.from_collector, m.to_collector)][
-                :_PREVIEW_ROWS
-            ],
+            "moves": await self._ask(Service.ListMoves, its_history),
         }
         return Page("collector.html", context)
 
@@ -142,15 +141,20 @@ class Views:
         context = {"matches": matches, "explained": explained}
         if isinstance(explained, pb.DroppedTarget):
             return Page("dropped_target.html", context)
-        moves = (await self._ask(Service.ListMoves, pb.ListMovesRequest())).moves
-        its_own = [
-            move for move in moves if move.target_id == explained.target.assignment.target_id
-        ]
-        return Page("target.html", {**context, "moves": its_own[:_PREVIEW_ROWS]})
+        target_id = explained.target.assignment.target_id
+        its_history = pb.ListMovesRequest(target_id=target_id, limit=_PREVIEW_ROWS)
+        found = await self._ask(Service.ListMoves, its_history)
+        moves = [move for batch in found.batches for move in batch.heaviest]
+        return Page("target.html", {**context, "moves": moves, "losses": found.losses})
 
     async def moves(self, query: Query) -> Page:
-        reply = await self._ask(Service.ListMoves, pb.ListMovesRequest())
-        return Page("moves.html", {"moves": Slice(reply.moves, query), "total": reply.total_moves})
+        reply = await self._ask(Service.ListMoves, pb.ListMovesRequest(limit=MAX_ENTRIES))
+        context = {
+            "losses": Slice(reply.losses, query, _PREVIEW_ROWS, "losses"),
+            "batches": Slice(reply.batches, query),
+            "moves": reply.moves,
+        }
+        return Page("moves.html", context)
 
     async def _fleet(self, *, breakdown: bool = False) -> pb.ListCollectorsResponse:
         request = pb.ListCollectorsRequest(include_breakdown=breakdown)

@@ -246,14 +246,16 @@ def test_moves_tells_what_a_drain_did(start, tmp_path, start_allocator):
     config = stack.allocator_config({"app": ["a:1", "b:1"]}, ["c0", "c1"], "1s")
     daemon = start_allocator(config)
 
-    def moves():
-        return invoke("moves", f"--allocator={daemon.grpc_address}").output
+    def moves(*flags):
+        return invoke("moves", *flags, f"--allocator={daemon.grpc_address}").output
 
     assert moves().startswith("No moves")
     arguments = "drain", "c0", f"--allocator={daemon.grpc_address}"
     start(Process("steelyard", *arguments, log=tmp_path / "drain.log"))
     wait_until(lambda: "ago" in moves(), "a move")
-    assert re.search(r"ago +app +[ab]:1 +1 +c0 +c1 +drained, in handoff", moves())
+    assert re.search(r"ago +app +[ab]:1 +1 +c0 +c1 +drained, in handoff", moves("--each"))
+    assert re.search(r"ago +1 +1 +c0 +c1 +drained, in handoff +app [ab]:1 \(1\)", moves())
+    assert moves("--collector=c9").startswith("No moves")
 
 
 @pytest.mark.parametrize("name", COMMANDS)

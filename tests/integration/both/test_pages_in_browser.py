@@ -288,7 +288,7 @@ def test_a_measured_target_tells_its_story(page, running):
     expect(page.locator(".facts")).to_contain_text("c0 fetches its list")
     expect(page.locator(".facts")).to_contain_text("6 measured samples per scrape")
     page.goto("allocator/ui/moves")
-    assert {row[4] for row in rows(page, "moves since")} == {"owner drained"}
+    assert {row[4] for row in rows(page, "Changes of owner")} == {"owner drained"}
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import grpc
 import pytest
 
 from steelyard import terminal
-from steelyard.cli import allocator_views, metricsd_views
+from steelyard.cli import allocator_views, history_views, metricsd_views
 from steelyard.v1 import allocator_pb2, metricsd_pb2, metricsd_pb2_grpc
 from tests.support.commands import invoke
 
@@ -18,7 +18,7 @@ from tests.support.commands import invoke
             allocator_views.targets,
             allocator_pb2.ListTargetsResponse(targets=[{"weight_source": 99}]),
         ),
-        (allocator_views.moves, allocator_pb2.ListMovesResponse(moves=[{"reason": 99}])),
+        (history_views.history, allocator_pb2.ListMovesResponse(moves=[{"reason": 99}])),
         (metricsd_views.status, metricsd_pb2.GetStatusResponse(datasources=[{"state": 99}])),
     ],
     ids=["targets", "moves", "status"],

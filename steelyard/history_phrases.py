@@ -1,0 +1,39 @@
+"""Moves and losses in words. The pages and the command line share them."""
+
+from steelyard.phrases import counted, enum_words, mebibytes, shortened
+from steelyard.v1 import allocator_pb2 as pb
+
+_EXAMPLES = 3
+_CAUSES = {
+    pb.LOSS_CAUSE_NOT_READY: "pod not ready",
+    pb.LOSS_CAUSE_OOM_KILLED: "out of memory",
+}
+
+
+def cause(loss: pb.CollectorLoss) -> str:
+    words = _CAUSES.get(loss.cause) or enum_words(pb.LossCause, loss.cause)
+    if loss.cause == pb.LOSS_CAUSE_OOM_KILLED and loss.memory_limit_bytes:
+        return f"{words}, at {mebibytes(loss.memory_limit_bytes)}"
+    return words
+
+
+def shares(found: pb.CollectorShares) -> str:
+    """`c1 (12), c2 (9), c3 (9) and 4 more`, with each one's number of targets."""
+    if found.collectors == len(found.heaviest) == 1:
+        return shortened(found.heaviest[0].collector)
+    named = [f"{shortened(s.collector)} ({s.targets:,})" for s in found.heaviest[:_EXAMPLES]]
+    rest = found.collectors - len(named)
+    return ", ".join(named) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def outcome(loss: pb.CollectorLoss) -> str:
+    """Where its targets went."""
+    places = loss.destinations
+    parts = []
+    if places.collectors == len(places.heaviest) == 1:
+        parts.append(f"{places.heaviest[0].targets:,} to {shares(places)}")
+    elif places.collectors:
+        parts.append(f"to {shares(places)}")
+    if loss.unassigned_targets:
+        parts.append(f"{counted(loss.unassigned_targets, 'has', 'have')} no owner")
+    return "; ".join(parts) or "none moved"
