@@ -188,7 +188,7 @@ def main(
     reports_token = os.environ.get(REPORTS_TOKEN_VARIABLE, "").strip() or None
     source = ConfigSource(config_file, os.environ.get(SETTINGS_VARIABLE), keys, reports_token)
     adoption = Adoption(adopt_from) if adopt_from else None
-    files = FileWatch(lambda: [config_file])
+    files = FileWatch(source.files)
     with flags.exit_on_error(), contextlib.ExitStack() as stack:
         config, warnings = source.load()
         warnings += gate_warnings

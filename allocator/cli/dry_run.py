@@ -85,6 +85,9 @@ def _warnings(allocation: Allocation, engine: Engine) -> dict[str, list[str]]:
         "jobs that found nothing": [
             n for n, j in engine.jobs.items() if not j.target_set.discovered
         ],
+        "jobs that drop every target (see steelyard targets --only dropped)": [
+            n for n, j in engine.jobs.items() if j.target_set.discovered and not j.target_set.kept
+        ],
         "unassigned targets": list(map(named, table.unassigned)),
         "targets above max_load": list(map(named, filter(table.is_oversize, table.exclusive))),
         "targets that could not be sampled": [

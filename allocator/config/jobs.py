@@ -12,7 +12,6 @@ from allocator.config.discovery import (
     StaticConfig,
 )
 from allocator.config.rules import Rule
-from steelyard import durations
 from steelyard.daemon.fields import LabelValue, PrometheusDuration, Section
 from steelyard.daemon.http_client import HttpClient
 from steelyard.daemon.schema import InvalidKey, MayHaveExponent, Name
@@ -27,7 +26,17 @@ ScrapeProtocol = Literal[
     "PrometheusText1.0.0",
     "OpenMetricsText0.0.1",
     "OpenMetricsText1.0.0",
+    "OpenMetricsText2.0.0",
 ]
+
+
+def _file_pattern(text: str) -> str:
+    if "\0" in text or "/" in text.partition("*")[2]:
+        raise ValueError("must be a path, with * only in the file name")
+    return text
+
+
+FilePattern = Annotated[Name, pydantic.AfterValidator(_file_pattern)]
 
 
 class _Inheritable(Section):
@@ -55,6 +64,8 @@ class _Inheritable(Section):
 class Global(_Inheritable):
     # These concern only the Prometheus that the file may have been written for.
     evaluation_interval: PrometheusDuration | None = None
+    rule_query_offset: PrometheusDuration | None = None
+    query_log_file: str | None = None
     external_labels: dict[str, LabelValue] | None = None
 
     @pydantic.model_validator(mode="after")
@@ -106,14 +117,24 @@ class Job(_Inheritable, HttpClient):
         inherited = {
             key: getattr(defaults, key)
             for key in _Inheritable.model_fields
-            if getattr(self, key) is None
+            if _is_unset(getattr(self, key))
         }
+        inherited["metric_name_escaping_scheme"] = self._escaping_scheme(defaults)
         interval = self.scrape_interval or defaults.scrape_interval or _DEFAULT_INTERVAL
         timeout = self.scrape_timeout or min(defaults.scrape_timeout or _DEFAULT_TIMEOUT, interval)
         timing = {"scrape_interval": interval, "scrape_timeout": timeout}
         return self.model_copy(
             update=inherited | timing | {"authorization": self.effective_authorization}
         )
+
+    def _escaping_scheme(self, defaults: Global) -> str | None:
+        """Spelt out under legacy validation: a collector would take its own default, and refuse."""
+        own_validation = self.metric_name_validation_scheme
+        escaping = self.metric_name_escaping_scheme
+        if not (escaping or own_validation):
+            escaping = defaults.metric_name_escaping_scheme
+        is_legacy = (own_validation or defaults.metric_name_validation_scheme) == "legacy"
+        return escaping or ("underscores" if is_legacy else None)
 
     def for_collectors(self, *, reveal_secrets: bool) -> dict[str, Any]:
         context = "reveal" if reveal_secrets else "mask"
@@ -124,24 +145,18 @@ class Job(_Inheritable, HttpClient):
         return self.for_collectors(reveal_secrets=True) != self.for_collectors(reveal_secrets=False)
 
 
+def _is_unset(value: object) -> bool:
+    """To Prometheus, a limit of 0 is no setting at all; but false is one."""
+    return value is not False and value in (None, 0, "0", "")
+
+
 class PrometheusConfig(Section):
     global_: Global = pydantic.Field(Global(), alias="global")
     """Folded into each job that collectors are served."""
     scrape_configs: list[Job] = []
     """Keys that the allocator does not know are passed on to collectors."""
-
-    @pydantic.model_validator(mode="after")
-    def _check(self) -> Self:
-        names = set()
-        for index, job in enumerate(self.jobs()):
-            if job.job_name in names:
-                message = f"another job is already named {job.job_name!r}"
-                raise InvalidKey(("scrape_configs", index, "job_name"), message)
-            names.add(job.job_name)
-            if (job.scrape_timeout or 0) > (interval := job.scrape_interval or 0):
-                message = f"longer than the scrape interval of {durations.spell(interval)}"
-                raise InvalidKey(("scrape_configs", index, "scrape_timeout"), message)
-        return self
+    scrape_config_files: list[FilePattern] = []
+    """Files with more scrape_configs, relative to this one. A file's name may hold a *."""
 
     def jobs(self) -> list[Job]:
         return [job.inheriting(self.global_) for job in self.scrape_configs]

@@ -6,6 +6,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from allocator.config import job_files, placeholders
+from allocator.config.job_files import Written
 from allocator.config.settings import ConfigFile, Settings, StrategyName
 from steelyard.daemon import documents, schema
 from steelyard.daemon.documents import ConfigError, Document, KeyPath, Problem
@@ -26,6 +28,11 @@ class ConfigSource:
     settings: str | None = None  # YAML that takes the place of the `steelyard:` section
     flags: Mapping[str, object] = field(default_factory=dict)  # by dotted key; None means unset
     reports_token: str | None = field(default=None, repr=False)
+    _patterns: list[str] = field(default_factory=list, init=False)  # the last scrape_config_files
+
+    def files(self) -> list[Path]:
+        """Those that a change to should cause a reload."""
+        return [self.path, *job_files.matching(self._patterns, self.folder)]
 
     @property
     def folder(self) -> Path:
@@ -46,11 +53,15 @@ class ConfigSource:
             config = config.model_copy(update={"steelyard": schema.validate(Settings, origin[0])})
         if config.steelyard.reports.enabled:
             self._check_reports(config, *origin)
-        warnings = list(_warnings(config, document))
+        self._patterns[:] = config.config.scrape_config_files
+        jobs, warnings = job_files.gather(config.config, document, self.folder)
+        warnings += _warnings(config, document)
+        warnings += islice(_job_warnings(config, jobs, document), documents.MAX_PROBLEMS)
         if listed_in_file and not (config.steelyard.collectors or config.selects_collectors):
             message = "it replaces the file's whole steelyard section, so repeat collectors here"
             warnings.append(Problem(SETTINGS_VARIABLE, None, (), message))
-        return config, warnings
+        every_job = config.config.model_copy(update={"scrape_configs": [each.job for each in jobs]})
+        return config.model_copy(update={"config": every_job}), warnings
 
     def _check_reports(self, config: ConfigFile, document: Document, key: KeyPath) -> None:
         reports, token = config.steelyard.reports, self.reports_token
@@ -118,9 +129,17 @@ def _warnings(config: ConfigFile, document: Document) -> Iterator[Problem]:
         message = f"{strategy} ignores weights and never rebalances; set least-weighted to use them"
         yield document.problem(("allocation_strategy",), message)
 
-    for index, job in enumerate(config.config.jobs()):
+
+def _job_warnings(config: ConfigFile, jobs: list[Written], main: Document) -> Iterator[Problem]:
+    for each in jobs:
+        job = each.job.inheriting(config.config.global_)
+        if each.document is not main:  # whose unknown keys are all listed already
+            for at, section in sections(job, each.key):
+                yield from schema.unknown_keys(section, each.document, at)
         if job.has_secrets and not config.can_serve_secrets:
-            yield document.problem(("config", "scrape_configs", index), masked(job.job_name))
+            yield each.problem((), masked(job.job_name))
+        for key, what in islice(placeholders.unfilled(each.data), 1):
+            yield each.problem(key, f"job {job.job_name!r} holds {what}")
 
 
 def masked(job: str) -> str:

@@ -10,7 +10,6 @@ from allocator.config.rules import Rule
 from steelyard.daemon.fields import GoDuration, Section
 from steelyard.daemon.schema import InvalidKey, Name
 from steelyard.kubernetes.selectors import LabelSelector
-from steelyard.regex import Regex
 
 
 def _each_once(protocols: list[ScrapeProtocol]) -> list[ScrapeProtocol]:
@@ -44,11 +43,6 @@ class Spec(Section):
 
 class Relabeling(Spec, Rule):
     _may_be_empty = ("separator", "replacement")
-
-    @pydantic.model_validator(mode="after")
-    def _check_as_collectors_read_it(self) -> Self:
-        Regex(self.regex.pattern.replace("$(SHARD)", "0"), anchored=True)
-        return self
 
     def as_rule(self) -> dict[str, Any]:
         return {key: value for key, value in self.as_written().items() if key in Rule.model_fields}

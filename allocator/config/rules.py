@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Annotated, Any, Self
 
 import pydantic
+import pydantic_core
 
 from steelyard.daemon.fields import Section
 from steelyard.daemon.schema import (
@@ -20,6 +21,14 @@ from steelyard.daemon.schema import (
 from steelyard.regex import Regex
 
 ANYTHING = Regex("(.*)", anchored=True)
+SHARD = "$(SHARD)"
+
+_MAY_HOLD_SHARD = "source_labels", "separator", "regex", "target_label", "replacement"
+
+
+def as_collectors_read(text: str) -> str:
+    """A collector replaces this in its jobs by its SHARD variable, which is 0 or unset."""
+    return text.replace(SHARD, "0")
 
 
 class Action(StrEnum):
@@ -55,6 +64,8 @@ _KEYS: dict[Action, tuple[tuple[str, ...], tuple[str, ...]]] = {
 
 
 class Rule(Section):
+    """Its fields are as a collector will read them, and `as_written` is what it is sent."""
+
     action: Annotated[
         Action, pydantic.BeforeValidator(lambda v: text(v).lower()), any_case_schema(Action)
     ] = Action.REPLACE
@@ -64,6 +75,7 @@ class Rule(Section):
     modulus: Annotated[int, pydantic.Field(ge=0, lt=2**64), MayHaveExponent] = 0
     target_label: str = ""
     replacement: str = "$1"
+    _with_placeholders: dict[str, Any] | None = None  # the fields that differ as written
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -85,5 +97,24 @@ class Rule(Section):
                 raise InvalidKey(key, f"cannot be set with the action {self.action}")
         return self
 
+    @pydantic.model_validator(mode="wrap")
+    @classmethod
+    def _fill_in_shard(cls, data: Any, validate: pydantic.ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(data, dict):
+            return validate(data)
+        keys = {name: cls.model_fields[name].alias or name for name in _MAY_HOLD_SHARD}
+        written = {name: data[key] for name, key in keys.items() if SHARD in str(data.get(key))}
+        rule = validate(data | {keys[name]: _filled(value) for name, value in written.items()})
+        rule._with_placeholders = written or None
+        return rule
+
     def as_written(self) -> dict[str, Any]:
-        return {"action": self.action.value} | self.model_dump(mode="json", exclude_unset=True)
+        fields = self.model_dump(mode="json", exclude_unset=True)
+        placeholders = pydantic_core.to_jsonable_python(self._with_placeholders or {})
+        return {"action": self.action.value, **fields, **placeholders}
+
+
+def _filled(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(_filled, value))
+    return as_collectors_read(value) if isinstance(value, str) else value

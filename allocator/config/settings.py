@@ -286,7 +286,8 @@ class ConfigFile(Section):
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
-        if not (self.config.scrape_configs or self.prometheus_cr.enabled):
+        has_jobs = self.config.scrape_configs or self.config.scrape_config_files
+        if not (has_jobs or self.prometheus_cr.enabled):
             message = "at least one job is required, unless prometheus_cr is enabled"
             raise InvalidKey(("config", "scrape_configs"), message)
         if self.fallback_strategy is StrategyName.PER_NODE:

@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 from pydantic.alias_generators import to_camel
 
 from allocator.config.jobs import Global, Job
 from allocator.config.monitors import KeyOf, PrometheusCr, ScrapeClass
-from allocator.config.rules import Action
+from allocator.config.refusals import refusals
 from allocator.monitors import scrape_configs, specs
 from steelyard import durations
-from steelyard.daemon import documents, schema
+from steelyard.daemon import schema
 from steelyard.daemon.documents import ConfigError, Document, KeyPath, Problem
 from steelyard.daemon.fields import sections
 from steelyard.daemon.schema import InvalidKey
@@ -26,8 +25,6 @@ _DEFAULT_PROTOCOLS = [
     "PrometheusText0.0.4",
 ]
 _NO_CLASS = ScrapeClass(name="none")
-_LEGACY_NAME = re.compile(r"[a-zA-Z_]\w*", re.ASCII)
-_LEGACY_TEMPLATE = re.compile(r"(?![0-9])(\w|\$\w|\$\{\w+\})+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -168,31 +165,13 @@ def _validate(keys: Mapping[str, Any], place: KeyPath, settings: PrometheusCr) -
     }
     try:
         job = schema.validate(Job, Document("", keys)).inheriting(Global.model_validate(defaults))
-        _check_for_collectors(job)
+        if refusal := next(refusals(job), None):
+            raise InvalidKey(*refusal)
         _check_discovery(job)
     except (ConfigError, InvalidKey) as error:
         key, cause = _key_and_cause(error)
         raise InvalidKey((*place, *key), cause) from None
     return job
-
-
-def _check_for_collectors(job: Job) -> None:
-    if (job.scrape_timeout or 0) > (interval := job.scrape_interval or 0):
-        raise InvalidKey(
-            "scrape_timeout", f"longer than the interval of {durations.spell(interval)}"
-        )
-    if job.metric_name_validation_scheme == "legacy":
-        for rule in (*job.relabel_configs, *job.metric_relabel_configs):
-            name = rule.replacement if rule.action is Action.LABELMAP else rule.target_label
-            is_exact = rule.action is Action.HASHMOD
-            if name and not (_LEGACY_NAME if is_exact else _LEGACY_TEMPLATE).fullmatch(name):
-                raise InvalidKey("nameValidationScheme", f"Legacy forbids the label {name!r}")
-    served = msgspec.json.encode(job.for_collectors(reveal_secrets=True))
-    try:  # Collectors read our JSON as YAML, which allows fewer characters and shorter keys.
-        documents.parse(served.replace(b"$(SHARD)", b"0"), "")
-    except ConfigError:
-        message = "it or one of its secrets holds a control character or an overlong name"
-        raise InvalidKey((), message) from None
 
 
 def _check_discovery(job: Job) -> None:

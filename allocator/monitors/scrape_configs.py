@@ -84,13 +84,10 @@ def scrape_config(monitor: specs.ScrapeConfig, context: Context) -> Iterator[Scr
         *relabeling.assign("job", monitor.job_name),
         *relabeling.written(monitor.relabelings),
     ]
-    # Left unset, this would come from the collector, and could contradict Legacy validation.
-    is_legacy = monitor.name_validation_scheme == "legacy"
-    escaping = monitor.name_escaping_scheme or ("Underscores" if is_legacy else "")
     job = _job(f"scrapeConfig/{context.key}", monitor, monitor, rules, context) | {
         "params": monitor.params,
         "metric_name_validation_scheme": monitor.name_validation_scheme,
-        "metric_name_escaping_scheme": _ESCAPING.get(escaping),
+        "metric_name_escaping_scheme": _ESCAPING.get(monitor.name_escaping_scheme or ""),
         "static_configs": [same_names(each, specs.StaticConfig) for each in monitor.static_configs],
         "file_sd_configs": [
             same_names(each, specs.FileDiscovery) for each in monitor.file_sd_configs

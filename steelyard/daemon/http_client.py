@@ -79,7 +79,13 @@ class OAuth2(Transport):
     token_url: str
     client_secret: Secret | None = None
     client_secret_file: str | None = None
+    grant_type: str | None = None
     client_certificate_key: Secret | None = None
+    client_certificate_key_file: str | None = None
+    client_certificate_key_id: str | None = None
+    signature_algorithm: str | None = None
+    iss: str | None = None
+    audience: str | None = None
     scopes: list[str] | None = None
     endpoint_params: dict[str, str] | None = None
 

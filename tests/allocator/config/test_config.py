@@ -133,6 +133,24 @@ RULE = JOB + "relabel_configs[0]."
             with_job("bearer_token: x\nbasic_auth: {username: u}"),
             JOB + "bearer_token: cannot be set together",
         ),
+        (with_job("tls_config: {min_version: TLS1.2}"), JOB + "tls_config.min_version: should be"),
+        (with_job("proxy_url: 127.0.0.1:3128"), JOB + "proxy_url: write it like http://"),
+        (with_job("no_proxy: a.example"), JOB + "no_proxy: applies only together with proxy_url"),
+        (with_job("http_headers: {host: {values: [a]}}"), JOB + "http_headers.host: collectors"),
+        (
+            with_job("scrape_protocols: [PrometheusProto, PrometheusProto]"),
+            JOB + "scrape_protocols: must list at least one protocol, and none twice",
+        ),
+        (
+            with_job(
+                "oauth2: {client_id: a, token_url: u, client_secret: s, client_secret_file: f}"
+            ),
+            JOB + "oauth2.client_secret_file: cannot be set together with client_secret",
+        ),
+        (
+            MINIMAL + "  global: {metric_name_escaping_scheme: dashes}",
+            "underscores, dots, values (it comes from global)",
+        ),
         (with_job("file_sd_configs: [{files: [a.txt]}]"), "files[0]: 'a.txt' must end in .json"),
         (with_job("http_sd_configs: [{url: 'sd:80'}]"), "url: must start with http://"),
         (with_rule("{action: swap}"), RULE + "action: should be 'replace'"),
@@ -247,6 +265,61 @@ def test_global_is_folded_into_each_job(load):
     assert served(load(with_job("scrape_interval: 5s"))[0])["scrape_timeout"] == "5s"
 
 
+@pytest.mark.parametrize(
+    ("defaults", "own", "schemes"),
+    [
+        ("validation_scheme: legacy", "", ("legacy", "underscores")),
+        ("", "validation_scheme: legacy", ("legacy", "underscores")),
+        ("validation_scheme: legacy", "escaping_scheme: dots", ("legacy", "dots")),
+        ("validation_scheme: legacy", "validation_scheme: utf8", ("utf8", None)),
+        ("escaping_scheme: allow-utf-8", "validation_scheme: legacy", ("legacy", "underscores")),
+        ("escaping_scheme: dots", "", (None, "dots")),
+    ],
+)
+def test_the_escaping_scheme_follows_the_validation_scheme(load, defaults, own, schemes):
+    defaults, own = (line and f"metric_name_{line}" for line in (defaults, own))
+    job = served(load(with_job(own) + f"  global: {{{defaults}}}")[0])
+    assert tuple(job.get(f"metric_name_{k}_scheme") for k in ("validation", "escaping")) == schemes
+
+
+def test_a_limit_of_zero_takes_the_global_one_but_false_stays_false(load):
+    text = with_job("sample_limit: 0\nextra_scrape_metrics: false")
+    job = served(load(text + "  global: {sample_limit: 5, extra_scrape_metrics: true}")[0])
+    assert (job["sample_limit"], job["extra_scrape_metrics"]) == (5, False)
+
+
+@pytest.mark.parametrize(
+    ("line", "key"),
+    [
+        ("static_configs: [{targets: ['${env:NODE_IP}:10250']}]", "static_configs[0].targets[0]"),
+        ("static_configs: [{targets: ['shard-$(SHARD):80']}]", "static_configs[0].targets[0]"),
+        ("relabel_configs: [{action: keep, regex: $(NODE)}]", "relabel_configs[0].regex"),
+        ("relabel_configs: [{target_label: a, replacement: '${POD}'}]", "[0].replacement"),
+        ("relabel_configs: [{target_label: a, replacement: $$1}]", "[0].replacement"),
+        ("bearer_token: '${env:hunter2}'", "bearer_token"),
+    ],
+)
+def test_a_placeholder_that_nothing_fills_in_gets_a_warning(load, line, key):
+    (warning,) = load(with_job(line) + "allow_insecure_auth_secrets: true")[1]
+    assert f"{key}: job 'app' holds " in warning
+    assert "hunter2" not in warning
+
+
+def test_a_rule_is_read_for_shard_0_and_served_as_written(load):
+    rule = {
+        "action": "replace",
+        "source_labels": ["a$(SHARD)"],
+        "regex": "(?P<rest>.*)-$(SHARD)",
+        "target_label": "b",
+        "replacement": "${rest}${1}/$(SHARD)",
+    }
+    config, warnings = load(with_rule(json.dumps(rule)))
+    assert (served(config)["relabel_configs"], warnings) == ([rule], [])
+    (read,) = config.config.jobs()[0].relabel_configs
+    assert (read.source_labels, read.replacement) == (["a0"], "${rest}${1}/0")
+    assert read.regex.matches("x-0")
+
+
 def test_values_reach_collectors_as_the_types_that_they_expect(load):
     config, _ = load(
         with_job("""\
@@ -279,7 +352,7 @@ def test_values_reach_collectors_as_the_types_that_they_expect(load):
         "oauth2: {client_id: c, token_url: u, client_secret: hunter2}",
         "oauth2: {client_id: c, token_url: u, tls_config: {cert: c, key: hunter2}}",
         "tls_config: {cert: c, key: hunter2}",
-        "proxy_connect_header: {A: [hunter2]}",
+        "proxy_url: http://proxy\nproxy_connect_header: {A: [hunter2]}",
         "http_headers: {A: {secrets: [hunter2]}}",
         "proxy_url: http://user:hunter2@proxy",
     ],

@@ -413,12 +413,18 @@ def test_a_named_class_fills_in_only_what_the_monitor_lacks():
 @pytest.mark.parametrize(
     ("endpoint", "problem"),
     [
-        ("interval: 5s, scrapeTimeout: 6s", ".scrapeTimeout: longer than the interval of 5s"),
-        ("scrapeTimeout: 31s", ".scrapeTimeout: longer than the interval of 30s"),
+        (
+            "interval: 5s, scrapeTimeout: 6s",
+            ".scrapeTimeout: longer than the scrape interval of 5s",
+        ),
+        ("scrapeTimeout: 31s", ".scrapeTimeout: longer than the scrape interval of 30s"),
         ("interval: soon", ".interval: 'soon' is not a duration"),
         ("scheme: ftp", ".scheme: should be 'http' or 'https'"),
         ("relabelings: [{regex: '(', action: drop}]", ".relabelings[0].regex: invalid regex"),
-        ("relabelings: [{regex: '[$(SHARD)-+]', action: drop}]", ".relabelings[0]: invalid regex"),
+        (
+            "relabelings: [{regex: '[$(SHARD)-+]', action: drop}]",
+            ".relabelings[0].regex: invalid regex",
+        ),
         ("relabelings: [{action: hashmod}]", ".relabelings[0].targetLabel: required by"),
         ("bearerTokenSecret: {name: other, key: k}", ".bearerTokenSecret: gone"),
         ("bearerTokenSecret: {name: .., key: k}", ".bearerTokenSecret.name: "),
@@ -463,7 +469,7 @@ def test_one_bad_endpoint_skips_the_resource_and_names_the_field(endpoint, probl
         (
             "ScrapeConfig",
             "{nameValidationScheme: Legacy, relabelings: [{targetLabel: a.b}]}",
-            "Legacy forbids the label 'a.b'",
+            "legacy validation forbids the label 'a.b'",
         ),
         (
             "ScrapeConfig",
