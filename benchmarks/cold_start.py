@@ -1,19 +1,40 @@
-"""From launch until every target of a file is served, beside Prometheus loading the same file."""
+"""From launch until every list is fetched, beside the Target Allocator with the same file."""
 
+import json
 import time
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from urllib.parse import quote_plus
 
-from benchmarks import large_fleet, skipping
-from benchmarks.large_fleet import FEWER_TARGETS, TARGETS, TIMEOUT_SECONDS
-from lab import usage
-from lab.processes import Process, wait_until
-from lab.servers import Prometheus
+from benchmarks import clusters, large_fleet, skipping
+from benchmarks.clusters import COLLECTORS, Cluster
+from benchmarks.large_fleet import TIMEOUT_SECONDS
+from lab import loopback, target_allocator, usage
+from lab.pod_server import PodServer
+from lab.processes import wait_until
+from lab.servers import HttpServer
+from lab.stack import write_yaml
+from lab.target_allocator import TargetAllocator
 from steelyard import terminal
 
-CPU_GOAL, MEMORY_GOAL, GROWTH_GOAL = 0.5, 0.35, 11
 RUNS = 3
+_PLACED = "opentelemetry_allocator_targets_per_collector"
+
+
+class Case(NamedTuple):
+    name: str
+    cluster: Callable[[Path], Cluster]
+    cpu_goal: float  # as a share of the Target Allocator's
+    memory_goal: float
+
+
+CASES = (
+    Case("200 monitors, 10,000 endpoints", lambda _: clusters.of_services(200, 10_000), 0.10, 0.30),
+    Case("50,000 pods in one job", lambda _: clusters.of_pods(50_000), 0.30, 0.25),
+    Case("50,000 targets in a file", lambda folder: clusters.in_a_file(50_000, folder), 0.25, 0.15),
+)
 
 
 class Cost(NamedTuple):
@@ -21,80 +42,81 @@ class Cost(NamedTuple):
     cpu_seconds: float
     megabytes: float
 
-    @classmethod
-    def of(cls, process: Process, launched_at: float) -> "Cost":
-        seconds = time.monotonic() - launched_at
-        return cls(seconds, usage.cpu_seconds(process), usage.peak_megabytes(process))
 
-    @classmethod
-    def median(cls, runs: tuple["Cost", ...]) -> "Cost":
-        return cls(*map(median, zip(*runs, strict=True)))
-
-    def over(self, other: "Cost") -> "Cost":
-        return Cost(*(mine / theirs for mine, theirs in zip(self, other, strict=True)))
+def ours(config: Path, kubeconfig: Path) -> HttpServer:
+    return large_fleet.allocator(config, f"--kubeconfig-path={kubeconfig}")
 
 
-def start_allocator(job: dict[str, Any], targets: int) -> Cost:
-    with large_fleet.scratch_folder() as folder:
-        config = large_fleet.configure(folder, job)
+def start(program: Callable[[Path, Path], HttpServer], cluster: Cluster) -> Cost:
+    others = cluster.others | clusters.collector_pods()
+    with large_fleet.scratch_folder() as folder, PodServer(cluster.pods, others) as api:
+        files = _write_config(folder, cluster, api.url), _write_kubeconfig(folder, api.url)
         launched_at = time.monotonic()
-        with large_fleet.allocator(config) as daemon:
-            large_fleet.await_all_served(daemon, targets)
-            return Cost.of(daemon, launched_at)
+        with program(*files) as server:
+            wait_until(lambda: server.metric(_PLACED) == cluster.kept, _PLACED, TIMEOUT_SECONDS, 1)
+            if (served := _count_served(server, cluster)) != cluster.kept:
+                raise RuntimeError(f"{served:,} of {cluster.kept:,} targets were served")
+            seconds = time.monotonic() - launched_at
+            return Cost(seconds, usage.cpu_seconds(server), usage.peak_megabytes(server))
 
 
-def start_prometheus(job: dict[str, Any], targets: int) -> Cost:
-    """A last rule drops every target, so that nothing is scraped."""
-    job = job | {"relabel_configs": [*job["relabel_configs"], {"action": "drop"}]}
+def _count_served(server: HttpServer, cluster: Cluster) -> int:
+    served = 0
+    with loopback.session() as session:
+        for job in cluster.jobs:
+            for collector in COLLECTORS:
+                path = large_fleet.poll_path(collector, quote_plus(job["job_name"]))
+                served += sum(
+                    len(each["targets"]) for each in session.get(server.url + path).json()
+                )
+    return served
+
+
+def _write_config(folder: Path, cluster: Cluster, api_url: str) -> Path:
+    jobs = json.loads(json.dumps(cluster.jobs))  # a copy in which YAML finds nothing to alias
+    for job in jobs:
+        for source in job.get("kubernetes_sd_configs", ()):
+            source["api_server"] = api_url
+    config = {
+        "allocation_strategy": "least-weighted",
+        "collector_namespace": clusters.COLLECTOR_NAMESPACE,
+        "collector_selector": {"matchlabels": clusters.COLLECTOR_LABELS},
+        "config": {"scrape_configs": jobs},
+    }
+    return write_yaml(folder / "allocator.yaml", config)
+
+
+def _write_kubeconfig(folder: Path, api_url: str) -> Path:
+    config = {
+        "clusters": [{"name": "lab", "cluster": {"server": api_url}}],
+        "users": [{"name": "lab", "user": {}}],
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        "current-context": "lab",
+    }
+    return write_yaml(folder / "kubeconfig", config)
+
+
+def measure(case: Case) -> list[Cost]:
+    """Ours and theirs, started in turn."""
     with large_fleet.scratch_folder() as folder:
-        launched_at = time.monotonic()
-        with Prometheus(folder, {"scrape_configs": [job]}) as server:
-            wait_until(lambda: _has_synced(server, targets), "a sync", TIMEOUT_SECONDS, pause=0.5)
-            return Cost.of(server, launched_at)
-
-
-def _has_synced(server: Prometheus, targets: int) -> bool:
-    if server.metric("prometheus_sd_discovered_targets", name="scrape") != targets:
-        return False
-    # Ignore the sync of an empty list, which Prometheus may do first and which takes microseconds.
-    return (server.metric("prometheus_target_sync_length_seconds_sum") or 0) > targets * 1e-6
-
-
-def _measure(folder: Path) -> list[Cost]:
-    small = large_fleet.job_from_file(FEWER_TARGETS, folder / "small")
-    large = large_fleet.job_from_file(TARGETS, folder / "large")
-    runs = [
-        (
-            start_allocator(small, FEWER_TARGETS),
-            start_allocator(large, TARGETS),
-            start_prometheus(large, TARGETS),
-        )
-        for _ in range(RUNS)
-    ]
-    return [Cost.median(each) for each in zip(*runs, strict=True)]
+        cluster = case.cluster(folder)
+        runs = [(start(ours, cluster), start(TargetAllocator, cluster)) for _ in range(RUNS)]
+    return [Cost(*map(median, zip(*each, strict=True))) for each in zip(*runs, strict=True)]
 
 
 def main() -> bool:
-    print(f"\nCold start from a file, until every list is fetched; the median of {RUNS} runs")
-    skipping.require_prometheus()
-    with large_fleet.scratch_folder() as folder:
-        small, large, peer = _measure(folder)
-    share, growth = large.over(peer), large.over(small)
-
+    print(f"\nCold start, until every list is fetched; the median of {RUNS} runs")
+    skipping.require(target_allocator.find_target_allocator(), target_allocator.INSTALLER)
     columns = "Seconds", "CPU seconds", "Peak MB"
-    table = terminal.table("", *columns, numeric=columns)
-    for name, cost in (
-        (f"Allocator, {FEWER_TARGETS:,} targets", small),
-        (f"Allocator, {TARGETS:,} targets", large),
-        (f"Prometheus, {TARGETS:,} targets", peer),
-        ("Allocator / Prometheus", share),
-        (f"{TARGETS:,} / {FEWER_TARGETS:,}", growth),
-    ):
-        table.add_row(name, *(f"{figure:,.2f}" for figure in cost))
+    table, met = terminal.table("", *columns, numeric=columns), True
+    for case in CASES:
+        own, peer = measure(case)
+        share = Cost(*(mine / theirs for mine, theirs in zip(own, peer, strict=True)))
+        table.add_row(case.name)
+        table.add_row("  Steelyard", *(f"{figure:,.1f}" for figure in own))
+        table.add_row("  Target Allocator", *(f"{figure:,.1f}" for figure in peer))
+        table.add_row("  Ratio", *(f"{figure:.3f}" for figure in share))
+        table.add_row("  Goal", "", f"{case.cpu_goal:.3f}", f"{case.memory_goal:.3f}")
+        met &= share.cpu_seconds <= case.cpu_goal and share.megabytes <= case.memory_goal
     terminal.console().print(table)
-    print(
-        f"Goals: at most {CPU_GOAL} of Prometheus's CPU time and {MEMORY_GOAL} of its memory, "
-        f"and growth of {GROWTH_GOAL} at most."
-    )
-    is_lean = share.cpu_seconds <= CPU_GOAL and share.megabytes <= MEMORY_GOAL
-    return is_lean and max(growth) <= GROWTH_GOAL
+    return met

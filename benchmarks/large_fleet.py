@@ -55,10 +55,10 @@ def configure(
     return write_yaml(folder / "allocator.yaml", config)
 
 
-def allocator(config: Path) -> Daemon:
+def allocator(config: Path, *flags: str) -> Daemon:
     state = f"--state-dir={config.parent / 'state'}"
     # Allow cached bytecode, as an installed package has, so that start-up does not compile.
-    return Daemon("allocator", config, state, env={"PYTHONDONTWRITEBYTECODE": ""})
+    return Daemon("allocator", config, state, *flags, env={"PYTHONDONTWRITEBYTECODE": ""})
 
 
 def poll_path(collector: str, job: str = JOB) -> str:

@@ -1,19 +1,23 @@
 """Stands in for an API server with more pods than a real one can be given in reasonable time.
 
-It speaks only the paged list and the watch of pods, to one watcher.
+It speaks only the paged list and the watch, in JSON. Only pods change, for one watcher.
 """
 
 import json
 import queue
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from lab import fleet, loopback
 
+Manifest = dict[str, Any]
 
-def manifest(target: fleet.Target) -> dict[str, Any]:
+_ALL_PODS = "/api/v1/pods"
+
+
+def manifest(target: fleet.Target) -> Manifest:
     """The pod for which discovery gives `fleet.labels(target, annotate=True)`."""
     found = fleet.labels(target, annotate=True)
     meta = {name.removeprefix(fleet.META): value for name, value in found.items()}
@@ -53,14 +57,18 @@ def _storage_key(target: fleet.Target) -> str:
 
 
 class PodServer(loopback.ThreadingServer):
-    def __init__(self, pods: Sequence[fleet.Target]) -> None:
-        """Lists give `pods`, whatever has been announced since."""
+    def __init__(
+        self, pods: Sequence[fleet.Target], others: Mapping[str, Sequence[Manifest]] | None = None
+    ) -> None:
+        """Lists give `pods`, whatever has been announced since. `others` are by their list's path."""
         super().__init__(_Handler)
-        self.pods = sorted(pods, key=_storage_key)
+        self.pods, self.others = sorted(pods, key=_storage_key), others or {}
         self.events: queue.SimpleQueue[bytes] = queue.SimpleQueue()  # an empty one ends the watch
+        self.stopped = threading.Event()
 
     def __exit__(self, *_: object) -> None:
         self.events.put(b"")
+        self.stopped.set()
         super().__exit__()
 
     def announce(self, change: str, pod: fleet.Target) -> None:
@@ -73,20 +81,26 @@ class _Handler(loopback.Handler):
     disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
-        query = dict(parse_qsl(urlsplit(self.path).query))
+        path, query = urlsplit(self.path).path, dict(parse_qsl(urlsplit(self.path).query))
+        # client-go first asks for the list as a stream, and lists by pages when that is refused.
+        if "sendInitialEvents" in query or path not in (_ALL_PODS, *self.server.others):
+            self.send_error(404)
+            return
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
-        if "watch" in query:
+        if "watch" not in query:
+            self._list(path, int(query.get("continue", 0)), int(query["limit"]))
+        elif path == _ALL_PODS:
             self._watch(float(query["timeoutSeconds"]))
         else:
-            self._list(int(query.get("continue", 0)), int(query["limit"]))
+            self.server.stopped.wait(float(query["timeoutSeconds"]))
 
-    def _list(self, start: int, limit: int) -> None:
-        pods, end = self.server.pods, start + limit
-        metadata = {"resourceVersion": "1", "continue": str(end) if end < len(pods) else ""}
-        page = {"metadata": metadata, "items": [manifest(pod) for pod in pods[start:end]]}
-        self.wfile.write(json.dumps(page).encode())
+    def _list(self, path: str, start: int, limit: int) -> None:
+        listed, end = self.server.others.get(path, self.server.pods), start + limit
+        metadata = {"resourceVersion": "1", "continue": str(end) if end < len(listed) else ""}
+        items = [each if isinstance(each, dict) else manifest(each) for each in listed[start:end]]
+        self.wfile.write(json.dumps({"metadata": metadata, "items": items}).encode())
 
     def _watch(self, seconds: float) -> None:
         timeout = threading.Timer(seconds, self.server.events.put, [b""])
