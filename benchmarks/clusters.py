@@ -21,7 +21,7 @@ class Cluster(NamedTuple):
     jobs: list[dict[str, Any]]  # a Kubernetes source among them has no address yet
     kept: int
     pods: Sequence[fleet.Target] = ()
-    others: dict[str, list[Manifest]] = {}  # noqa: RUF012
+    others: dict[str, list[Manifest]] = {}
 
 
 def in_a_file(targets: int, folder: Path) -> Cluster:

@@ -60,7 +60,7 @@ class PodServer(loopback.ThreadingServer):
     def __init__(
         self, pods: Sequence[fleet.Target], others: Mapping[str, Sequence[Manifest]] | None = None
     ) -> None:
-        """Lists give `pods`, whatever has been announced since. `others` are by their list's path."""
+        """Lists give `pods`, whatever has been announced since. `others` are by URL path."""
         super().__init__(_Handler)
         self.pods, self.others = sorted(pods, key=_storage_key), others or {}
         self.events: queue.SimpleQueue[bytes] = queue.SimpleQueue()  # an empty one ends the watch

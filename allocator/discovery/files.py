@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import glob
 import os
 from collections.abc import AsyncGenerator, Iterator
 from pathlib import Path
@@ -11,12 +10,14 @@ import pydantic
 import structlog
 
 from allocator.config.discovery import FileSdConfig
+from allocator.discovery.file_watcher import FileWatcher, Stamps, stamps_now
 from allocator.discovery.groups import MAX_BYTES, expand, from_json
+from allocator.discovery.shared_lists import SharedList, SharedLists
 from allocator.discovery.source import Update
+from allocator.targets.label_sets import LabelSets
 from allocator.targets.relabel import Labels
 from steelyard.daemon import documents, schema
 from steelyard.daemon.fields import LabelValue
-from steelyard.daemon.files import FileWatch, Stamp
 
 _BLOCK_BYTES = 1 << 16
 
@@ -33,39 +34,40 @@ class _Groups(pydantic.RootModel[list[_Group]]):
 
 
 class FileSource:
-    def __init__(self, config: FileSdConfig, folder: Path) -> None:
+    def __init__(
+        self, config: FileSdConfig, folder: Path, watcher: FileWatcher, lists: SharedLists
+    ) -> None:
         """Relative patterns start from `folder`, which is the config file's."""
-        self._patterns = [folder / pattern for pattern in config.files]
+        self._patterns = tuple(folder / pattern for pattern in config.files)
         self._refresh_interval = config.refresh_interval
+        self._watcher, self._lists = watcher, lists
 
     async def updates(self) -> AsyncGenerator[Update, None]:
-        watch = FileWatch(self._paths)
-        if not watch.stamps:
+        due = stamps = stamps_now(self._patterns)
+        if not stamps:
             log.warning("no target file exists yet", patterns=list(map(str, self._patterns)))
-        seen: dict[Path, Stamp | None] = {}
+        held: dict[Path, SharedList] = {}
         while True:
-            current = watch.stamps
-            yield {
-                **{str(path): () for path in seen if path not in current},
-                **{str(path): _read(path) for path in current if current[path] != seen.get(path)},
-            }
-            seen = dict.fromkeys(current)  # no stamps: a timeout below rereads every file
+            gone: Update = {str(path): () for path in held if path not in stamps}
+            held = {path: self._lists.get(path) for path in stamps}
+            yield {**gone, **await self._read_all(due, held)}
+            known = due = stamps  # a timeout below reads every file again
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._refresh_interval):
-                    await watch.changed()
-                    seen = dict(current)
+                    stamps = await self._watcher.changed(self._patterns, known)
+                    due = {path: new for path, new in stamps.items() if new != known.get(path)}
 
     def part_of(self, labels: Labels) -> str | None:
         return labels.get("__meta_filepath")
 
-    def _paths(self) -> Iterator[Path]:
-        for pattern in self._patterns:
-            yield from (pattern.parent / name for name in sorted(_matching(pattern)))
+    async def _read_all(self, due: Stamps, lists: dict[Path, SharedList]) -> Update:
+        async def read(path: Path) -> LabelSets | ValueError:
+            async def fetch() -> Iterator[Labels]:
+                return _read(path)
 
+            return await lists[path].read(fetch, max_age=self._refresh_interval, version=due[path])
 
-def _matching(pattern: Path) -> list[str]:
-    # Path.glob would raise on a name such as **.json, which Prometheus takes.
-    return glob.glob(pattern.name, root_dir=pattern.parent, include_hidden=True)  # noqa: PTH207
+        return dict(zip(map(str, due), await asyncio.gather(*map(read, due)), strict=True))
 
 
 def _blocks(path: Path) -> Iterator[bytes]:

@@ -2,7 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncGenerator
+import time
+from collections.abc import AsyncGenerator, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -10,6 +11,7 @@ import aiohttp
 
 from allocator.config.discovery import HttpSdConfig
 from allocator.discovery.groups import MAX_BYTES, from_json
+from allocator.discovery.shared_lists import SharedLists
 from allocator.discovery.source import Update
 from allocator.targets.relabel import Labels
 from steelyard import __version__
@@ -20,11 +22,15 @@ from steelyard.daemon.redaction import without_password, without_query_secrets
 _RETRY_SECONDS = 5.0
 
 
+class _FetchError(ValueError):
+    """Unlike a reply that cannot be decoded, this is tried again soon."""
+
+
 class HttpSource:
-    def __init__(self, config: HttpSdConfig, folder: Path) -> None:
+    def __init__(self, config: HttpSdConfig, folder: Path, lists: SharedLists) -> None:
         """Relative file names start from `folder`, which is the config file's."""
         self._config = config
-        self._folder = folder
+        self._folder, self._lists = folder, lists
         self._url = without_query_secrets(without_password(config.url))
         self._name = urlsplit(self._url)._replace(query="").geturl()  # a query may hold a token
 
@@ -32,17 +38,22 @@ class HttpSource:
         return self._name if labels.get("__meta_url") == self._url else None
 
     async def updates(self) -> AsyncGenerator[Update, None]:
-        interval, url, name = self._config.refresh_interval, self._url, self._name
+        # Jobs share a list only if they would ask for it alike, with the same credentials.
+        shared = self._lists.get((self._config.model_dump_json(context="reveal"), self._folder))
+        interval = self._config.refresh_interval
+        pause = retry = min(interval, _RETRY_SECONDS)
         while True:
-            try:
-                content = await self._fetch()
-            except (aiohttp.ClientError, OSError, ValueError) as error:
-                yield {name: ValueError(_describe(error))}
-                await asyncio.sleep(min(interval, _RETRY_SECONDS))
-            else:
-                yield {name: from_json(content, {"__meta_url": url})}
-                del content
-                await asyncio.sleep(interval)
+            found = await shared.read(self._fetch_labels, max_age=pause)
+            pause = retry if isinstance(found, _FetchError) else interval
+            due_at = shared.read_at + pause
+            yield {self._name: found}
+            await asyncio.sleep(due_at - time.monotonic())
+
+    async def _fetch_labels(self) -> Iterator[Labels]:
+        try:
+            return from_json(await self._fetch(), {"__meta_url": self._url})
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise _FetchError(_describe(error)) from None
 
     async def _fetch(self) -> list[bytes]:
         """Each request reads the secrets and certificates again, so that they can rotate."""

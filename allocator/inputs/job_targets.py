@@ -37,9 +37,10 @@ class JobTargets:
         failures = {}
         for part, found in update.items():
             key = source, part
+            if isinstance(found, ValueError):
+                failures[part] = str(found)
+                continue
             try:
-                if isinstance(found, ValueError):
-                    raise found
                 if not (relabeled := self.target_set.prepare(key, found)).changes_nothing:
                     outcomes[key] = relabeled
             except ValueError as error:

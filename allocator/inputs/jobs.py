@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -13,9 +13,11 @@ import structlog
 from allocator.config.jobs import Job
 from allocator.config.settings import Discovery
 from allocator.discovery.dns import DnsSource
+from allocator.discovery.file_watcher import FileWatcher
 from allocator.discovery.files import FileSource
 from allocator.discovery.http import HttpSource
 from allocator.discovery.kubernetes import kubernetes_sources
+from allocator.discovery.shared_lists import SharedLists
 from allocator.discovery.source import Source, StaticSource, Update
 from allocator.inputs.job_targets import JobTargets, Prepared
 from allocator.placement.events import Emit
@@ -48,6 +50,8 @@ class Context:
     clusters: Clusters
     last_served: Callable[[str], Iterable[Labels]]  # by job; it is iterated in a thread
     settings: Callable[[], Discovery]  # as they are now
+    file_watcher: FileWatcher = field(default_factory=FileWatcher)
+    lists: SharedLists = field(default_factory=SharedLists)
 
 
 class JobDiscovery:
@@ -61,8 +65,11 @@ class JobDiscovery:
         ]
         self._sources: list[Source] = [
             StaticSource(job.static_configs),
-            *(FileSource(config, folder) for config in job.file_sd_configs),
-            *(HttpSource(config, folder) for config in job.http_sd_configs),
+            *(
+                FileSource(c, folder, context.file_watcher, context.lists)
+                for c in job.file_sd_configs
+            ),
+            *(HttpSource(config, folder, context.lists) for config in job.http_sd_configs),
             *(DnsSource(config) for config in job.dns_sd_configs),
             *in_clusters,
         ]

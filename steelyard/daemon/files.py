@@ -9,8 +9,8 @@ import contextlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-_POLL_SECONDS = 0.25
-_MAX_DEBOUNCE_POLLS = 8  # report a change after this many polls, even if files still change
+POLL_SECONDS = 0.25
+MAX_DEBOUNCE_POLLS = 8  # report a change after this many polls, even if files still change
 
 Stamp = tuple[int, int, int]
 
@@ -36,10 +36,10 @@ class FileWatch:
         """Waits until files have changed and then stopped changing, so none is half written."""
         previous, changed_polls = self.stamps, 0
         while True:
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
             current = await asyncio.to_thread(lambda: stamps(self._paths()))
             changed_polls = changed_polls + 1 if current != self.stamps else 0
-            if changed_polls and (current == previous or changed_polls > _MAX_DEBOUNCE_POLLS):
+            if changed_polls and (current == previous or changed_polls > MAX_DEBOUNCE_POLLS):
                 self.stamps = current
                 return
             previous = current

@@ -6,6 +6,7 @@ from allocator.config.discovery import HttpSdConfig
 from allocator.config.jobs import Global, Job
 from allocator.config.settings import WeightOverride
 from allocator.discovery import http
+from allocator.discovery.shared_lists import SharedLists
 from allocator.placement.events import OverrideRequested
 from allocator.placement.placer import MAX_OVERRIDES, Refused
 from allocator.targets import label_sets, target_set
@@ -57,10 +58,11 @@ def test_at_the_limit_an_override_can_be_changed_but_not_added():
 async def test_the_size_of_a_reply_to_http_discovery(monkeypatch, start, tmp_path):
     monkeypatch.setattr(http, "MAX_BYTES", 1000)
     server = start(Exporter("", "application/json"))
-    source = http.HttpSource(HttpSdConfig(url=f"http://{server.address}/"), tmp_path)
+    config = HttpSdConfig(url=f"http://{server.address}/")
 
     async def fetch(size):
         server.text = '[{"targets": ["a"]}]'.ljust(size)
+        source = http.HttpSource(config, tmp_path, SharedLists())
         async with contextlib.aclosing(source.updates()) as updates:
             [found] = (await anext(updates)).values()
         return found

@@ -6,7 +6,9 @@ import re
 import pytest
 
 from allocator.config.discovery import FileSdConfig
+from allocator.discovery.file_watcher import FileWatcher
 from allocator.discovery.files import FileSource
+from allocator.discovery.shared_lists import SharedLists
 
 LABELS = {"town": "Zürich", "version": "1.10", "canary": "true", "note": ""}
 JSON = """[
@@ -62,9 +64,11 @@ def read(tmp_path):
     async def read(name, content):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        source = FileSource(FileSdConfig(files=[name]), tmp_path)
+        source = FileSource(FileSdConfig(files=[name]), tmp_path, FileWatcher(), SharedLists())
         async with contextlib.aclosing(source.updates()) as updates:
             found = (await anext(updates))[str(path)]
+        if isinstance(found, ValueError):
+            raise found
         return [{k: v for k, v in labels.items() if k != "__meta_filepath"} for labels in found]
 
     return read

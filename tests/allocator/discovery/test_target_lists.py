@@ -6,8 +6,7 @@ import os
 
 import pytest
 
-from allocator.config.discovery import FileSdConfig
-from allocator.discovery.files import FileSource
+from allocator.discovery import files
 from allocator.discovery.groups import from_json
 
 LOOKALIKES = ['},{"targets":["x"]}', '"},{"labels"', "},{", "\\", "é"]
@@ -54,24 +53,22 @@ def test_every_block_size_gives_the_same_error(text, error):
             in_blocks(text, size)
 
 
-async def test_a_file_may_be_replaced_while_it_is_read_but_not_overwritten(tmp_path):
+def test_a_file_may_be_replaced_while_it_is_read_but_not_overwritten(tmp_path):
     path, draft = tmp_path / "targets.json", tmp_path / "draft"
     path.write_text(json.dumps(GROUPS * 2000))
 
-    async def begin_reading():
-        updates = FileSource(FileSdConfig(files=[path.name]), tmp_path).updates()
-        found = (await anext(updates))[str(path)]
-        await updates.aclose()
+    def begin_reading():
+        found = files._read(path)
         next(found)
         return found
 
-    found = await begin_reading()
+    found = begin_reading()
     draft.write_text(json.dumps(GROUPS * 3000))
     os.utime(draft, (0, 0))
     draft.replace(path)
     assert 1 + len(list(found)) == len(GROUPS) * 2000
 
-    found = await begin_reading()
+    found = begin_reading()
     path.write_text(json.dumps(GROUPS * 4000))
     with pytest.raises(ValueError, match="overwritten while it was being read"):
         list(found)
