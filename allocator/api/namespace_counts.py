@@ -5,24 +5,12 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
-import msgspec
-
 from allocator.engine import Engine
 from allocator.targets.target import Target
 
 _SHORTEST_PAUSE_SECONDS = 1.0
 _PAUSE_PER_SECOND_COUNTING = 50  # so that it takes a fiftieth of a core at most
-
-
-class _Labels(msgspec.Struct):
-    namespace: str = msgspec.field(default="", name="__meta_kubernetes_namespace")
-
-
-class _Entry(msgspec.Struct):
-    labels: _Labels
-
-
-_decode = msgspec.json.Decoder(_Entry).decode
+_NAMESPACE = ("__meta_kubernetes_namespace",)
 
 
 class NamespaceCounts:
@@ -47,6 +35,6 @@ def _count(targets: Iterable[Target]) -> tuple[dict[tuple[str, ...], int], float
     """The counts, and the CPU seconds that they took."""
     started = time.thread_time()
     counts: Counter[tuple[str, ...]] = Counter(
-        (target.job, _decode(target.entry).labels.namespace) for target in targets if target.entry
+        (target.job, *target.entry.select(_NAMESPACE)) for target in targets if target.entry
     )
     return counts, time.thread_time() - started
