@@ -22,14 +22,17 @@ _PLACEMENTS = {
     Reason.OWNER_LOST: "its last owner was lost, removed or failing; {owner} had the lowest load",
     Reason.MOVE_CALLED_OFF: "the collector that it was moving to was lost or could not "
     "scrape it, so {owner} kept it",
-    Reason.QUARANTINED: "its last two owners were lost soon after receiving it, so it is kept "
-    "with the other suspects on {owner}",
+    Reason.QUARANTINED: "it is suspected of crashing collectors, so it is on trial on {owner}, "
+    "away from the other targets",
     Reason.REBALANCED: "it was moved to {owner} to even out the load",
     Reason.MADE_ROOM: "it was moved to {owner}, to make room on its last owner",
     Reason.DRAINED: "it was moved to {owner} because its last owner was drained",
     Reason.OVER_MAX_LOAD: "it was moved to {owner} because its last owner passed max_load",
     Reason.OWNER_FAILING: "it was moved to {owner} because its last owner failed to scrape it, "
     "or refused data",
+    Reason.RETURNED: "{owner} had it before, and has come back",
+    Reason.AWAITING_COLLECTOR: "it must not share a collector, and waits for one to be emptied, "
+    "or for the pod that it replaces to leave",
     Reason.NO_COLLECTOR: "no collector is in service and free to take it",
     Reason.NO_ROOM: "it fits on no collector under max_load",
     Reason.NO_COLLECTOR_ON_NODE: "it has no node, or its node has no collector",

@@ -11,7 +11,7 @@ from allocator.engine import Engine
 from allocator.placement.model import PLANNED_MOVES, LossCause, Reason, WeightSource
 from allocator.placement.outcomes import Unscraped
 
-_STATES = ("active", "draining", "lost", "quarantine", "filtered_out")
+_STATES = ("active", "draining", "lost", "quarantine", "probation", "filtered_out")
 
 
 class SelfMetrics(Collector):

@@ -148,6 +148,10 @@ class Settings(Model):
     """In Kubernetes, leave this out and use collector_selector."""
     lost_after: PositiveDuration = 90.0
     """A collector is lost after three missed polls, and no sooner than this."""
+    stable_after: PositiveDuration = 300.0
+    """How long a lost collector must poll before it is refilled, and a suspect's trial lasts."""
+    capacity_from: Literal["list", "memory_limit"] = "list"
+    """memory_limit: each collector pod's capacity is its container's limit, in GiB."""
     discovery: Discovery = Discovery()
     """How jobs find their targets."""
     weight_overrides: list[WeightOverride] = []
@@ -310,6 +314,13 @@ class ConfigFile(Section):
     def selects_collectors(self) -> bool:
         """Whether the collectors are pods, rather than a list."""
         return bool(self.collector_namespace) and not self.steelyard.collectors
+
+    @property
+    def may_have_peers(self) -> bool:
+        """Whether the operator may be running several replicas of this, with no election."""
+        hashes = self.allocation_strategy is not StrategyName.LEAST_WEIGHTED
+        times_polls = "lost_after" in self.steelyard.model_fields_set
+        return hashes and self.selects_collectors and not times_polls
 
     @property
     def can_serve_secrets(self) -> bool:

@@ -22,6 +22,7 @@ class Allocation:
     jobs: Mapping[str, Job] | None = None  # None until the whole list is known
     known_jobs: set[str] = field(default_factory=set)  # those whose targets have all been found
     fleet_is_known: bool = False  # whether the collectors have been listed
+    is_elected: bool = False  # whether the other replicas, if any, follow this one
     filtered_out: Container[str] = ()  # the names that the collector pipeline excludes
 
     # These stay empty on a follower.
@@ -42,6 +43,11 @@ class Allocation:
 
     def set_jobs(self, jobs: Iterable[Job]) -> None:
         self.jobs = {job.job_name: job for job in jobs}
+
+    @property
+    def sees_every_poll(self) -> bool:
+        """Otherwise a collector's silence means nothing: it may be polling another replica."""
+        return self.is_elected or not self.config.may_have_peers
 
     def poll_timeout(self, collector: str) -> float:
         """How long it may go without polling before it is lost."""

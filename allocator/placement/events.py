@@ -134,6 +134,13 @@ class OverrideRequested:
     override: WeightOverride | None
 
 
+@dataclass(frozen=True)
+class SuspectsCleared:
+    """An operator vouches for these targets, so they are placed like any other."""
+
+    target_ids: Collection[int] | None = None  # None for all
+
+
 Event = (
     ConfigChanged
     | JobsChanged
@@ -149,6 +156,7 @@ Event = (
     | TargetsSampled
     | DrainRequested
     | OverrideRequested
+    | SuspectsCleared
 )
 
 

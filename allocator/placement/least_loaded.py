@@ -50,10 +50,11 @@ class LeastLoaded:
     ) -> Iterator[tuple[Assignment, Collector]]:
         """A faster `choose` for each that fits somewhere. Assign each before taking the next."""
         top = None  # the collector at the top of the heap, if its entry there is up to date
+        is_unbounded = self._max_load == math.inf
         for assignment in assignments:
             job = assignment.target.job
             is_plain = job == self._job and not assignment.avoided
-            if not (top and is_plain and top.load + assignment.weight <= self._max_load):
+            if not (top and is_plain and (is_unbounded or self.fits(assignment, top))):
                 if chosen := self.choose(assignment):
                     yield assignment, chosen
                 top = chosen and self._refresh_top()
@@ -67,10 +68,11 @@ class LeastLoaded:
                 top = self._refresh_top()
 
     def fits(self, assignment: Assignment, collector: Collector) -> bool:
-        return collector.load + assignment.weight <= self._max_load
+        has_it = assignment.handoff is not None and assignment.handoff.previous is collector
+        return collector.scraped_load + (0 if has_it else assignment.weight) <= self._max_load
 
     def most_room(self) -> float:
-        return max((self._max_load - c.load for c in self.collectors.values()), default=0)
+        return max((self._max_load - c.scraped_load for c in self.collectors.values()), default=0)
 
     def _rank(self, collector: Collector) -> tuple[float, float, int, str]:
         of_job = len(collector.owned.get(self._job, ()))

@@ -23,6 +23,10 @@ class Liveness:
     def expect(self, names: Iterable[str]) -> None:
         self._heard = {name: self._heard.get(name, (self._clock, None)) for name in names}
 
+    def forget(self, name: str) -> None:
+        """The next `expect` gives it the full time for a first poll."""
+        self._heard.pop(name, None)
+
     def hear(self, poll: Poll) -> None:
         if self._latest:
             self._clock += min(max(poll.at - self._latest.at, 0), poll.period)

@@ -16,6 +16,7 @@ from allocator.placement.outcomes import (
 from allocator.targets.target import Target
 
 SUSPECT_CRASH_COUNT = 2
+CONFIRMED_CRASH_COUNT = 100  # more than any group reaches by being halved
 
 
 class WeightSource(StrEnum):
@@ -51,11 +52,13 @@ class Reason(StrEnum):
     DRAINED = "drained"
     OVER_MAX_LOAD = "over_max_load"
     OWNER_FAILING = "owner_failing"
+    RETURNED = "returned"
     # Why it has no owner.
     NO_COLLECTOR = "no_collector"
     NO_ROOM = "no_room"
     NO_COLLECTOR_ON_NODE = "no_collector_on_node"
     AWAITING_TRIAL = "awaiting_trial"
+    AWAITING_COLLECTOR = "awaiting_collector"
 
 
 PLANNED_MOVES = (Reason.REBALANCED, Reason.MADE_ROOM, Reason.DRAINED, Reason.OVER_MAX_LOAD)
@@ -113,6 +116,11 @@ class Collector:
     job_polls: dict[str, "Poll"] = field(default_factory=dict)  # the last that got each job's list
     reports: CollectorReports | None = None
     fault: Fault | None = None
+    pod: CollectorPod | None = None
+    terminating: bool = False  # its pod is being deleted, so it is drained while it lives
+    away_since: float | None = None  # its pod has gone, and another of that name is expected
+    crashed_at: float = 0.0  # when its container last ended
+    on_probation: bool = False  # it was lost, and has yet to prove stable
 
     # Stored.
     lost: bool = False
@@ -123,12 +131,39 @@ class Collector:
 
     # Derived from the assignments. Both indexes are by job, then by target id.
     load: int = 0
+    leaving_load: int = 0
     owned: dict[str, dict[int, "Assignment"]] = field(default_factory=dict)
     leaving: dict[str, dict[int, "Assignment"]] = field(default_factory=dict)  # being handed off
 
     @property
     def in_service(self) -> bool:
-        return not (self.lost or self.draining)
+        return not (self.lost or self.draining or self.terminating)
+
+    @property
+    def is_emptying(self) -> bool:
+        return self.draining or self.terminating
+
+    @property
+    def is_being_replaced(self) -> bool:
+        """A pod on a dead node stays terminating, but is lost."""
+        return (self.terminating or self.away_since is not None) and not self.lost
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.owned or self.leaving)
+
+    @property
+    def has_one_target(self) -> bool:
+        return len(self.owned) == 1 and self.target_count == 1
+
+    @property
+    def scraped_load(self) -> int:
+        """What it owns, and what it is still handing off."""
+        return self.load + self.leaving_load
+
+    @property
+    def memory_limit(self) -> int:
+        return self.pod.memory_limit if self.pod else 0
 
     @property
     def level(self) -> float:
@@ -185,7 +220,7 @@ class Assignment:
     handoff: Handoff | None = None
     reason: Reason = Reason.NO_COLLECTOR
     since: float = 0.0  # when the owner last changed
-    crash_count: int = 0  # owners in a row that were lost soon after receiving it
+    crash_count: int = 0  # how strongly it is blamed for crashes: see suspects.py
 
     # Not stored: a new leader works these out again.
     load_key: tuple[str, ...] = ()  # its values of the labels by which metricsd reports loads
@@ -197,6 +232,8 @@ class Assignment:
     sampling_error: str = ""  # why the last attempt to sample it failed, or none is made
     outcome: ScrapeHistory | None = None
     avoided: dict[str, float] | None = None  # collectors that failed it, and until when they count
+    highest: int = 0  # its largest measurement since it last fell by half
+    former_owners: tuple[str, ...] = ()  # it goes back to the first of these that returns
 
     @property
     def discovered(self) -> bool:
@@ -207,6 +244,11 @@ class Assignment:
     def suspect(self) -> bool:
         """Whether it may be what crashed its last owners."""
         return self.crash_count >= SUSPECT_CRASH_COUNT
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether it has crashed a collector that held nothing else."""
+        return self.crash_count >= CONFIRMED_CRASH_COUNT
 
     @property
     def scrapers(self) -> tuple[Collector, ...]:

@@ -4,11 +4,18 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import assert_never
 
 from allocator.config.jobs import Job
-from allocator.config.settings import ConfigFile, ListedCollector
-from allocator.placement import events, handoffs, health, strategies
+from allocator.config.settings import ConfigFile
+from allocator.placement import events, handoffs, health, strategies, suspects
 from allocator.placement.allocation import Allocation
 from allocator.placement.faults import FaultFinder, FaultReview
-from allocator.placement.model import Assignment, Collector, Poll, Reason, SizeSource
+from allocator.placement.fleet import FleetTracker
+from allocator.placement.model import (
+    SUSPECT_CRASH_COUNT,
+    Assignment,
+    Reason,
+    SizeSource,
+    WeightSource,
+)
 from allocator.placement.pool import Pool
 from allocator.placement.replacements import Predecessor, ReplacementTracker
 from allocator.placement.scrapes import ScrapeTracker
@@ -40,14 +47,12 @@ class Placer:
         self._faults = FaultFinder(self._table)
         self._scrapes = ScrapeTracker(self._table, self._weights, self._faults)
         self._replacements = ReplacementTracker()
-        self._unready: frozenset[str] = frozenset()
+        self._fleet = FleetTracker(allocation)
         self._has_adopted = False
 
         # What the strategy is told at the next `reconcile`. Pool describes each.
         self._preferred: dict[Assignment, str | None] = {}
-        self._orphans: set[Assignment] = set()
-        self._evacuees: set[Assignment] = set()
-        self._fleet_changed = False
+        self._settings_changed = False
         self._configure(allocation.config, now)
 
     def apply(self, event: events.Event, now: float) -> None:  # noqa: C901
@@ -57,12 +62,12 @@ class Placer:
                 self._configure(config, now)
             case events.JobsChanged(jobs):
                 self._set_jobs(jobs, now)
-            case events.CollectorsChanged(members, unready):
-                self._set_collectors(members, unready, now)
+            case events.CollectorsChanged(members, unready, pods):
+                self._fleet.set_members(members, unready, pods, now)
             case events.CollectorsFiltered(names):
                 self._allocation.filtered_out = names
             case events.CollectorsPolled(polls):
-                self._note_polls(polls)
+                self._fleet.note_polls(polls)
             case events.TargetsAdopted(served):
                 self._adopt(served, now)
             case events.TargetsListed(job, targets):
@@ -82,6 +87,8 @@ class Placer:
                 self._set_draining(name, draining)
             case events.OverrideRequested():
                 self._set_override(event)
+            case events.SuspectsCleared(target_ids):
+                self._clear_suspects(target_ids)
             case _:
                 assert_never(event)
 
@@ -94,7 +101,7 @@ class Placer:
             self._weights.review(now)
             self._weights.update()
         if self._allocation.fleet_is_known:
-            self._notice_losses(now)
+            self._review_fleet(now)
             handoffs.advance(self._table, self._faults, now)
             self._arrange(self._faults.review(now) if is_review_due else FaultReview(), now)
         if is_review_due:
@@ -108,27 +115,28 @@ class Placer:
         self._scrapes.forget()
         for collector in self._table.collectors.values():
             collector.job_polls = {}
+            collector.pod = collector.away_since = None
+            collector.terminating = collector.on_probation = False
         for assignment in self._table.assignments.values():
             assignment.size_source, assignment.has_load = None, False
+            self._table.set_former_owners(assignment, ())
 
-    def _notice_losses(self, now: float) -> None:
-        for collector in self._table.collectors.values():
-            if not collector.lost and self._is_gone(collector.name):
-                self._strategy.note_loss(self._pool(), collector)
-                self._take_targets_from(collector, now)
-                self._set_lost(collector, True)
+    def _review_fleet(self, now: float) -> None:
+        settings, evidence = self._allocation.config.steelyard, None
+        if self._strategy.isolates_suspects:
+            has_sizes = self._table.by_source[WeightSource.MEASURED] > 0
+            evidence = suspects.Evidence(settings.stable_after, has_sizes)
+        self._fleet.review(now, evidence)
 
     def _arrange(self, findings: FaultReview, now: float) -> None:
-        self._evacuees = findings.evacuees
-        self._fleet_changed |= findings.have_changed
         self._replacements.forget_old(now)
-        self._strategy.arrange(self._pool(), now)
-        self._preferred, self._orphans, self._evacuees = {}, set(), set()
-        self._fleet_changed = False
+        self._strategy.arrange(self._pool(findings), now)
+        self._preferred, self._settings_changed = {}, False
 
-    def _pool(self) -> Pool:
+    def _pool(self, findings: FaultReview) -> Pool:
         table, settings = self._table, self._allocation.config.steelyard
         expects_loads = settings.measures and not self._weights.has_measured
+        fleet = self._fleet.take_changes()
         return Pool(
             table=table,
             settings=settings,
@@ -136,11 +144,15 @@ class Placer:
             assignments=table.assignments,
             unassigned=table.unassigned,
             exclusive=table.exclusive,
+            suspects=table.suspects,
+            displaced=table.displaced,
+            placing_since=self._allocation.placing_since,
             filtered_out=self._allocation.filtered_out,
-            fleet_changed=self._fleet_changed,
+            fleet_changed=fleet.any or self._settings_changed or findings.have_changed,
+            fleet_has_grown=fleet.has_grown,
             preferred=self._preferred,
-            orphans=self._orphans,
-            evacuees=self._evacuees,
+            orphans=fleet.orphans,
+            evacuees=findings.evacuees,
             heeds_faults=not self._faults.are_widespread,
             replacements=self._replacements,
             # After --adopt-from, wait for measured sizes. Rebalancing on default weights would
@@ -157,7 +169,8 @@ class Placer:
         if not config.prometheus_cr.enabled:
             self._set_jobs(config.config.jobs(), now)
         if not config.selects_collectors:
-            self._set_collectors(config.steelyard.collectors, (), now)
+            self._fleet.set_members(config.steelyard.collectors, (), {}, now)
+        self._fleet.set_capacities()
         if not config.steelyard.metricsd.load_pipeline:
             self._weights.set_loads((), {}, now)
         if not config.steelyard.measures:
@@ -167,7 +180,7 @@ class Placer:
         if not config.steelyard.metricsd.collector_pipeline:
             self._allocation.filtered_out = ()
         self._weights.invalidate_matches()
-        self._fleet_changed = True
+        self._settings_changed = True
 
     def _set_override(self, request: events.OverrideRequested) -> None:
         table, override = self._table, request.override
@@ -182,8 +195,8 @@ class Placer:
             # Nobody scrapes it, so it is never measured again. If it kept a size that fits
             # nowhere, it would stay unassigned for ever.
             if override and override.weight and override.matches(assignment.target.labels):
-                table.set_measured(assignment, 0)
-                assignment.size_source = assignment.outcome = None
+                self._weights.forget_size(assignment)
+                assignment.outcome = None
 
     def _set_draining(self, name: str, draining: bool) -> None:
         collectors = self._table.collectors
@@ -193,55 +206,12 @@ class Placer:
         if draining and collector.owned and not any(c.in_service for c in others):
             raise Refused(f"no other collector is in service to take over from {name}")
         self._table.update_collector(collector, draining=draining)
-        self._fleet_changed = True
+        self._settings_changed = True
 
-    # Collectors
-
-    def _set_collectors(
-        self, members: Iterable[ListedCollector], unready: Collection[str], now: float
-    ) -> None:
-        table, listed = self._table, {member.name: member for member in members}
-        for name in table.collectors.keys() - listed.keys():
-            self._take_targets_from(table.collectors[name], now)
-            table.remove_collector(name)
-        for name, member in listed.items():
-            collector = table.ensure_collector(name)
-            collector.node, collector.capacity = member.node, member.capacity
-            if name in self._unready and name not in unready:
-                self._set_lost(collector, False)
-        self._unready = frozenset(unready)
-        self._allocation.liveness.expect(listed.keys() - unready)
-        self._allocation.fleet_is_known = self._fleet_changed = True
-
-    def _note_polls(self, polls: Iterable[Poll]) -> None:
-        for poll in sorted(polls, key=lambda poll: poll.at):
-            if collector := self._table.collectors.get(poll.collector):
-                self._allocation.liveness.hear(poll)
-                collector.last_poll = poll.at
-                if poll.job:
-                    collector.job_polls[poll.job] = poll
-                if collector.lost and collector.name not in self._unready:
-                    self._set_lost(collector, False)
-                handoffs.note_fetch(self._table, collector, poll)
-
-    def _is_gone(self, name: str) -> bool:
-        lost_after = self._allocation.config.steelyard.lost_after
-        return name in self._unready or self._allocation.liveness.is_overdue(name, lost_after)
-
-    def _set_lost(self, collector: Collector, lost: bool) -> None:
-        self._table.update_collector(collector, lost=lost)
-        self._fleet_changed = True
-
-    def _take_targets_from(self, collector: Collector, now: float) -> None:
-        table = self._table
-        for assignment in list(collector.leaving_assignments()):
-            table.end_handoff(assignment)
-        for assignment in list(collector.assignments()):
-            if assignment.handoff:
-                table.assign(assignment, assignment.handoff.previous, Reason.MOVE_CALLED_OFF, now)
-            else:
-                table.assign(assignment, None, Reason.NO_COLLECTOR, now)
-                self._orphans.add(assignment)
+    def _clear_suspects(self, target_ids: Collection[int] | None) -> None:
+        for assignment in list(self._table.suspects):
+            if target_ids is None or assignment.target.id in target_ids:
+                self._table.set_crash_count(assignment, 0)
 
     # Jobs and targets
 
@@ -315,10 +285,13 @@ class Placer:
         if replacement := self._replacements.note_departure(assignment, now):
             self._inherit(*replacement)
         self._preferred.pop(assignment, None)
-        self._weights.note_removal()
+        self._weights.remove(assignment)
         self._scrapes.remove(assignment)
         self._table.remove(assignment)
 
     def _inherit(self, successor: Assignment, predecessor: Predecessor) -> None:
         self._table.set_inherited(successor, predecessor.size)
         self._preferred[successor] = predecessor.owner
+        # A new pod may be the cure, so it gets a trial at once, unless it is scraped already.
+        if predecessor.was_suspect and successor.owner is None and successor.target.workload:
+            self._table.set_crash_count(successor, SUSPECT_CRASH_COUNT)

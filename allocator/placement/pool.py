@@ -4,6 +4,7 @@ from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass
 
 from allocator.config.settings import Settings
+from allocator.placement import suspects
 from allocator.placement.model import Assignment, Collector, Reason
 from allocator.placement.replacements import ReplacementTracker
 from allocator.placement.table import AssignmentTable
@@ -23,6 +24,9 @@ class Pool:
     assignments: Mapping[int, Assignment]
     unassigned: Collection[Assignment]
     exclusive: Collection[Assignment]  # dedicated or oversize
+    suspects: Collection[Assignment]
+    displaced: Mapping[str, Collection[Assignment]]  # by each of their former owners
+    placing_since: float
     filtered_out: Container[str]  # collectors that should get no new targets
     replacements: ReplacementTracker
     may_rebalance: bool
@@ -30,12 +34,24 @@ class Pool:
 
     # Since the strategy was last called:
     fleet_changed: bool  # the collectors or the settings did; always true at its first call
+    fleet_has_grown: bool
     preferred: Mapping[Assignment, str | None]  # replacements, with their predecessors' owners
     orphans: Collection[Assignment]  # those whose owner was lost or removed
     evacuees: Collection[Assignment]  # those whose owner fails them: move them if possible
 
     def in_service(self) -> list[Collector]:
         return [collector for collector in self.collectors.values() if collector.in_service]
+
+    def without_faults(self, collectors: list[Collector]) -> list[Collector]:
+        """All of them, if each has a fault."""
+        return [
+            collector for collector in collectors if not self.is_faulty(collector)
+        ] or collectors
+
+    def without_probation(self, collectors: list[Collector]) -> list[Collector]:
+        """All of them, if most are on probation: the rest could not be asked to carry it all."""
+        stable = [collector for collector in collectors if not collector.on_probation]
+        return stable if 2 * len(stable) >= len(collectors) else collectors
 
     def is_faulty(self, collector: Collector) -> bool:
         return self.heeds_faults and collector.fault is not None
@@ -55,4 +71,9 @@ class Pool:
             reason = Reason.OWNER_FAILING
             # Only while both scrape it can the reports show which is at fault.
             overlap |= assignment.owner is not None and assignment.fails_on(assignment.owner)
+        last = assignment.owner
+        if last and assignment.crash_count:
+            suspects.clear_survivors(self.table, [assignment], self.settings.stable_after)
         self.table.assign(assignment, owner, reason, now, overlap=overlap)
+        if last and last.is_emptying:
+            self.table.add_former_owner(assignment, last.name)

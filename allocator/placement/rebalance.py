@@ -70,6 +70,7 @@ class Bin:
 class Plan:
     balancing: dict[int, str] = field(default_factory=dict)  # target id to collector
     making_room: dict[int, str] = field(default_factory=dict)
+    giants: dict[int, str] = field(default_factory=dict)  # those that need another collector
     unfinished: bool = False  # the budget ran out; go on next round, even inside the tolerance
 
 
@@ -110,9 +111,10 @@ def plan(
 
     end = _affordable(planner.moves, free, step_ends, policy.max_moved * total)
     result = Plan(unfinished=end < len(planner.moves))
-    cleared = {move.item.id for move in planner.moves[:free]}
+    kinds = {move.item.id: result.making_room for move in planner.moves[:free]}
+    kinds |= {giant.id: result.giants for giant in giants.values()}
     for target_id, destination in _net(planner.moves[:end]).items():
-        (result.making_room if target_id in cleared else result.balancing)[target_id] = destination
+        kinds.get(target_id, result.balancing)[target_id] = destination
     return result
 
 

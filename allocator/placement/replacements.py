@@ -20,6 +20,7 @@ class Predecessor(msgspec.Struct, frozen=True, gc=False):
     weight: int
     size: int  # as measured or inherited; 0 if unknown
     left_at: float
+    was_suspect: bool
 
 
 class ReplacementTracker:
@@ -38,14 +39,15 @@ class ReplacementTracker:
         """Each arrival's predecessor: the one with its replica key, else any of its workload."""
         if not self._departed:
             return {}
-        found = {
-            target.id: self._take(workload_key(target), target.replica_key)
-            for target in arrivals
-            if (workload_key(target), target.replica_key) in self._departed
-        }
-        for target in arrivals:
-            if target.id not in found and (keys := self._replica_keys.get(workload_key(target))):
-                found[target.id] = self._take(workload_key(target), next(iter(keys)))
+        found: dict[int, Predecessor] = {}
+        for key_of in workload_key, _workload_key_without_port:
+            for target in arrivals:
+                key = key_of(target), target.replica_key
+                if target.id not in found and key in self._departed:
+                    found[target.id] = self._take(*key)
+            for target in arrivals:
+                if target.id not in found and (keys := self._replica_keys.get(key_of(target))):
+                    found[target.id] = self._take(key_of(target), next(iter(keys)))
         return found
 
     def note_arrival(self, assignment: Assignment, now: float) -> None:
@@ -59,7 +61,8 @@ class ReplacementTracker:
         """Returns the target's successor, if that has arrived already."""
         workload, replica = workload_key(gone.target), gone.target.replica_key
         owner = gone.owner.name if gone.owner else None
-        predecessor = Predecessor(owner, gone.weight, gone.measured or gone.inherited, now)
+        size = gone.measured or gone.inherited
+        predecessor = Predecessor(owner, gone.weight, size, now, gone.suspect)
         if gone in self.early:
             self._forget_arrival(gone)
         elif successor := next(iter(self._early_by_workload.get(workload, ())), None):
@@ -107,3 +110,8 @@ class ReplacementTracker:
 
 def workload_key(target: Target) -> _WorkloadKey:
     return target.job, target.workload
+
+
+def _workload_key_without_port(target: Target) -> _WorkloadKey:
+    """As release bc246d2 stored it, for the pods that are replaced during an upgrade."""
+    return target.job, target.workload.partition(":")[0]

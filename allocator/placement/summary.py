@@ -40,11 +40,10 @@ class Summary:
 def summarize(allocation: Allocation) -> Summary:
     table = allocation.table
     collectors = table.collectors.values()
-    confined = [assignment for c in collectors if c.quarantine for assignment in c.assignments()]
     return Summary(
         collectors={
             c.name: CollectorSummary(
-                c.load, c.target_count, _state(c, allocation), c.fault, copy.copy(c.reports)
+                c.scraped_load, c.target_count, _state(c, allocation), c.fault, copy.copy(c.reports)
             )
             for c in collectors
         },
@@ -54,7 +53,7 @@ def summarize(allocation: Allocation) -> Summary:
         unassigned=len(table.unassigned),
         moving=len(table.handoffs),
         oversize=sum(map(table.is_oversize, table.exclusive)),
-        suspects=sum(assignment.suspect for assignment in (*confined, *table.unassigned)),
+        suspects=len(table.suspects),
         invalid_annotations=len(table.badly_annotated),
         imbalance=imbalance(c for c in collectors if c.in_service and not c.fault),
         advised_collectors=_advise(allocation),
@@ -95,10 +94,12 @@ def _advise(allocation: Allocation) -> int | None:
 
 
 def _state(collector: Collector, allocation: Allocation) -> str:
-    if collector.draining:
+    if collector.is_emptying:
         return "draining"
     if collector.lost:
         return "lost"
     if collector.quarantine:
         return "quarantine"
+    if collector.on_probation:
+        return "probation"
     return "filtered_out" if collector.name in allocation.filtered_out else "active"

@@ -18,6 +18,8 @@ from allocator.placement.model import (
 )
 from allocator.targets.target import Target
 
+_FORMER_OWNERS_KEPT = 4
+
 
 @dataclass
 class Changes:
@@ -54,6 +56,8 @@ class AssignmentTable:
         self.unassigned: set[Assignment] = set()
         self.handoffs: set[Assignment] = set()
         self.exclusive: set[Assignment] = set()  # dedicated or oversize: each needs a collector
+        self.suspects: set[Assignment] = set()
+        self.displaced: dict[str, set[Assignment]] = {}  # by each of their former owners
         self.badly_annotated: set[Assignment] = set()
         self.by_job: Counter[str] = Counter()
         self.by_source: Counter[WeightSource] = Counter()
@@ -150,6 +154,8 @@ class AssignmentTable:
             return
         if a.owner:
             a.owner.load += weight - a.weight
+        if a.handoff:
+            a.handoff.previous.leaving_load += weight - a.weight
         if source is not a.source:
             self.by_source[a.source] -= 1
             self.by_source[source] += 1
@@ -171,6 +177,7 @@ class AssignmentTable:
     def set_crash_count(self, assignment: Assignment, count: int) -> None:
         if count != assignment.crash_count:
             assignment.crash_count = count
+            _set_member(self.suspects, assignment, assignment.suspect)
             self.changes.stored.add(assignment.target.id)
 
     # Owners
@@ -201,6 +208,28 @@ class AssignmentTable:
         a.handoff = Handoff(previous, self.revision) if previous else None
         self._link(a)
         self._note_served(a)
+        if owner and owner.name in a.former_owners:
+            self.set_former_owners(a, a.former_owners[: a.former_owners.index(owner.name)])
+
+    def take_back(self, assignment: Assignment) -> None:
+        """Undoes a first placement that the owner has not fetched, so it is no move."""
+        self._note_served(assignment)
+        self._unlink(assignment)
+        assignment.owner, assignment.reason = None, Reason.NO_COLLECTOR
+        self._link(assignment)
+
+    def add_former_owner(self, assignment: Assignment, name: str) -> None:
+        names = dict.fromkeys([*assignment.former_owners, name])
+        self.set_former_owners(assignment, tuple(names)[-_FORMER_OWNERS_KEPT:])
+
+    def set_former_owners(self, assignment: Assignment, names: tuple[str, ...]) -> None:
+        for name in assignment.former_owners:
+            self.displaced[name].remove(assignment)
+            if not self.displaced[name]:
+                del self.displaced[name]
+        assignment.former_owners = names
+        for name in names:
+            self.displaced.setdefault(name, set()).add(assignment)
 
     def assign_new(self, choices: Iterable[tuple[Assignment, Collector]], now: float) -> None:
         """A faster `assign`, for targets that have no owner and have not just lost one."""
@@ -240,6 +269,10 @@ class AssignmentTable:
         self.by_source[assignment.source] += step
         if self._is_exclusive(assignment):
             _set_member(self.exclusive, assignment, step > 0)
+        if assignment.crash_count and assignment.suspect:
+            _set_member(self.suspects, assignment, step > 0)
+        if assignment.former_owners and step < 0:
+            self.set_former_owners(assignment, ())
         if assignment.target.has_invalid_annotation:
             _set_member(self.badly_annotated, assignment, step > 0)
 
@@ -253,6 +286,7 @@ class AssignmentTable:
             self.unassigned.add(assignment)
         if assignment.handoff:
             assignment.handoff.previous.leaving.setdefault(job, {})[target_id] = assignment
+            assignment.handoff.previous.leaving_load += assignment.weight
             self.handoffs.add(assignment)
         self.changes.stored.add(target_id)
 
@@ -264,6 +298,7 @@ class AssignmentTable:
             self.unassigned.remove(assignment)
         if assignment.handoff:
             _unlist(assignment.handoff.previous.leaving, assignment.target)
+            assignment.handoff.previous.leaving_load -= assignment.weight
             self.handoffs.remove(assignment)
         self.changes.stored.add(assignment.target.id)
 

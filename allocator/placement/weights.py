@@ -10,6 +10,7 @@ from allocator.config.settings import MAX_WEIGHT
 from allocator.placement.allocation import Allocation
 from allocator.placement.model import Assignment, SizeSource, WeightSource
 from allocator.placement.overrides import OverrideMatcher
+from allocator.placement.peaks import PeakTracker
 
 # A smaller change in a reported or sampled size is ignored, so that noise is not written to disk.
 SIZE_TOLERANCE = 0.02
@@ -44,6 +45,7 @@ class WeightResolver:
     def __init__(self, allocation: Allocation) -> None:
         self._allocation, self._table = allocation, allocation.table
         self._overrides = OverrideMatcher()
+        self._peaks = PeakTracker()
         self._per_second = False
         self._loads_were_current = False  # just before the latest came
         # Each of these is worked out when an unmeasured target first needs it.
@@ -105,7 +107,7 @@ class WeightResolver:
         ):
             return
         assignment.size_source, assignment.measured_at = source, now
-        size = min(max(samples, 1), MAX_WEIGHT)
+        size = self._peaks.size(assignment, min(max(samples, 1), MAX_WEIGHT), now)
         if abs(size - assignment.measured) > SIZE_TOLERANCE * assignment.measured:
             self._table.set_measured(assignment, size)
             self._weigh(assignment)
@@ -114,6 +116,9 @@ class WeightResolver:
     def review(self, now: float) -> None:
         """The work that takes a pass over all targets, and so is not done for each report."""
         allocation = self._allocation
+        for assignment, size in self._peaks.expire(now):
+            self._table.set_measured(assignment, size)
+            self._weigh(assignment)
         self._estimates_are_stale |= self._sizes_changed
         self._sizes_changed = False
         if self._keys_changed and allocation.loads:
@@ -129,10 +134,14 @@ class WeightResolver:
 
     def forget_sizes(self) -> None:
         for assignment in self._table.assignments.values():
-            self._table.set_measured(assignment, 0)
+            self.forget_size(assignment)
             self._table.set_inherited(assignment, 0)
-            assignment.size_source = None
         self.invalidate_matches()
+
+    def forget_size(self, assignment: Assignment) -> None:
+        self._table.set_measured(assignment, 0)
+        self._peaks.forget(assignment)
+        assignment.size_source = None
 
     def add(self, assignment: Assignment) -> None:
         """Call it when a target has been discovered, or has been given other labels."""
@@ -141,7 +150,8 @@ class WeightResolver:
         if assignment.measured or not self._estimates_are_stale:  # `update` weighs the others
             self._weigh(assignment)
 
-    def note_removal(self) -> None:
+    def remove(self, assignment: Assignment) -> None:
+        self._peaks.forget(assignment)
         self._keys_changed = True
 
     def update(self) -> None:
@@ -185,6 +195,7 @@ class WeightResolver:
         if load > 0 and (source is _PIPELINE or source is None or self._has_own_load(assignment)):
             assignment.size_source, assignment.measured_at = _PIPELINE, allocation.loads_at
             size = math.ceil(load) if load < MAX_WEIGHT else MAX_WEIGHT
+            size = self._peaks.size(assignment, size, allocation.loads_at)
             self._table.set_measured(assignment, size)
         elif had_load and source is _PIPELINE and self._loads_were_current:
             assignment.measured_at = allocation.loads_at  # it was good until these loads came

@@ -96,12 +96,16 @@ class Core:
         begun = [each.handoff.revision for each in table.handoffs if each.handoff]
         table.revision = max([follower.revision + 1, *begun])
 
+        allocation.is_elected = True
         self._role = placer = Placer(allocation, now)
         self.has_state = True
         if allocation.jobs is not None:
             placer.apply(events.JobsChanged(allocation.jobs.values()), now)
         if allocation.fleet_is_known and allocation.config.selects_collectors:
-            pods = [ListedCollector(name=c.name, node=c.node) for c in table.collectors.values()]
+            pods = [
+                ListedCollector(name=c.name, node=c.node, capacity=c.capacity)
+                for c in table.collectors.values()
+            ]
             placer.apply(events.CollectorsChanged(pods), now)
 
     def _demote(self, placer: Placer) -> None:

@@ -196,6 +196,7 @@ def _collector_notes(c: pb.Collector) -> Iterator[str]:
     elif not (c.lost or c.filtered_out or c.holds_suspects or c.fault):
         yield "active"
     flags = {"lost": c.lost, "filtered out": c.filtered_out, "quarantine": c.holds_suspects}
+    flags |= {"terminating": c.terminating, "on probation": c.on_probation}
     yield from (note for note, holds in flags.items() if holds)
     if c.fault:
         yield findings.fault_state(c)

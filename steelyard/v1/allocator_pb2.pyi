@@ -4,7 +4,7 @@ isort:skip_file
 The allocator's API for operators and their tools. Collectors do not use it: they poll over HTTP.
 
 A target is one thing to scrape: a job's name plus its labels after relabeling. Each has a
-weight and at most one owner. A collector's load is the sum of the weights of what it owns.
+weight and at most one owner. A collector's load is the sum of the weights of what it scrapes.
 Once loads are measured, weights and loads are in samples per scrape.
 """
 import builtins
@@ -194,6 +194,10 @@ class _PlacementReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper
     """The owner had it under the allocator named by --adopt-from."""
     PLACEMENT_REASON_OWNER_FAILING: _PlacementReason.ValueType  # 18
     """Its last owner failed to scrape it, or refused data."""
+    PLACEMENT_REASON_RETURNED: _PlacementReason.ValueType  # 19
+    """The owner had it before, and has come back."""
+    PLACEMENT_REASON_AWAITING_COLLECTOR: _PlacementReason.ValueType  # 20
+    """Unassigned: it must not share a collector, and waits for one to be empty."""
 
 class PlacementReason(_PlacementReason, metaclass=_PlacementReasonEnumTypeWrapper):
     """Why a target has its owner, or has none. Later versions may add values."""
@@ -235,6 +239,10 @@ PLACEMENT_REASON_ADOPTED: PlacementReason.ValueType  # 17
 """The owner had it under the allocator named by --adopt-from."""
 PLACEMENT_REASON_OWNER_FAILING: PlacementReason.ValueType  # 18
 """Its last owner failed to scrape it, or refused data."""
+PLACEMENT_REASON_RETURNED: PlacementReason.ValueType  # 19
+"""The owner had it before, and has come back."""
+PLACEMENT_REASON_AWAITING_COLLECTOR: PlacementReason.ValueType  # 20
+"""Unassigned: it must not share a collector, and waits for one to be empty."""
 global___PlacementReason = PlacementReason
 
 class _LossCause:
@@ -292,6 +300,10 @@ class Collector(google.protobuf.message.Message):
     UNSCRAPED_TARGETS_FIELD_NUMBER: builtins.int
     FAULT_FIELD_NUMBER: builtins.int
     REPORTS_FIELD_NUMBER: builtins.int
+    LEAVING_LOAD_FIELD_NUMBER: builtins.int
+    TERMINATING_FIELD_NUMBER: builtins.int
+    ON_PROBATION_FIELD_NUMBER: builtins.int
+    MEMORY_LIMIT_BYTES_FIELD_NUMBER: builtins.int
     name: builtins.str
     """What it sends as collector_id."""
     node: builtins.str
@@ -329,6 +341,14 @@ class Collector(google.protobuf.message.Message):
     @property
     def reports(self) -> global___CollectorReports:
         """Unset unless it has sent a report since this replica began to lead."""
+    leaving_load: builtins.int
+    """The part of `load` that it is handing off."""
+    terminating: builtins.bool
+    """Its pod is being deleted, or has gone and is expected back. It gets no new targets."""
+    on_probation: builtins.bool
+    """It was lost, and is not refilled until it has polled for stable_after."""
+    memory_limit_bytes: builtins.int
+    """Of its pod's container. 0 if there is none, or it is not a pod."""
     def __init__(
         self,
         *,
@@ -349,9 +369,13 @@ class Collector(google.protobuf.message.Message):
         unscraped_targets: builtins.int = ...,
         fault: global___CollectorFault.ValueType = ...,
         reports: global___CollectorReports | None = ...,
+        leaving_load: builtins.int = ...,
+        terminating: builtins.bool = ...,
+        on_probation: builtins.bool = ...,
+        memory_limit_bytes: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["breakdown", b"breakdown", "last_poll_time", b"last_poll_time", "reports", b"reports"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["breakdown", b"breakdown", "capacity", b"capacity", "draining", b"draining", "fault", b"fault", "filtered_out", b"filtered_out", "holds_suspects", b"holds_suspects", "last_poll_time", b"last_poll_time", "leaving_targets", b"leaving_targets", "load", b"load", "lost", b"lost", "name", b"name", "node", b"node", "reports", b"reports", "safe_to_stop", b"safe_to_stop", "silent", b"silent", "targets", b"targets", "unscraped_targets", b"unscraped_targets"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["breakdown", b"breakdown", "capacity", b"capacity", "draining", b"draining", "fault", b"fault", "filtered_out", b"filtered_out", "holds_suspects", b"holds_suspects", "last_poll_time", b"last_poll_time", "leaving_load", b"leaving_load", "leaving_targets", b"leaving_targets", "load", b"load", "lost", b"lost", "memory_limit_bytes", b"memory_limit_bytes", "name", b"name", "node", b"node", "on_probation", b"on_probation", "reports", b"reports", "safe_to_stop", b"safe_to_stop", "silent", b"silent", "targets", b"targets", "terminating", b"terminating", "unscraped_targets", b"unscraped_targets"]) -> None: ...
 
 global___Collector = Collector
 
@@ -641,7 +665,7 @@ class Target(google.protobuf.message.Message):
     oversize: builtins.bool
     """It alone is above max_load."""
     suspect: builtins.bool
-    """Its last two owners were lost soon after receiving it."""
+    """It is suspected of crashing collectors."""
     invalid_annotation: builtins.str
     """Set, to the text found, if its weight annotation is not an integer from 1 to 100."""
     measured_samples: builtins.int

@@ -4,7 +4,7 @@ isort:skip_file
 The allocator's API for operators and their tools. Collectors do not use it: they poll over HTTP.
 
 A target is one thing to scrape: a job's name plus its labels after relabeling. Each has a
-weight and at most one owner. A collector's load is the sum of the weights of what it owns.
+weight and at most one owner. A collector's load is the sum of the weights of what it scrapes.
 Once loads are measured, weights and loads are in samples per scrape.
 """
 import abc

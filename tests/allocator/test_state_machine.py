@@ -17,6 +17,7 @@ from allocator.placement import events
 from allocator.placement.health import scrape_status, survey
 from allocator.placement.model import Collector, Handoff, Reason
 from allocator.placement.outcomes import Unscraped
+from allocator.placement.peaks import LONGEST_CYCLE
 from allocator.placement.placer import Refused
 from allocator.state.records import reason_in_schema_1
 from lab.simulation import Simulation
@@ -24,7 +25,7 @@ from lab.simulation import Simulation
 WITHOUT_REPORTS = Simulation(0).config
 JOBS = ["a", "b"]
 CONTROLLER = "__meta_kubernetes_pod_controller_name"
-NOWHERE = (Reason.NO_COLLECTOR, Reason.NO_ROOM, Reason.AWAITING_TRIAL)
+NOWHERE = (Reason.NO_COLLECTOR, Reason.NO_ROOM, Reason.AWAITING_TRIAL, Reason.AWAITING_COLLECTOR)
 LEARNED_AGAIN = (
     "load_key",
     "has_load",
@@ -35,7 +36,10 @@ LEARNED_AGAIN = (
     "sampling_error",
     "outcome",
     "avoided",
+    "highest",
+    "former_owners",
 )
+LEADERS_OWN = ("job_polls", "reports", "fault", "crashed_at", "on_probation")
 
 collector_names = st.sampled_from([f"c{n}" for n in range(5)])
 fleets = st.dictionaries(collector_names, st.sampled_from([1, 1, 2])).map(
@@ -58,10 +62,7 @@ def records_of(table):
 
     return (
         {i: fields(s, *LEARNED_AGAIN) for i, s in table.assignments.items()},
-        {
-            name: fields(c, "owned", "leaving", "job_polls", "reports", "fault")
-            for name, c in table.collectors.items()
-        },
+        {name: fields(c, "owned", "leaving", *LEADERS_OWN) for name, c in table.collectors.items()},
         table.overrides,
         table.history.entries,
     )
@@ -200,6 +201,8 @@ class Allocator(RuleBasedStateMachine):
     def rebalancing_ends(self):
         simulation = self.simulation
         simulation.silent = set()
+        simulation.run(30)
+        simulation.wait(LONGEST_CYCLE)  # for probations, and for peaks that are held
         simulation.run(3000)
         settled = self.snapshot()
         assert not simulation.table.handoffs
@@ -254,6 +257,7 @@ class Allocator(RuleBasedStateMachine):
             assert (
                 assignment.owner
                 or assignment.suspect
+                or assignment.reason is Reason.AWAITING_COLLECTOR
                 or config.steelyard.max_load
                 or not in_service
             )
@@ -266,7 +270,8 @@ class Allocator(RuleBasedStateMachine):
             scrape_status(a, allocation, now) for a in allocation.table.assignments.values()
         )
         by_polls = dataclasses.replace(allocation, config=WITHOUT_REPORTS)
-        if not any(collector.reports for collector in allocation.table.collectors.values()):
+        has_reports = any(c.reports for c in allocation.table.collectors.values())
+        if not (has_reports or any(a.outcome for a in allocation.table.assignments.values())):
             allocation = by_polls  # which lets it judge whole groups at once
         health = survey(allocation, now, faults_are_widespread=False)
         counts = {cause: sum(jobs.values()) for cause, jobs in health.unscraped.items()}
@@ -282,6 +287,7 @@ class Allocator(RuleBasedStateMachine):
                 if assignment.owner is collector
             ]
             assert collector.load == sum(assignment.weight for assignment in owned)
+            assert collector.leaving_load == sum(a.weight for a in collector.leaving_assignments())
 
     @invariant()
     def max_load_is_passed_only_by_a_target_alone(self):

@@ -115,7 +115,7 @@ def read(path):
 
 def _collector(collector):
     return {
-        "load": collector.load,
+        "load": collector.load - collector.leaving_load,
         "targets": collector.targets,
         "leaving": collector.leaving_targets,
         "states": [state for state in _COLLECTOR_STATES if getattr(collector, state)],

@@ -49,6 +49,8 @@ _REASONS = {
     pb.PLACEMENT_REASON_DRAINED: "owner drained",
     pb.PLACEMENT_REASON_OVER_MAX_LOAD: "owner passed max_load",
     pb.PLACEMENT_REASON_OWNER_FAILING: "owner failed scrapes or refused data",
+    pb.PLACEMENT_REASON_RETURNED: "its owner came back",
+    pb.PLACEMENT_REASON_AWAITING_COLLECTOR: "waits for an empty collector",
     pb.PLACEMENT_REASON_NO_ROOM: "no room under max_load",
     pb.PLACEMENT_REASON_NO_COLLECTOR_ON_NODE: "no collector on its node",
 }
@@ -79,6 +81,8 @@ def collector_badges(collector: pb.Collector) -> list[Badge]:
         (fault_state(collector), "error"): bool(collector.fault),
         (f"{collector.unscraped_targets:,} unscraped", "error"): bool(collector.unscraped_targets),
         ("safe to stop" if collector.safe_to_stop else "draining", ""): collector.draining,
+        ("terminating", ""): collector.terminating,
+        ("on probation", "warning"): collector.on_probation,
         ("filtered out", "warning"): collector.filtered_out,
         ("quarantine", "warning"): collector.holds_suspects,
         ("holds a giant", ""): collector.breakdown.holds_giant,

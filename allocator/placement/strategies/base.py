@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from allocator.placement import quarantine
 from allocator.placement.model import Assignment, Collector, Reason, heaviest_first
 from allocator.placement.pool import Pool
 
@@ -14,6 +13,8 @@ Chooser = Callable[[Assignment], tuple[Collector | None, Reason]]
 class Strategy(ABC):
     """Shares a pool's targets among its collectors. Most need only `chooser`."""
 
+    isolates_suspects = False
+
     @abstractmethod
     def chooser(self, pool: Pool) -> Chooser:
         """For one pass, in which each target is moved before the next is asked about."""
@@ -21,7 +22,7 @@ class Strategy(ABC):
     def arrange(self, pool: Pool, now: float) -> None:
         """Called several times a second, so it must be quick when nothing has changed."""
         if pool.fleet_changed:
-            quarantine.release(pool)  # another strategy may have left one behind
+            _end_quarantine(pool)
         ids = (
             pool.assignments
             if pool.fleet_changed
@@ -37,9 +38,14 @@ class Strategy(ABC):
             if owner:
                 stays = assignment.owner is not None and not pool.may_hold(assignment, owner)
             else:
-                stays = assignment.owner is not None and assignment.owner.draining
+                stays = assignment.owner is not None and assignment.owner.is_emptying
             if not stays:
                 pool.move(assignment, owner, reason, now)
 
-    def note_loss(self, pool: Pool, collector: Collector) -> None:  # noqa: B027
-        """Called just before a lost collector's targets are taken from it."""
+
+def _end_quarantine(pool: Pool) -> None:
+    """Another strategy may have left one behind."""
+    for collector in pool.collectors.values():
+        pool.table.update_collector(collector, quarantine=False)
+    for assignment in list(pool.suspects):
+        pool.table.set_crash_count(assignment, 0)

@@ -19,7 +19,8 @@ class ConsistentHashing(Strategy):
 
     def chooser(self, pool: Pool) -> Chooser:
         if self._ring is None or pool.fleet_changed:
-            last, self._ring = self._ring, Ring(c.name for c in pool.in_service())
+            members = pool.without_probation(pool.in_service())
+            last, self._ring = self._ring, Ring(collector.name for collector in members)
             self._newcomers = self._ring.names - last.names if last else frozenset()
         ring = self._ring
 

@@ -3,28 +3,32 @@
 import bisect
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from operator import attrgetter
+from typing import NamedTuple
 
-from allocator.placement import quarantine
+from allocator.placement import returns, suspects
+from allocator.placement.isolation import Isolation
 from allocator.placement.least_loaded import LeastLoaded
-from allocator.placement.model import PLANNED_MOVES, Assignment, Collector, Reason, heaviest_first
+from allocator.placement.model import PLANNED_MOVES, Assignment, Collector, Reason
 from allocator.placement.pool import Pool
 from allocator.placement.rebalance import Bin, Item, plan
-from allocator.placement.replacements import workload_key
 from allocator.placement.strategies.base import Chooser, Strategy
 
 _weight = attrgetter("weight")
 
 
 class LeastWeighted(Strategy):
+    isolates_suspects = True
+
     def __init__(self, started: float) -> None:
         self._last_round = started
-        self._round_unfinished = False
+        self._round = _Round()
 
     def chooser(self, pool: Pool) -> Chooser:
         """As a fallback, it only places: a target stays for as long as its owner can keep it."""
-        least_loaded = LeastLoaded(_without_faults(pool, pool.in_service()), None)
+        collectors = pool.without_probation(pool.without_faults(pool.in_service()))
+        least_loaded = LeastLoaded(collectors, None)
 
         def choose(assignment: Assignment) -> tuple[Collector | None, Reason]:
             can_stay = assignment.owner and assignment.owner.in_service
@@ -35,19 +39,27 @@ class LeastWeighted(Strategy):
         return choose
 
     def arrange(self, pool: Pool, now: float) -> None:
-        quarantine.clear_survivors(pool)
+        suspects.clear_survivors(pool.table, pool.suspects, pool.settings.stable_after)
         is_round_due = now - self._last_round >= pool.settings.rebalance.interval
         if not (pool.table.changes or pool.fleet_changed or pool.evacuees or is_round_due):
             return
         current = _Pass(pool, now)
-        current.place()
+        current.place(self._round.waiting_giants(pool))
         if is_round_due:
             self._last_round = now
             if pool.may_rebalance:
-                self._round_unfinished = current.rebalance(resume=self._round_unfinished)
+                self._round = current.rebalance(resume=self._round.unfinished)
 
-    def note_loss(self, pool: Pool, collector: Collector) -> None:
-        quarantine.count_crash(pool, collector)
+
+class _Round(NamedTuple):
+    """What a round of rebalancing has left to do."""
+
+    unfinished: bool = False
+    giants: Mapping[int, Collector | None] = {}  # those that must leave their owners, by id
+
+    def waiting_giants(self, pool: Pool) -> list[Assignment]:
+        found = (pool.assignments.get(target_id) for target_id in self.giants)
+        return [each for each in found if each and each.owner is self.giants[each.target.id]]
 
 
 class _Pass:
@@ -57,56 +69,107 @@ class _Pass:
         self._pool, self._table, self._now = pool, pool.table, now
         self._settings = pool.settings
         self._max_load = pool.settings.max_load or math.inf
-        self._exclusive_collectors: dict[Collector, Assignment] = {}  # each with its one target
+        self._isolation = Isolation(pool, now)
 
-    def place(self) -> None:
+    def place(self, planned_giants: Collection[Assignment]) -> None:
         """Gives every target an owner if it can, and makes the moves that cannot wait."""
+        if self._pool.fleet_has_grown:
+            self._take_back_unfetched()
+        self._isolation.reserve(planned_giants)
+        self._drop_oversize()
+        self._isolation.admit()
+        returns.send_back(self._pool, self._accepting(), self._isolation.isolated, self._now)
         self._follow_predecessors()
-        self._isolate_exclusive()
-        quarantine.confine(self._pool, self._accepting(), self._now)
         self._place_unassigned()
         self._evict()
         self._evacuate()
+        self._isolation.admit()  # with no handoffs, the eviction is over already
         if self._settings.max_load:
             for collector in self._pool.collectors.values():
                 self._enforce_max_load(collector, self._settings.max_load)
+            self._place_leftovers()
 
-    def rebalance(self, *, resume: bool) -> bool:
-        """Runs one round, after `place`. Returns whether another is needed to finish."""
-        pool, policy, accepting = self._pool, self._settings.rebalance, set(self._accepting())
+    def rebalance(self, *, resume: bool) -> _Round:
+        """Runs one round, after `place`."""
+        pool, policy, isolation = self._pool, self._settings.rebalance, self._isolation
+        if any(c.is_being_replaced for c in pool.collectors.values()):
+            return _Round(resume)  # the fleet is being rolled, and will be as it was
+        for_giants = [c for c, own in isolation.reserved.items() if isolation.giants & {*own}]
+        accepting = {*self._accepting(), *(c for c in for_giants if not c.owned)}
         rolling_out = pool.replacements.load_in_rollout(self._now)
         bins = [
             self._bin(collector, accepts=collector in accepting)
-            for collector in self._shared()
+            for collector in (*self._shared(), *for_giants)
             # Skip a collector whose load is off only because a rollout is under way.
             if rolling_out[collector.name] <= policy.tolerance * collector.load
             and not collector.fault
+            and (collector in accepting or not collector.on_probation)
         ]
         planned = plan(bins, policy, self._settings.max_load, resume=resume)
-        for moves, why in (
-            (planned.making_room, Reason.MADE_ROOM),
-            (planned.balancing, Reason.REBALANCED),
-        ):
-            for target_id, name in moves.items():
-                self._move(pool.assignments[target_id], pool.collectors[name], why)
-        return planned.unfinished
+
+        is_done = self._make_moves(planned.making_room, Reason.MADE_ROOM)
+        waiting = {}
+        for target_id, name in planned.giants.items():
+            giant, destination = pool.assignments[target_id], pool.collectors[name]
+            if destination.is_empty:
+                self._move(giant, destination, Reason.MADE_ROOM)
+            else:
+                waiting[target_id] = giant.owner
+        if not waiting:  # the plan takes it that the giants have gone
+            is_done &= self._make_moves(planned.balancing, Reason.REBALANCED)
+        return _Round(planned.unfinished or bool(waiting) or not is_done, waiting)
+
+    def _make_moves(self, moves: Mapping[int, str], reason: Reason) -> bool:
+        """Returns false if any has to wait for a handoff to make room for it."""
+        is_done = True
+        for target_id, name in moves.items():
+            assignment, owner = self._pool.assignments[target_id], self._pool.collectors[name]
+            fits = owner.scraped_load + assignment.weight <= self._max_load
+            if fits or self._settings.handoff == "immediate":
+                self._move(assignment, owner, reason)
+            else:
+                is_done = False
+        return is_done
 
     def _shared(self) -> list[Collector]:
-        """The collectors that are not set aside for one target or for suspects."""
-        exclusive = self._exclusive_collectors
-        return [c for c in self._pool.in_service() if not c.quarantine and c not in exclusive]
+        return [c for c in self._pool.in_service() if c not in self._isolation.reserved]
 
     def _accepting(self) -> list[Collector]:
-        """Those that may be given targets. A faulty or filtered-out one, if there is no other."""
-        shared = _without_faults(self._pool, self._shared())
-        return (
-            [collector for collector in shared if collector.name not in self._pool.filtered_out]
-            or shared
-            or [c for c in self._pool.in_service() if c not in self._exclusive_collectors]
-        )
+        """Those that may be given targets. Each reason to avoid one holds if another is left."""
+        pool, busy = self._pool, self._isolation.handing_over()
+        found = pool.without_faults(self._shared())
+        stable = set(pool.without_probation(pool.in_service()))
+        reasons: list[Callable[[Collector], bool]] = [
+            lambda c: c.away_since is not None,
+            lambda c: c not in stable,
+            lambda c: c in busy,
+            lambda c: c.name in pool.filtered_out,
+        ]
+        for is_avoided in reasons:
+            found = [collector for collector in found if not is_avoided(collector)] or found
+        return found
 
-    def _accepting_for(self, assignment: Assignment) -> list[Collector]:
-        return [c for c in self._accepting() if self._pool.may_hold(assignment, c)]
+    def _take_back_unfetched(self) -> None:
+        """Collectors often appear one by one. What none has begun to scrape is shared out anew."""
+        for collector in self._pool.in_service():
+            for job, owned in list(collector.owned.items()):
+                poll = collector.job_polls.get(job)
+                fetched_until = poll.at if poll else -math.inf
+                for each in list(owned.values()):
+                    is_first = each.reason is Reason.LEAST_LOADED and not each.first_since
+                    if is_first and fetched_until < each.since >= self._pool.placing_since:
+                        self._table.take_back(each)
+
+    def _drop_oversize(self) -> None:
+        """One with no collector of its own goes first, so that the room is there for the rest."""
+        reserved = self._isolation.reserved
+        for each in _in_order(filter(self._table.is_oversize, self._pool.exclusive)):
+            owner = each.owner
+            # It stays on a draining collector until another is free for it.
+            if owner and not owner.is_emptying and each not in reserved.get(owner, ()):
+                has_place = any(each in own and c.is_empty for c, own in reserved.items())
+                if not has_place:
+                    self._move(each, None, Reason.NO_ROOM)
 
     def _follow_predecessors(self) -> None:
         """A Deployment starts the new pod first, so it was placed while the old one still ran.
@@ -114,57 +177,53 @@ class _Pass:
         If it is large, move it into the room that the old one has now left.
         """
         pool, tolerance = self._pool, self._settings.rebalance.tolerance
-        for new in _in_order(pool.preferred):
+        accepting = set(self._accepting()) if pool.preferred else set()
+        for new in _in_order(pool.preferred.keys() - self._isolation.isolated):
             vacated = pool.collectors.get(pool.preferred[new] or "")
-            if new.owner and vacated and vacated in self._accepting_for(new) and not new.suspect:
-                is_large = new in pool.exclusive or new.weight > tolerance * new.owner.load
-                fits = not vacated.owned or vacated.load + new.weight <= self._max_load
+            if new.owner and vacated in accepting and pool.may_hold(new, vacated):
+                is_large = new.weight > tolerance * new.owner.load
+                fits = vacated.scraped_load + new.weight <= self._max_load
                 if is_large and fits and _level_with(new, vacated) < new.owner.level:
                     self._move(new, vacated, Reason.PREDECESSOR)
 
-    def _isolate_exclusive(self) -> None:
-        """Picks a collector for each dedicated or oversize target. `_evict` then empties it."""
-        pool, chosen, early = self._pool, self._exclusive_collectors, self._pool.replacements.early
-        wanting = sorted((a for a in pool.exclusive if not a.suspect), key=heaviest_first)
-        # A new pod that may be about to replace one of these waits for that one's collector.
-        running = {workload_key(a.target) for a in wanting if a not in early}
-        wanting = [a for a in wanting if a not in early or workload_key(a.target) not in running]
-        others_need_one = len(wanting) < len(pool.assignments)
-        spare = len(_without_faults(self._pool, self._shared())) - others_need_one
-        # During a drain, an oversize target may keep even the last collector: the other targets
-        # can wait on the draining one, whereas it would go unscraped.
-        others_can_wait = any(c.draining and c.owned for c in pool.collectors.values())
-
-        # Those that are alone already come first, so that noise in the weights moves nothing.
-        for each in sorted(wanting, key=lambda a: a.owner.target_count if a.owner else 0):
-            has_spare = len(chosen) < spare + (others_can_wait and self._table.is_oversize(each))
-            can_leave = each in pool.evacuees and self._accepting_for(each)
-            if has_spare and each.owner and each.owner in self._shared() and not can_leave:
-                chosen[each.owner] = each
-        for each in wanting:
-            has_one = each.owner and chosen.get(each.owner) is each
-            needs_one = not has_one and len(chosen) < spare and each.discovered
-            if needs_one and (options := self._accepting_for(each)):
-                lightest = min(options, key=lambda c: (c.load, c.name))
-                chosen[lightest] = each
-                self._move(each, lightest, Reason.ALONE)
+    def _waiting(self) -> list[Assignment]:
+        isolated = self._isolation.isolated
+        return _in_order(a for a in self._pool.unassigned if a not in isolated)
 
     def _place_unassigned(self) -> None:
         pool, table = self._pool, self._table
-        waiting = _in_order(a for a in pool.unassigned if not a.suspect)
-        if not waiting:
+        if not (waiting := self._waiting()):
             return
         chooser = LeastLoaded(self._accepting(), self._settings.max_load)
         if pool.preferred:
             self._place_replacements(waiting, chooser)
         elif not pool.orphans:
             table.assign_new(chooser.choose_each(waiting), self._now)
-        why_not = Reason.NO_ROOM if chooser.collectors else Reason.NO_COLLECTOR
+        why_not = Reason.NO_ROOM if pool.in_service() else Reason.NO_COLLECTOR
         for assignment in waiting if pool.unassigned else ():
             if assignment.owner is None:
-                owner = chooser.choose(assignment)
-                reason = Reason.OWNER_LOST if assignment in pool.orphans else Reason.LEAST_LOADED
-                table.assign(assignment, owner, reason if owner else why_not, self._now)
+                self._place(assignment, chooser, why_not)
+
+    def _place(self, assignment: Assignment, chooser: LeastLoaded, why_not: Reason) -> None:
+        owner = chooser.choose(assignment)
+        reason = Reason.OWNER_LOST if assignment in self._pool.orphans else Reason.LEAST_LOADED
+        self._table.assign(assignment, owner, reason if owner else why_not, self._now)
+
+    def _place_leftovers(self) -> None:
+        """What fits on no accepting collector gets one on probation, and then a reserved one."""
+        pool, isolation = self._pool, self._isolation
+        collectors = {*self._accepting(), *(c for c in self._shared() if c.on_probation)}
+        while collectors or isolation.reserved:
+            waiting = [a for a in self._waiting() if not (a.suspect or pool.table.is_oversize(a))]
+            chooser = LeastLoaded(collectors, self._settings.max_load)
+            for assignment in waiting:
+                self._place(assignment, chooser, Reason.NO_ROOM)
+            room_is_coming = any(collector.leaving for collector in collectors)
+            if room_is_coming or all(assignment.owner for assignment in waiting):
+                return
+            if not (released := isolation.release_one()):
+                return
+            collectors.add(released)
 
     def _place_replacements(self, waiting: list[Assignment], chooser: LeastLoaded) -> None:
         """Gives each its predecessor's owner, before other targets can take the room there."""
@@ -179,24 +238,28 @@ class _Pass:
                     self._table.assign(new, vacated, Reason.PREDECESSOR, self._now)
 
     def _evict(self) -> None:
-        """Empties draining collectors, and clears exclusive ones. What fits nowhere stays."""
-        reasons = {
-            assignment: Reason.DRAINED if collector.draining else Reason.MADE_ROOM
+        """Empties draining collectors, and clears reserved ones. What fits nowhere stays."""
+        isolation = self._isolation
+        owners = {
+            assignment: collector
             for collector in self._pool.collectors.values()
-            if collector.draining or collector in self._exclusive_collectors
+            if collector.is_emptying or collector in isolation.reserved
             for assignment in collector.assignments()
-            if assignment is not self._exclusive_collectors.get(collector)
+            if assignment not in isolation.isolated
         }
-        if reasons:
+        if owners:
             chooser = LeastLoaded(self._accepting(), self._settings.max_load)
-            for assignment in _in_order(reasons):
+            for assignment in _in_order(owners):
                 if destination := chooser.choose(assignment):
-                    self._move(assignment, destination, reasons[assignment])
+                    owner = owners[assignment]
+                    reason = Reason.DRAINED if owner.is_emptying else Reason.MADE_ROOM
+                    self._move(assignment, destination, reason)
+                    self._table.add_former_owner(assignment, owner.name)
 
     def _evacuate(self) -> None:
-        """Moves targets off the collectors that fail them. Suspects stay in quarantine."""
-        pool = self._pool
-        waiting = [a for a in pool.evacuees if not a.suspect and a.since < self._now]
+        """Moves targets off the collectors that fail them."""
+        pool, isolated = self._pool, self._isolation.isolated
+        waiting = [a for a in pool.evacuees if a not in isolated and a.since < self._now]
         if waiting:
             chooser = LeastLoaded(self._accepting(), self._settings.max_load)
             for each in _in_order(waiting):
@@ -205,12 +268,12 @@ class _Pass:
 
     def _enforce_max_load(self, collector: Collector, max_load: int) -> None:
         # An oversize target stays on a draining collector until another is free for it.
-        holds_last_target = collector.draining and collector.target_count == 1
+        holds_last_target = collector.is_emptying and collector.has_one_target
         if collector.load <= max_load or collector.quarantine or holds_last_target:
             return
         chooser = LeastLoaded((c for c in self._accepting() if c is not collector), max_load)
-        staying = self._exclusive_collectors.get(collector)
-        movable = _in_order(a for a in collector.assignments() if a is not staying)[::-1]
+        staying = self._isolation.reserved.get(collector, ())
+        movable = _in_order(a for a in collector.assignments() if a not in staying)[::-1]
         while movable and (excess := collector.load - max_load) > 0:
             if movable[-1].weight > max_load:
                 assignment = movable.pop()
@@ -230,19 +293,12 @@ class _Pass:
             just_moved = self._now - a.since < cooldown and a.reason in PLANNED_MOVES
             # Leave a target that is down, or that some collector has failed, where it is.
             has_trouble = a.avoided or (a.outcome and a.outcome.failed_on)
-            must_stay = a.handoff or not a.discovered or just_moved or has_trouble
+            must_stay = a.handoff or not a.discovered or just_moved or has_trouble or a.suspect
             (pinned if must_stay else free).append(Item(a.weight, a.target.id))
         return Bin(collector.name, collector.capacity, free, pinned, accepts)
 
     def _move(self, assignment: Assignment, owner: Collector | None, reason: Reason) -> None:
-        if assignment.owner and quarantine.has_survived(assignment, assignment.owner):
-            self._table.set_crash_count(assignment, 0)
         self._pool.move(assignment, owner, reason, self._now)
-
-
-def _without_faults(pool: Pool, collectors: list[Collector]) -> list[Collector]:
-    """All of them, if each has a fault."""
-    return [collector for collector in collectors if not pool.is_faulty(collector)] or collectors
 
 
 def _in_order(assignments: Iterable[Assignment]) -> list[Assignment]:

@@ -75,5 +75,5 @@ def test_an_unready_pod_is_lost_even_if_it_polls_and_is_back_once_ready():
     simulation.run(600)
     assert simulation.loads() == {"c0": 0, "c1": 2}
     simulation.emit(events.CollectorsChanged(members))
-    simulation.run(60)
+    simulation.run(330)
     assert simulation.loads() == {"c0": 1, "c1": 1}

@@ -94,7 +94,7 @@ def crash_loop(simulation, minutes, *, restart_after):
 def test_a_target_that_crashes_its_owners_does_not_tour_the_fleet():
     simulation = Simulation(8)
     simulation.discover([f"t{n}" for n in range(400)])
-    victims = crash_loop(simulation, 60, restart_after=10**6)
+    victims = crash_loop(simulation, 25, restart_after=10**6)
     assert len(victims) == 3
     stranded = simulation.table.unassigned
     assert simulation.assignment("t0") in stranded
@@ -128,7 +128,9 @@ def test_suspects_are_kept_together_and_cleared_if_their_collector_lives():
         assignment for assignment in simulation.table.assignments.values() if assignment.suspect
     ]
     assert len(suspects) == 5
-    assert len({assignment.owner for assignment in suspects} - {None}) == 1
+    simulation.run(90)
+    (owner,) = {assignment.owner for assignment in suspects}
+    assert set(owner.assignments()) == set(suspects)
     simulation.run(360)
     assert simulation.published.latest.summary.suspects == 0
     assert not any(collector.quarantine for collector in simulation.table.collectors.values())

@@ -23,7 +23,7 @@ def after_round(*weights, capacities=None, resume=False, **policy):
     before = bins(*weights, capacities=capacities)
     places = [(item, b.name) for b in before for item in b.items]
     planned = plan(before, Rebalance(**{"max_moved": 1} | policy), resume=resume)
-    moves = planned.balancing | planned.making_room
+    moves = planned.balancing | planned.making_room | planned.giants
     after = [
         sorted(i.weight for i, old in places if moves.get(i.id, old) == b.name) for b in before
     ]
@@ -119,6 +119,7 @@ def test_rounds_come_to_an_end_and_never_raise_the_peak(weights, max_moved):
 def lopsided(**settings):
     simulation = Simulation(1, **settings)
     simulation.discover([f"t{n}" for n in range(10)])
+    simulation.poll("c0")
     simulation.configure(collectors=2)
     return simulation
 

@@ -164,7 +164,7 @@ def test_a_predecessor_is_forgotten_in_time():
 
 
 @pytest.mark.parametrize("overrides", [[], [{"match": {"instance": "old|new"}, "dedicated": True}]])
-def test_a_giant_whose_successor_starts_first_costs_one_move(overrides):
+def test_a_giant_whose_successor_starts_first_costs_no_move(overrides):
     simulation = Simulation(3, weight_overrides=overrides)
     small = [pod(f"w{n}", "web-abc") for n in range(200)]
     old, new = pod("old", "metrics-abc"), pod("new", "metrics-xyz")
@@ -177,7 +177,7 @@ def test_a_giant_whose_successor_starts_first_costs_one_move(overrides):
     simulation.run(90)
     simulation.discover([*small, new])
     simulation.run(600)
-    assert (simulation.owners()["new"], simulation.moves()) == (home, moves + 1)
+    assert (simulation.owners()["new"], simulation.moves()) == (home, moves)
 
 
 @pytest.mark.parametrize("kind", ["StatefulSet", "ReplicaSet", "DaemonSet"])

@@ -1,0 +1,125 @@
+"""Which targets are blamed for a collector's crash, when they are tried, and what clears them.
+
+A target's crash count rises each time that it may have killed its owner. At two it is a suspect,
+and is tried on a collector that holds nothing else. A group that fails its trial is tried by
+halves. One that kills a collector on its own is confirmed, and is retried only now and then.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from allocator.placement.model import (
+    CONFIRMED_CRASH_COUNT,
+    SUSPECT_CRASH_COUNT,
+    Assignment,
+    Collector,
+    LossCause,
+    heaviest_first,
+)
+from allocator.placement.table import AssignmentTable
+
+_MOST_PERIODS = 12  # the longest wait for a retry, in periods of `stable_after`
+
+
+class Evidence(NamedTuple):
+    stable_after: float
+    has_sizes: bool  # whether a target that has been scraped would be known to have a size
+
+
+def has_survived(assignment: Assignment, owner: Collector, stable_after: float) -> bool:
+    """Whether the owner was still polling well after it began to scrape the target."""
+    began = max(assignment.since, owner.crashed_at)
+    return owner.last_poll is not None and owner.last_poll - began >= stable_after
+
+
+def blame(
+    table: AssignmentTable, dead: Collector, cause: LossCause, evidence: Evidence
+) -> list[Assignment]:
+    """Updates the crash counts of a dead collector's targets. Returns the suspects among them."""
+    # One that is being handed over is also scraped by its last owner, which lives.
+    held = [a for a in dead.assignments() if not a.handoff and _has_fetched(dead, a)]
+    recent = {a for a in held if not has_survived(a, dead, evidence.stable_after)}
+    ran_out_of_memory = cause is LossCause.OOM_KILLED
+
+    # These are suspects at once. A target that kills at its first scrape never gets a size.
+    likely = {a for a in recent if a.suspect}
+    if ran_out_of_memory or evidence.has_sizes:
+        likely |= {a for a in recent if not (a.measured or a.outcome)}
+    if ran_out_of_memory:
+        likely |= {a for a in held if _dominates(a, dead)}
+
+    for assignment in likely or held:
+        count = assignment.crash_count if assignment in recent else 0
+        if count and len(held) == dead.target_count == 1:
+            count = max(count + 1, CONFIRMED_CRASH_COUNT)
+        elif likely:
+            count = max(count + 1, SUSPECT_CRASH_COUNT)
+        elif assignment in recent or ran_out_of_memory or _dominates(assignment, dead):
+            count += 1
+        table.set_crash_count(assignment, count)
+    return [assignment for assignment in held if assignment.suspect]
+
+
+def likeliest(dead: Collector, blamed: Sequence[Assignment], cause: LossCause) -> Assignment | None:
+    """The one target to name as the cause, if any stands out."""
+    if len(blamed) == 1:
+        return blamed[0]
+    among = blamed or (dead.assignments() if cause is LossCause.OOM_KILLED else ())
+    return next((assignment for assignment in among if _dominates(assignment, dead)), None)
+
+
+def keep_for_trials(table: AssignmentTable, dead: Collector, cause: LossCause) -> None:
+    """A collector that its suspects have killed comes back empty, which saves emptying another."""
+    verdicts = [assignment.suspect for assignment in dead.assignments()]
+    was_killed = any(verdicts) and (all(verdicts) or cause is LossCause.OOM_KILLED)
+    if was_killed and not any(c.quarantine for c in table.collectors.values()):
+        table.update_collector(dead, quarantine=True)
+
+
+def clear_survivors(table: AssignmentTable, among: Iterable[Assignment], after: float) -> None:
+    for assignment in [a for a in among if a.owner and has_survived(a, a.owner, after)]:
+        table.set_crash_count(assignment, 0)
+
+
+def retry_at(assignment: Assignment, stable_after: float) -> float:
+    """When an unassigned suspect may next be tried on a collector that holds nothing else."""
+    if not assignment.confirmed:
+        return assignment.since
+    return _after(assignment, stable_after, assignment.crash_count - CONFIRMED_CRASH_COUNT + 1)
+
+
+def may_share(assignment: Assignment, stable_after: float, now: float) -> bool:
+    """Whether to try it among other targets, when no collector can be spared for it."""
+    doublings = assignment.crash_count - SUSPECT_CRASH_COUNT
+    return not assignment.confirmed and now >= _after(assignment, stable_after, doublings)
+
+
+def may_risk_another(assignment: Assignment, stable_after: float, now: float) -> bool:
+    """Whether to stop waiting for the collector that it may have killed, and to use a new one."""
+    doublings = assignment.crash_count - SUSPECT_CRASH_COUNT + 1
+    return now >= _after(assignment, stable_after, doublings)
+
+
+def next_trial(due: Collection[Assignment], running: Collection[Assignment]) -> list[Assignment]:
+    """New suspects are tried together. Of those that have failed a trial, the lighter half is."""
+    fewest = min((assignment.crash_count for assignment in due), default=0)
+    group = sorted((a for a in due if a.crash_count == fewest), key=heaviest_first)
+    if fewest == SUSPECT_CRASH_COUNT:
+        return group if all(a.crash_count == fewest for a in running) else []
+    if running:
+        return []
+    return group[-1:] if fewest >= CONFIRMED_CRASH_COUNT else group[len(group) // 2 :]
+
+
+def _after(assignment: Assignment, stable_after: float, doublings: int) -> float:
+    return assignment.since + stable_after * min(1 << min(doublings, _MOST_PERIODS), _MOST_PERIODS)
+
+
+def _has_fetched(collector: Collector, assignment: Assignment) -> bool:
+    """Since its container last started, so that one crash is not counted twice."""
+    last_poll = collector.last_poll
+    return last_poll is not None and assignment.since <= last_poll > collector.crashed_at
+
+
+def _dominates(assignment: Assignment, owner: Collector) -> bool:
+    return 2 * assignment.weight > owner.load
