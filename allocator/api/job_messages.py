@@ -16,6 +16,7 @@ from allocator.config.rules import Rule
 from allocator.inputs.jobs import JobDiscovery
 from allocator.placement.allocation import Allocation
 from allocator.targets.target import Dropped, discovered_labels
+from steelyard.daemon.label_secrets import is_secret, masked_labels, masked_rule, secrets_in
 from steelyard.v1 import allocator_pb2 as pb
 
 # A search holds up all discovery, and 1,000 jobs may each see a whole cluster.
@@ -66,7 +67,8 @@ def explain_dropped(
     found = []
     for drop, job in itertools.islice(drops, messages.MAX_EXPLAINED):
         found.append(message := _dropped(drop, job))
-        message.read_labels.update(explain.read_labels(drop, job))
+        read = explain.read_labels(drop, job)
+        message.read_labels.update(masked_labels(read, _secrets(discovered_labels(drop), job)))
     return found
 
 
@@ -99,17 +101,29 @@ def dropped_targets(
 
 
 def _dropped(drop: Dropped, job: Job) -> pb.DroppedTarget:
+    discovered = discovered_labels(drop)
     return pb.DroppedTarget(
         job=drop.job,
-        discovered_labels=discovered_labels(drop),
+        discovered_labels=masked_labels(discovered, _secrets(discovered, job)),
         explanation=drop.reason,
         rule_index=drop.rule,
         rule="" if drop.rule is None else _as_json(job.relabel_configs[drop.rule]),
     )
 
 
+def _secrets(discovered: Mapping[str, str], job: Job) -> set[str]:
+    """The values that are in a secret parameter, or that a rule would put into one."""
+    params = {f"__param_{name}": values[0] for name, values in (job.params or {}).items() if values}
+    secrets = secrets_in(params) | secrets_in(discovered)
+    for rule in job.relabel_configs:
+        if is_secret(rule.target_label):
+            sources = (name for name in rule.source_labels or () if name != "__address__")
+            secrets |= {rule.replacement, *(discovered.get(name, "") for name in sources)}
+    return secrets
+
+
 def _as_json(rule: Rule) -> str:
-    return msgspec.json.encode(rule.as_written()).decode()
+    return msgspec.json.encode(masked_rule(rule.as_written())).decode()
 
 
 def _parse_page_token(token: str) -> tuple[int, str]:

@@ -9,6 +9,7 @@ import msgspec
 from allocator.targets.packing import Entry
 from allocator.targets.target import Dropped, Target, discovered_labels
 from allocator.targets.target_set import LabelFilter
+from steelyard.daemon.label_secrets import masked_labels
 
 _POD_NAME = "__meta_kubernetes_pod_name"
 
@@ -41,8 +42,9 @@ def finder(text: str) -> Callable[[Target | Dropped], bool]:
         if not (found.entry and found.entry.may_hold(text)):
             return False
         labels = discovered_labels(found)
-        names = labels if isinstance(found, Dropped) else ("__address__", _POD_NAME)
-        return any(text in labels.get(name, "") for name in names)
+        if isinstance(found, Dropped):  # not by a secret, which could be guessed letter by letter
+            return any(text in value for value in masked_labels(labels).values())
+        return any(text in labels.get(name, "") for name in ("__address__", _POD_NAME))
 
     return finds
 

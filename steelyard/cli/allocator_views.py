@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from steelyard import durations, findings, terminal
+from steelyard.daemon.label_secrets import masked_labels
 from steelyard.phrases import (
     BY_COUNT,
     CHECK_LOST,
@@ -22,6 +23,10 @@ from steelyard.phrases import (
 from steelyard.terminal import printable
 from steelyard.v1 import allocator_pb2 as pb
 
+TIMESTAMPED_SAMPLES = (
+    "Samples that carry their own timestamps (cAdvisor, federation) are counted twice for five "
+    "minutes, unless their job sets track_timestamps_staleness."
+)
 TOO_OLD = "This allocator is too old to tell whether targets are scraped, or sizes are fresh."
 
 
@@ -113,7 +118,7 @@ def explanation(reply: pb.ExplainTargetResponse) -> RenderableType:
             "Owner": f"{owner}, since {ago(place.since_time.seconds)}",
             "Why": kept.placement_explanation,
         }
-        tables.append(_fact_table(facts, "Labels", target.labels))
+        tables.append(_fact_table(facts, "Labels", masked_labels(target.labels)))
     for drop in reply.dropped:
         facts = {
             "Target": f"{drop.discovered_labels['__address__']} in job {drop.job}",
@@ -128,7 +133,7 @@ def explanation(reply: pb.ExplainTargetResponse) -> RenderableType:
 def drain_progress(progress: pb.DrainCollectorResponse) -> str:
     c = progress.collector
     if c.safe_to_stop:
-        return f"{c.name} is safe to stop"
+        return f"{c.name} is safe to stop. {TIMESTAMPED_SAMPLES}"
     if c.targets:
         return f"targets that no other collector can take, or scrape, yet: {c.targets:,}"
     if c.leaving_targets:

@@ -53,9 +53,22 @@ def test_pods_replaced_during_the_upgrade_take_their_predecessors_places(
     assert reports.successors(allocator) == reports.read(release / "state/successors.json")
 
 
-def test_target_ids_and_hashed_owners_never_change(release, start_allocator, tmp_path):
+def test_target_ids_never_change_nor_do_the_hashed_owners_of_plain_urls(
+    release, start_allocator, tmp_path
+):
     allocator = start_allocator(
         shutil.copytree(release / "ids", tmp_path / "ids") / "allocator.yaml"
     )
     reports.wait_placed(allocator)
-    assert reports.identities(allocator) == reports.read(release / "ids/ids.json")
+    today, recorded = reports.identities(allocator), reports.read(release / "ids/ids.json")
+    # Since bc246d2, a path or a parameter counts in the hash. The upgrade notes say so.
+    rehashed = {
+        target.assignment.target_id
+        for target in reports.targets(allocator)
+        if target.labels["__metrics_path__"] != "/metrics"
+        or any(name.startswith("__param_") for name in target.labels)
+    }
+    assert len(recorded["targets"].keys() - rehashed) > 20
+    for target_id in rehashed if release.name == "bc246d2" else ():
+        del today["targets"][target_id][-1], recorded["targets"][target_id][-1]
+    assert today == recorded

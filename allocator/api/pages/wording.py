@@ -1,16 +1,14 @@
 """Formats the API's values as text. The page templates call these functions."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
 
+from steelyard.daemon.label_secrets import masked_labels, secrets_in
 from steelyard.findings import fault_state
 from steelyard.phrases import enum_words
 from steelyard.v1 import allocator_pb2 as pb
-
-_SECRET_PARAMETER = re.compile("__param_.*(auth|key|pass|secret|token)", re.IGNORECASE)
 
 Badge = tuple[str, str]  # its text and its tone
 
@@ -109,12 +107,8 @@ def rule(as_json: str) -> str:
     return ", ".join(f"{key}: {_spelt(key, value)}" for key, value in fields.items())
 
 
-def without_secrets(labels: Mapping[str, str]) -> dict[str, str]:
-    """Masks the labels that may hold a token: a job's `params`, and an HTTP discovery's query."""
-    shown = {name: "<secret>" if _SECRET_PARAMETER.match(name) else v for name, v in labels.items()}
-    if "?" in shown.get("__meta_url", ""):
-        shown["__meta_url"] = shown["__meta_url"].partition("?")[0] + "?<secret>"
-    return shown
+def without_secrets(labels: Mapping[str, str], *related: Mapping[str, str]) -> dict[str, str]:
+    return masked_labels(labels, (secret for each in related for secret in secrets_in(each)))
 
 
 def _spelt(key: str, value: object) -> str:

@@ -53,15 +53,23 @@ class Ring:
 
     def owners(self, target: Target) -> Iterator[str]:
         """The collector that it hashes to, and then each of the others in the ring's order."""
-        # Not by id: an edit to the job's timeout or labels would then move all of its targets.
-        labels = target.labels
-        position = _hash(f"{target.job} {labels.get('__address__')} {labels.get('instance')}")
-        index, seen = bisect.bisect(self._positions, position), set[str]()
+        index, seen = bisect.bisect(self._positions, _hash(_key(target))), set[str]()
         while len(seen) < len(self.names):
             if (name := self._owners[index % len(self._owners)]) not in seen:
                 seen.add(name)
                 yield name
             index += 1
+
+
+def _key(target: Target) -> str:
+    """Not its id: an edit to the job's timeout or labels would then move all of its targets."""
+    labels = target.labels
+    parts = [target.job, str(labels.get("__address__")), str(labels.get("instance"))]
+    # The default path adds nothing, so that such targets stay where the first release put them.
+    if (path := labels.get("__metrics_path__", "/metrics")) != "/metrics":
+        parts.append(path)
+    parts += sorted(f"{k}={value}" for k, value in labels.items() if k.startswith("__param_"))
+    return " ".join(parts)
 
 
 def _hash(text: str) -> int:

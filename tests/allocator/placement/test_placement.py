@@ -257,6 +257,14 @@ class TestUnweighted:
         simulation.discover({"__address__": name, "__scrape_timeout__": "5s"} for name in before)
         assert simulation.owners() == before
 
+    @pytest.mark.parametrize("label", ["__metrics_path__", "__param_module"])
+    def test_under_hashing_the_urls_of_one_host_and_port_are_spread(self, label):
+        simulation = Simulation(3, top_level=self.HASHING)
+        simulation.discover({"__address__": "gateway:80", label: f"/{n}"} for n in range(24))
+        shares = Counter(each.owner.name for each in simulation.table.assignments.values())
+        assert (len(shares), shares.total()) == (3, 24)
+        assert max(shares.values()) <= 12
+
     def test_under_hashing_a_newcomer_takes_only_its_share_and_by_handoff(self):
         simulation = Simulation(4, top_level=self.HASHING)
         simulation.discover(names(1000))

@@ -82,3 +82,10 @@ def test_a_failing_collector_leads_to_its_targets(cli):
 def test_a_drain_says_what_a_handoff_waits_for(reports, step):
     progress = pb.DrainCollectorResponse(collector={"leaving_targets": 3, "reports": reports})
     assert f"to {step}: 3" in allocator_views.drain_progress(progress)
+
+
+def test_a_finished_drain_warns_of_samples_with_timestamps():
+    progress = pb.DrainCollectorResponse(collector={"name": "c0", "safe_to_stop": True})
+    line = allocator_views.drain_progress(progress)
+    assert line.startswith("c0 is safe to stop.")
+    assert "track_timestamps_staleness" in line

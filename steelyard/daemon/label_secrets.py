@@ -1,0 +1,63 @@
+"""Masks the secrets that a scrape URL's parameters put into labels and relabel rules."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from steelyard.daemon.fields import MASK
+from steelyard.daemon.redaction import without_password
+
+_WORDS = "auth|key|pass|pwd|secret|token|cred|sig|jwt|session|community"
+# Also the annotation that such a label is usually copied from: prometheus.io/param_token.
+_SECRET_LABEL = re.compile(f"__(meta_.*_)?param_.*({_WORDS})", re.IGNORECASE | re.DOTALL)
+_SECRET_IN_QUERY = re.compile(
+    f"([?&][^=&?]{{0,50}}(?:{_WORDS})[^=&?]{{0,50}})=[^&]*", re.IGNORECASE
+)
+_SHORTEST_SOUGHT = 6  # masking each copy of a value such as "1" would garble the rest
+_GROUP_REFERENCE = re.compile(r"\$\{?\w+\}?")
+
+
+def is_secret(label: str) -> bool:
+    return bool(_SECRET_LABEL.match(label))
+
+
+def secrets_in(labels: Mapping[str, str]) -> set[str]:
+    return {value for name, value in labels.items() if value and is_secret(name)}
+
+
+def masked_labels(labels: Mapping[str, str], more: Iterable[str] = ()) -> dict[str, str]:
+    """Also masks copies of their secrets, and of `more`, and the credentials in any URL."""
+    secrets = _longest_first([*secrets_in(labels), *more])
+    shown = {
+        name: MASK if value and is_secret(name) else _masked(value, secrets)
+        for name, value in labels.items()
+    }
+    if "?" in shown.get("__meta_url", ""):
+        shown["__meta_url"] = shown["__meta_url"].partition("?")[0] + "?" + MASK
+    return shown
+
+
+def masked_rule(rule: Mapping[str, Any]) -> dict[str, Any]:
+    """Masks the text that a rule writes into a secret label, or compares one with."""
+    is_about_secret = {
+        "regex": any(map(is_secret, rule.get("source_labels", ()))),
+        "replacement": is_secret(rule.get("target_label", "")),
+    }
+    shown = dict(rule)
+    for key in is_about_secret.keys() & rule.keys():
+        has_text = re.search(r"\w", _GROUP_REFERENCE.sub("", rule[key]))
+        shown[key] = MASK if has_text and is_about_secret[key] else _masked(rule[key], [])
+    return shown
+
+
+def _longest_first(secrets: Iterable[str]) -> list[str]:
+    """One secret may hold another."""
+    return sorted((s for s in secrets if len(s) >= _SHORTEST_SOUGHT), key=len, reverse=True)[:100]
+
+
+def _masked(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, MASK)
+    if "://" in text:
+        text = without_password(text)
+    return _SECRET_IN_QUERY.sub(rf"\1={MASK}", text)
