@@ -12,7 +12,7 @@ x-steelyard: &steelyard
   <<: *confined
   build:
     context: .
-    args: [PYTHON_IMAGE, BUILDER_IMAGE]
+    args: [PYTHON_IMAGE, BUILDER_IMAGE, DISCOVERY_IMAGE]
 
 x-prometheus: &prometheus
   <<: *confined

@@ -8,8 +8,10 @@ from typing import Any, Protocol
 
 import structlog
 
+from allocator.config import prometheus_check
 from allocator.config.jobs import Job
 from allocator.config.settings import ConfigFile, Sampling
+from allocator.discovery.delegated.supervisor import Supervisor
 from allocator.inputs.adoption import Adoption
 from allocator.inputs.collector_pods import CollectorPods
 from allocator.inputs.generated_jobs import GeneratedJobs
@@ -62,6 +64,7 @@ class Engine:
         *,
         leadership: Leadership | None = None,
         state_dir: Path | None = None,
+        prometheus: str = prometheus_check.DEFAULT_PROGRAM,
         waits_for_inputs: bool = False,
     ) -> None:
         """`folder` is the config file's. `waits_for_inputs` lifts the start-up deadlines.
@@ -93,6 +96,7 @@ class Engine:
         self._context = Context(
             folder,
             self._clusters,
+            Supervisor(prometheus, folder),
             self._last_served.labels,
             lambda: self._config.steelyard.discovery,
         )
@@ -106,6 +110,7 @@ class Engine:
     async def opened(self) -> AsyncIterator[Clusters]:
         async with self._clusters, self._group:
             self._group.create_task(self._last_served.run())
+            self._group.create_task(self._context.prometheus.run())
             yield self._clusters
 
     async def lead(self) -> None:
@@ -192,7 +197,8 @@ class Engine:
         if differs("collector_namespace", *selection):
             self._stop(self._pods)
             self._pods = None
-        if differs("collector_namespace", "prometheus_cr"):
+        limits_differ = old.steelyard.discovery != self._config.steelyard.discovery
+        if limits_differ or differs("collector_namespace", "prometheus_cr"):
             self._stop(self.generated)
             self.generated = None
         if old.steelyard.metricsd != self._config.steelyard.metricsd:

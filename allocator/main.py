@@ -25,6 +25,7 @@ from allocator.cli import dry_run
 from allocator.cli import flags as ta
 from allocator.cli import replica_flags as replicas
 from allocator.config.loading import REPORTS_TOKEN_VARIABLE, SETTINGS_VARIABLE, ConfigSource
+from allocator.config.prometheus_check import DEFAULT_PROGRAM
 from allocator.config.settings import ConfigFile, Https
 from allocator.engine import Engine
 from allocator.inputs.adoption import Adoption
@@ -134,6 +135,10 @@ def main(
             metavar="URL",
         ),
     ] = None,
+    prometheus_path: Annotated[
+        Path | None,
+        option("prometheus-path", "For Consul, EC2 and such discovery. Default: the one on PATH."),
+    ] = None,
     check: flags.Check = False,
     once: Annotated[
         bool, option("once", "Discover once, print the load per collector, and exit.")
@@ -186,7 +191,10 @@ def main(
     if once and not listen_addr:
         keys["listen_addr"] = "127.0.0.1:8080"  # nothing is served, so reports need no token
     reports_token = os.environ.get(REPORTS_TOKEN_VARIABLE, "").strip() or None
-    source = ConfigSource(config_file, os.environ.get(SETTINGS_VARIABLE), keys, reports_token)
+    prometheus = str(prometheus_path.absolute()) if prometheus_path else DEFAULT_PROGRAM
+    source = ConfigSource(
+        config_file, os.environ.get(SETTINGS_VARIABLE), keys, reports_token, prometheus
+    )
     adoption = Adoption(adopt_from) if adopt_from else None
     files = FileWatch(source.files)
     with flags.exit_on_error(), contextlib.ExitStack() as stack:
@@ -199,9 +207,7 @@ def main(
             typer.echo(_verdict(config))
             return
         if once:
-            raise typer.Exit(
-                0 if asyncio.run(dry_run.report(config, source.folder, adoption)) else 1
-            )
+            raise typer.Exit(0 if asyncio.run(dry_run.report(config, source, adoption)) else 1)
 
         tls = grpc_ca_file, grpc_cert_file, grpc_key_file
         rpc = GrpcListener(grpc_addr, *tls, grpc_token_file, allow_unauthenticated)
@@ -212,7 +218,14 @@ def main(
             replica = Replica(Membership(namespace, lease_name, lease_duration, endpoint))
         store = stack.enter_context(contextlib.closing(Store(state_dir))) if state_dir else None
         core = Core(config, store, clock.now(), leads=replica is None)
-        engine = Engine(core, source.folder, adoption, leadership=replica, state_dir=state_dir)
+        engine = Engine(
+            core,
+            source.folder,
+            adoption,
+            leadership=replica,
+            state_dir=state_dir,
+            prometheus=source.prometheus,
+        )
         stack.callback(engine.writer.close)
         daemon = Allocator(source, engine, replica, gates)
         _log_warnings(warnings)

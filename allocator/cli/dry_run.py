@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import Counter
-from pathlib import Path
 
+from allocator.config.loading import ConfigSource
 from allocator.config.settings import ConfigFile
 from allocator.engine import Engine
 from allocator.inputs.adoption import Adoption
@@ -19,10 +19,12 @@ _ROWS = 50
 _ROUNDS = 100
 
 
-async def report(config: ConfigFile, folder: Path, adoption: Adoption | None) -> bool:
+async def report(config: ConfigFile, source: ConfigSource, adoption: Adoption | None) -> bool:
     """Returns whether there was no problem, such as a failing source. Warnings do not count."""
     core = Core(config, None, clock.now())
-    engine = Engine(core, folder, adoption, waits_for_inputs=True)
+    engine = Engine(
+        core, source.folder, adoption, prometheus=source.prometheus, waits_for_inputs=True
+    )
     async with asyncio.TaskGroup() as group:
         running = group.create_task(engine.run())
         await engine.ready.wait()

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
+from allocator.config.delegated import DelegatedKinds
 from allocator.config.discovery import (
     DnsSdConfig,
     FileSdConfig,
@@ -14,7 +15,7 @@ from allocator.config.discovery import (
 from allocator.config.rules import Rule
 from steelyard.daemon.fields import LabelValue, PrometheusDuration, Section
 from steelyard.daemon.http_client import HttpClient
-from steelyard.daemon.schema import InvalidKey, MayHaveExponent, Name
+from steelyard.daemon.schema import InvalidKey, MayHaveExponent, Name, suggest
 
 _DEFAULT_INTERVAL = 60.0
 _DEFAULT_TIMEOUT = 10.0
@@ -75,7 +76,7 @@ class Global(_Inheritable):
         return self
 
 
-class Job(_Inheritable, HttpClient):
+class Job(DelegatedKinds, _Inheritable, HttpClient):
     job_name: Name
     """Unique. Collectors poll for targets by this name."""
     metrics_path: str = "/metrics"
@@ -100,12 +101,10 @@ class Job(_Inheritable, HttpClient):
     kubernetes_sd_configs: list[KubernetesSdConfig] = pydantic.Field([], exclude=True)
 
     @pydantic.model_validator(mode="after")
-    def _refuse_other_discovery(self) -> Self:
+    def _refuse_unknown_discovery(self) -> Self:
         for key in self.model_extra or ():
             if key.endswith("_sd_configs"):
-                kinds = [name for name in Job.model_fields if name.endswith("_sd_configs")]
-                message = f"this kind of discovery is not supported; use {', '.join(kinds)}"
-                raise InvalidKey(key, f"{message} or static_configs")
+                raise InvalidKey(key, f"no such kind of discovery{suggest(key, Job.model_fields)}")
         return self
 
     @pydantic.field_serializer("relabel_configs", "metric_relabel_configs")

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from allocator.config import job_files, placeholders
+from allocator.config import job_files, placeholders, prometheus_check
 from allocator.config.job_files import Written
 from allocator.config.settings import ConfigFile, Settings, StrategyName
 from steelyard.daemon import documents, schema
@@ -28,6 +28,7 @@ class ConfigSource:
     settings: str | None = None  # YAML that takes the place of the `steelyard:` section
     flags: Mapping[str, object] = field(default_factory=dict)  # by dotted key; None means unset
     reports_token: str | None = field(default=None, repr=False)
+    prometheus: str = prometheus_check.DEFAULT_PROGRAM
     _patterns: list[str] = field(default_factory=list, init=False)  # the last scrape_config_files
 
     def files(self) -> list[Path]:
@@ -55,6 +56,7 @@ class ConfigSource:
             self._check_reports(config, *origin)
         self._patterns[:] = config.config.scrape_config_files
         jobs, warnings = job_files.gather(config.config, document, self.folder)
+        self._check_delegated(jobs)
         warnings += _warnings(config, document)
         warnings += islice(_job_warnings(config, jobs, document), documents.MAX_PROBLEMS)
         if listed_in_file and not (config.steelyard.collectors or config.selects_collectors):
@@ -62,6 +64,19 @@ class ConfigSource:
             warnings.append(Problem(SETTINGS_VARIABLE, None, (), message))
         every_job = config.config.model_copy(update={"scrape_configs": [each.job for each in jobs]})
         return config.model_copy(update={"config": every_job}), warnings
+
+    def _check_delegated(self, jobs: list[Written]) -> None:
+        found = [(job, *each) for job in jobs for each in job.job.delegated(self.folder)]
+        try:
+            refusals = prometheus_check.refusals(self.prometheus, [each for *_, each in found])
+        except OSError as error:
+            job, key, _ = found[0]
+            message = f"this kind of discovery needs Prometheus: {error}"
+            raise ConfigError([job.problem(key, message)]) from None
+        if refusals:
+            raise ConfigError(
+                job.problem(key, refusals[each]) for job, key, each in found if each in refusals
+            )
 
     def _check_reports(self, config: ConfigFile, document: Document, key: KeyPath) -> None:
         reports, token = config.steelyard.reports, self.reports_token

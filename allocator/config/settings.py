@@ -1,12 +1,14 @@
 """The `steelyard:` section, and the Target Allocator's top-level keys."""
 
+import re
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Annotated, Literal, Self
 
 import pydantic
 
-from allocator.config.jobs import PrometheusConfig
+from allocator.config.delegated import SUFFIX
+from allocator.config.jobs import Job, PrometheusConfig
 from allocator.config.monitors import PrometheusCr
 from allocator.config.telemetry import Telemetry
 from steelyard.connection import split_addresses
@@ -20,6 +22,7 @@ from steelyard.daemon.schema import (
     Model,
     Name,
     PositiveDuration,
+    suggest,
     text,
 )
 from steelyard.daemon.tls_profile import TlsProfile
@@ -138,9 +141,32 @@ class Sampling(Model):
     """Also sample targets with __param_target. Each fetch then probes a third party."""
 
 
+_KINDS = [key.removesuffix(SUFFIX) for key in Job.model_fields if key.endswith(SUFFIX)]
+
+
+def _known_kind(kind: str) -> str:
+    if kind not in _KINDS:
+        raise ValueError(f"no such kind of discovery{suggest(kind, _KINDS)}")
+    return kind
+
+
+def _host_pattern(pattern: str) -> str:
+    if not re.fullmatch(r"((\*\.)?[-\w.]*\w|\[[0-9a-fA-F:]+\])(:[0-9]+)?", pattern, re.ASCII):
+        raise ValueError("write it like sd.example.com, *.example.com or 192.0.2.1:8500")
+    return pattern
+
+
+DiscoveryKind = Annotated[str, pydantic.AfterValidator(_known_kind)]
+HostPattern = Annotated[str, pydantic.AfterValidator(_host_pattern)]
+
+
 class Discovery(Model):
     deadline: Duration = 30.0
     """How long a job that starts waits for a failing source, before it is served without it."""
+    scrape_config_kinds: list[DiscoveryKind] = ["file", "http", "dns", "kubernetes"]
+    """The kinds that ScrapeConfig resources may use. Others can use the allocator's identity."""
+    scrape_config_hosts: list[HostPattern] | None = None
+    """The only hosts that their discovery may name, as HOST, *.DOMAIN or either with :PORT."""
 
 
 class Settings(Model):

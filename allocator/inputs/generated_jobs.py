@@ -33,7 +33,12 @@ class GeneratedJobs:
 
     async def run(self) -> None:
         config = self._config
-        changes = watcher.follow(self._clusters, config.prometheus_cr, config.collector_namespace)
+        changes = watcher.follow(
+            self._clusters,
+            config.prometheus_cr,
+            config.steelyard.discovery,
+            config.collector_namespace,
+        )
         async with contextlib.aclosing(changes):
             async for found in changes:
                 for problem in set(found.problems).difference(self.problems):

@@ -12,6 +12,8 @@ import structlog
 
 from allocator.config.jobs import Job
 from allocator.config.settings import Discovery
+from allocator.discovery.delegated.source import DelegatedSource
+from allocator.discovery.delegated.supervisor import Supervisor
 from allocator.discovery.dns import DnsSource
 from allocator.discovery.file_watcher import FileWatcher
 from allocator.discovery.files import FileSource
@@ -48,6 +50,7 @@ class Context:
 
     folder: Path  # the config file's
     clusters: Clusters
+    prometheus: Supervisor
     last_served: Callable[[str], Iterable[Labels]]  # by job; it is iterated in a thread
     settings: Callable[[], Discovery]  # as they are now
     file_watcher: FileWatcher = field(default_factory=FileWatcher)
@@ -72,6 +75,7 @@ class JobDiscovery:
             *(HttpSource(config, folder, context.lists) for config in job.http_sd_configs),
             *(DnsSource(config) for config in job.dns_sd_configs),
             *in_clusters,
+            *(DelegatedSource(*each, context.prometheus) for each in job.delegated(folder)),
         ]
         self._targets = JobTargets(job, self._sources, relabels=relabels)
         self.target_set = self._targets.target_set

@@ -11,7 +11,8 @@ from pydantic.alias_generators import to_camel
 from allocator.config.jobs import Global, Job
 from allocator.config.monitors import KeyOf, PrometheusCr, ScrapeClass
 from allocator.config.refusals import refusals
-from allocator.monitors import scrape_configs, specs
+from allocator.config.settings import Discovery
+from allocator.monitors import delegated_specs, limits, scrape_configs, specs
 from steelyard import durations
 from steelyard.daemon import schema
 from steelyard.daemon.documents import ConfigError, Document, KeyPath, Problem
@@ -52,7 +53,7 @@ KINDS = (
         "ScrapeConfig",
         "v1alpha1",
         "scrape_config",
-        specs.ScrapeConfig,
+        delegated_specs.ScrapeConfig,
         scrape_configs.scrape_config,
     ),
 )
@@ -83,8 +84,15 @@ class Monitor:
     """One version of one resource. It never raises: `generate` returns errors as problems."""
 
     def __init__(
-        self, kind: Kind, namespace: str, name: str, spec: object, settings: PrometheusCr
+        self,
+        kind: Kind,
+        namespace: str,
+        name: str,
+        spec: object,
+        settings: PrometheusCr,
+        discovery: Discovery,
     ) -> None:
+        self._discovery = discovery
         self._kind, self._namespace, self._name, self._settings = kind, namespace, name, settings
         self._refusal: Outcome | None = None
         self._references: dict[KeyOf, KeyPath] = {}
@@ -112,6 +120,8 @@ class Monitor:
         jobs, problems = [], []
         try:
             for place, keys in self._kind.to_scrape_configs(self._spec, context):
+                if isinstance(self._spec, specs.ScrapeConfig):
+                    keys = limits.limited(keys, self._discovery)
                 job = _validate(keys, place, self._settings)
                 if self._settings.deny_fs_access_through_sms and (file := next(_files(job), None)):
                     cause = "deny_fs_access_through_sms forbids the use of files"
@@ -167,19 +177,10 @@ def _validate(keys: Mapping[str, Any], place: KeyPath, settings: PrometheusCr) -
         job = schema.validate(Job, Document("", keys)).inheriting(Global.model_validate(defaults))
         if refusal := next(refusals(job), None):
             raise InvalidKey(*refusal)
-        _check_discovery(job)
     except (ConfigError, InvalidKey) as error:
         key, cause = _key_and_cause(error)
         raise InvalidKey((*place, *key), cause) from None
     return job
-
-
-def _check_discovery(job: Job) -> None:
-    """Forbids files in discovery settings: a monitor could name the allocator's own token."""
-    for kind in ("http_sd_configs", "kubernetes_sd_configs"):
-        for place in _files(getattr(job, kind), (kind,)):
-            if place[-1] != "proxy_from_environment":
-                raise InvalidKey(place, "discovery takes credentials only from Secrets")
 
 
 def _files(value: object, at: KeyPath = ()) -> Iterator[KeyPath]:
@@ -202,6 +203,8 @@ def _key_and_cause(error: Exception) -> tuple[KeyPath, str]:
 
 
 def _as_in_resources(part: str | int) -> str | int:
+    if field := delegated_specs.Kinds.model_fields.get(str(part)):
+        return field.alias or part
     if isinstance(part, str) and re.fullmatch(r"[a-z0-9]+(_[a-z0-9]+)+", part):
         return to_camel(part).replace("SdConfigs", "SDConfigs")
     return part

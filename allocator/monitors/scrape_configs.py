@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from allocator.config.monitors import ScrapeClass
-from allocator.monitors import clients, relabeling, specs
+from allocator.config.monitors import KeyOf, ScrapeClass
+from allocator.monitors import clients, delegated_specs, relabeling, specs
 from allocator.monitors.clients import Keys, Read, same_names
 from steelyard.daemon.documents import KeyPath
 from steelyard.daemon.schema import InvalidKey
@@ -78,7 +79,9 @@ def probe(monitor: specs.Probe, context: Context) -> Iterator[ScrapeConfigKeys]:
     yield (), job | clients.proxy(prober, context.read)
 
 
-def scrape_config(monitor: specs.ScrapeConfig, context: Context) -> Iterator[ScrapeConfigKeys]:
+def scrape_config(
+    monitor: delegated_specs.ScrapeConfig, context: Context
+) -> Iterator[ScrapeConfigKeys]:
     rules = [
         *context.class_rules,
         *relabeling.assign("job", monitor.job_name),
@@ -98,6 +101,9 @@ def scrape_config(monitor: specs.ScrapeConfig, context: Context) -> Iterator[Scr
             _kubernetes(each, context) for each in monitor.kubernetes_sd_configs
         ],
     }
+    for key in delegated_specs.Kinds.model_fields:
+        if configs := getattr(monitor, key):
+            job[key] = [_delegated(each, context) for each in configs]
     yield (), job
 
 
@@ -151,6 +157,20 @@ def _namespaces(selection: specs.Selection, context: Context) -> Keys:
 def _http(spec: specs.HttpDiscovery, context: Context) -> Keys:
     own = {"url": spec.url, "refresh_interval": spec.refresh_interval}
     return clients.client(spec, context.read) | own
+
+
+def _delegated(spec: delegated_specs.Discovery, context: Context) -> Any:
+    own = same_names(spec, delegated_specs.Settings)
+    own |= {key: context.read(value) for key, value in own.items() if isinstance(value, KeyOf)}
+    own["filters"] = spec.filters and [same_names(f, delegated_specs.Filter) for f in spec.filters]
+    return _only_set(clients.client(spec, context.read) | own)
+
+
+def _only_set(value: Any) -> Any:
+    """Prometheus refuses a key that the kind does not have, even with no value."""
+    if not isinstance(value, dict):
+        return value
+    return {key: _only_set(item) for key, item in value.items() if item is not None}
 
 
 def _kubernetes(spec: specs.KubernetesDiscovery, context: Context) -> Keys:

@@ -10,6 +10,7 @@ import structlog
 
 from allocator.config.jobs import Job
 from allocator.config.monitors import PrometheusCr
+from allocator.config.settings import Discovery
 from allocator.monitors.generation import KINDS, Contents, Holder, Kind, Monitor, Outcome
 from allocator.monitors.secrets import Secrets
 from steelyard.daemon import waiting
@@ -34,7 +35,7 @@ class Generated:
 
 
 async def follow(
-    clusters: Clusters, settings: PrometheusCr, collector_namespace: str
+    clusters: Clusters, settings: PrometheusCr, discovery: Discovery, collector_namespace: str
 ) -> AsyncGenerator[Generated, None]:
     """Yields whenever the result differs. An unchanged resource keeps its Job objects."""
     cluster, wakeup = clusters.default(), asyncio.Event()
@@ -42,7 +43,7 @@ async def follow(
         selection = _Selection(cluster, settings, wakeup, stack)
         secrets = Secrets(cluster, settings.secret_namespaces or [collector_namespace], wakeup)
         stack.callback(secrets.close)
-        results = _Results(settings, secrets)
+        results = _Results(settings, discovery, secrets)
         last, is_synced = Generated(None, (), 0), False
         absent: set[str] = set()
         while True:
@@ -148,8 +149,8 @@ class _Result:
 class _Results:
     """Generates a monitor's jobs again only when its spec or one of its secrets has changed."""
 
-    def __init__(self, settings: PrometheusCr, secrets: Secrets) -> None:
-        self._settings, self._secrets = settings, secrets
+    def __init__(self, settings: PrometheusCr, discovery: Discovery, secrets: Secrets) -> None:
+        self._settings, self._discovery, self._secrets = settings, discovery, secrets
         self._results: dict[_Identity, _Result] = {}
         self.is_known = False  # whether every secret has been read or refused
 
@@ -171,7 +172,7 @@ class _Results:
             if old and old.spec == spec:
                 self._results[identity] = old
             else:
-                monitor = Monitor(*identity, spec, self._settings)
+                monitor = Monitor(*identity, spec, self._settings, self._discovery)
                 self._results[identity] = _Result(spec, monitor, old.outcome if old else Outcome())
 
     def _generate(self) -> None:

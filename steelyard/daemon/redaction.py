@@ -29,7 +29,11 @@ def without_query_secrets(url: str) -> str:
 
 def without_echoes(text: str, header_values: Iterable[str]) -> str:
     """Masks request header values, such as a bearer token, that a server's error quotes."""
-    for value in header_values:
-        if len(secret := value.split(" ", 1)[-1]) >= _SHORTEST_SECRET:
+    return without_secrets(text, (value.split(" ", 1)[-1] for value in header_values))
+
+
+def without_secrets(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, _MASK)
     return text

@@ -118,7 +118,7 @@ def test_what_loads_passes(name, text, tmp_path):
         ("allocator", SETTINGS % "collectors: [{capacity: 2}]", "'name' is a required"),
         ("allocator", SETTINGS % "lost_after: 90", "90"),
         ("allocator", JOB % "scrape_interval: 1.5s", "1.5s"),
-        ("allocator", JOB % "consul_sd_configs: []", "consul_sd_configs"),
+        ("allocator", JOB % "cosnul_sd_configs: []", "cosnul_sd_configs"),
         ("allocator", JOB % "relabel_configs: [{action: discard}]", "discard"),
         ("metricsd", RESOURCE % ("Datasorce", ""), "$.kind"),
         ("metricsd", RESOURCE % ("Datasource", ""), "'prometheus' is a required"),

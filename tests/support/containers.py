@@ -16,6 +16,7 @@ from tests.support.tools import missing, require
 STAND_INS = {
     "PYTHON_IMAGE": "steelyard-stand-in/python",
     "BUILDER_IMAGE": "steelyard-stand-in/builder",
+    "DISCOVERY_IMAGE": "steelyard-stand-in/prometheus",
     "PROMETHEUS_IMAGE": "steelyard-stand-in/prometheus",
 }
 
@@ -43,7 +44,7 @@ def base_images():
     given = {name: os.environ[name] for name in STAND_INS if os.environ.get(name)}
     if not given and all(map(has_image, STAND_INS.values())):
         return STAND_INS
-    images = {name: public_image(name) for name in ("PYTHON_IMAGE", "PROMETHEUS_IMAGE")} | given
+    images = {name: public_image(name) for name in STAND_INS if name != "BUILDER_IMAGE"} | given
     for image in images.values():
         if not has_image(image) and (pull := docker("pull", image)).returncode:
             missing(f"cannot pull {image}; scripts/get-images makes stand-ins: {pull.stderr}")
@@ -54,7 +55,8 @@ def base_images():
 def steelyard_image(base_images):
     tag = f"steelyard-test:{uuid.uuid4().hex}"
     bases = [
-        f"--build-arg={name}={base_images[name]}" for name in ("PYTHON_IMAGE", "BUILDER_IMAGE")
+        f"--build-arg={name}={base_images[name]}"
+        for name in ("PYTHON_IMAGE", "BUILDER_IMAGE", "DISCOVERY_IMAGE")
     ]
     build = docker("build", "--force-rm", f"--tag={tag}", *bases, CHECKOUT)
     output = build.stdout[-1500:] + build.stderr[-1500:]

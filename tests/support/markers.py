@@ -20,9 +20,11 @@ TESTS = Path(__file__).resolve().parent.parent
 MARKERS = {
     "buf": "buf",
     "chromium": "browser",
+    "consul": "consul",
     "current-prometheus": "current_prometheus",
     "images": "containers",
     "kubernetes": "kubernetes",
+    "moto": "moto",
     "node-exporter": "node_exporter",
     "nova": "nova",
     "otelcol": "otelcol",

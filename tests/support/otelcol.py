@@ -25,9 +25,13 @@ def current_promtool():
     return require("promtool-current", "run scripts/get-current-prometheus")
 
 
+@pytest.fixture(scope="session")
+def current_prometheus():
+    return require("prometheus-current", "run scripts/get-current-prometheus")
+
+
 @pytest.fixture
-def start_current_prometheus(servers):
+def start_current_prometheus(servers, current_prometheus):
     """As start_prometheus, for what Debian's build lacks, such as the OTLP receiver."""
-    program = require("prometheus-current", "run scripts/get-current-prometheus")
-    server = functools.partial(Prometheus, program=program)
+    server = functools.partial(Prometheus, program=current_prometheus)
     return functools.partial(servers.start_prometheus, server=server)

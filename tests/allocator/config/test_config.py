@@ -120,8 +120,8 @@ RULE = JOB + "relabel_configs[0]."
             "collectors[1].name: another collector",
         ),
         (
-            with_job("consul_sd_configs: []"),
-            JOB + "consul_sd_configs: this kind of discovery is not supported",
+            with_job("cosnul_sd_configs: []"),
+            JOB + "cosnul_sd_configs: no such kind of discovery; did you mean 'consul_sd_configs'?",
         ),
         (
             with_job("scrape_timeout: 2m"),

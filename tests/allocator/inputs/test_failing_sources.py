@@ -38,7 +38,9 @@ def discover(tmp_path, monkeypatch):
         job = Job.model_validate({"job_name": "app", **keys}).inheriting(Global())
         settings, events = Discovery.model_validate({"deadline": deadline}), asyncio.Queue()
         async with asyncio.timeout(30), Clusters(None) as clusters, asyncio.TaskGroup() as group:
-            context = jobs.Context(tmp_path, clusters, lambda _: last_served, lambda: settings)
+            context = jobs.Context(
+                tmp_path, clusters, None, lambda _: last_served, lambda: settings
+            )
             discovery = jobs.JobDiscovery(job, context, events.put, relabels=True)
             running = group.create_task(discovery.run())
             yield discovery, events

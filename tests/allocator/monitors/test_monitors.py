@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from allocator.config.monitors import PrometheusCr
+from allocator.config.settings import Discovery
 from allocator.monitors.generation import KINDS, Monitor
 from allocator.targets.target import Dropped, TargetBuilder
 from steelyard.daemon import documents, schema
@@ -38,10 +39,10 @@ def settings_from(text):
     return schema.validate(PrometheusCr, documents.parse(text, "file")[0])
 
 
-def generate(kind, spec, settings="{}"):
+def generate(kind, spec, settings="{}", **limits):
     kind = next(each for each in KINDS if each.name == kind)
     spec = yaml.safe_load(spec) if isinstance(spec, str) and ": " in spec else spec
-    monitor = Monitor(kind, "shop", "web", spec, settings_from(settings))
+    monitor = Monitor(kind, "shop", "web", spec, settings_from(settings), Discovery(**limits))
     return monitor.generate({each: CONTENTS.get(str(each), "gone") for each in monitor.holders})
 
 
@@ -463,7 +464,7 @@ def test_one_bad_endpoint_skips_the_resource_and_names_the_field(endpoint, probl
         ("PodMonitor", "bodySizeLimit: 1.2.3MB", "spec.bodySizeLimit: '1.2.3MB' is not a size"),
         ("Probe", "{prober: {url: p}, targets: {}}", "spec.targets: needs staticConfig or ingress"),
         ("Probe", "{prober: {url: 'http://p'}, targets: {}}", "spec.prober.url: "),
-        ("ScrapeConfig", "ec2SDConfigs: [{}]", "spec.ec2SDConfigs: this kind of discovery is not"),
+        ("ScrapeConfig", "newSDConfigs: [{}]", "spec.newSDConfigs: this kind of discovery is not"),
         ("ScrapeConfig", "dnsSDConfigs: [{names: [a], type: A}]", "spec.dnsSDConfigs[0].port: "),
         ("ScrapeConfig", "dnsSDConfigs: [{names: [a], refreshInterval: 1ms}]", "at least 1s"),
         (

@@ -6,6 +6,7 @@ import contextlib
 import pytest
 
 from allocator.config.monitors import PrometheusCr
+from allocator.config.settings import Discovery
 from allocator.monitors import secrets, watcher
 from steelyard.kubernetes.api import ApiError
 from steelyard.kubernetes.clusters import Clusters
@@ -57,7 +58,9 @@ def follow(control_plane, namespace, tmp_path):
         section = PrometheusCr.model_validate(defaults | settings)
         async with (
             Clusters(kubeconfig) as clusters,
-            contextlib.aclosing(watcher.follow(clusters, section, namespace.name)) as results,
+            contextlib.aclosing(
+                watcher.follow(clusters, section, Discovery(), namespace.name)
+            ) as results,
         ):
             yield Follower(results)
 

@@ -71,6 +71,16 @@ def test_arguments_go_to_the_allocator(steelyard_image, start):
     assert "/absent" in container.output()
 
 
+def test_its_prometheus_checks_other_kinds_of_discovery(steelyard_image, start, tmp_path):
+    config = stack.allocator_config({"app": ["127.0.0.1:1"]}, ["c0"], "1m")
+    config["config"]["scrape_configs"][0]["consul_sd_configs"] = [{"server": "127.0.0.1:1"}]
+    stack.write_yaml(tmp_path / "targetallocator.yaml", config).chmod(0o644)
+    tmp_path.chmod(0o755)
+    settings = {"network_mode": "none", "volumes": [(tmp_path, "/conf")]}
+    check = start(Container(steelyard_image, ["--check"], **settings))
+    assert check.wait() == 0, check.output()
+
+
 def test_a_kubeconfig_with_inline_certificates_needs_no_writable_root(
     steelyard_image, start, tmp_path
 ):
@@ -85,7 +95,7 @@ def test_a_kubeconfig_with_inline_certificates_needs_no_writable_root(
     stack.write_yaml(tmp_path / "kubeconfig", kubeconfig).chmod(0o644)
     tmp_path.chmod(0o755)
     script = (
-        "import asyncio, pathlib; from allocator.kubernetes import access; "
+        "import asyncio, pathlib; from steelyard.kubernetes import access; "
         "print(asyncio.run(access.from_kubeconfig(pathlib.Path('/conf/kubeconfig'))).url)"
     )
     settings = {"entrypoint": "python", "network_mode": "none", "volumes": [(tmp_path, "/conf")]}

@@ -31,7 +31,7 @@ BAD_JOBS = [
     "http_headers: {X-Key: {secrets: S}}",
     "oauth2: {client_secret: S}",
     "tls_config: {key: S}",
-    "consul_sd_configs: [{token: S}]",
+    "consul_sd_configs: [{token: S, tokn: S}]",
     "http_sd_configs: ['http://u:S@a']",
     "http_sd_configs: [{url: 'u:S@a'}]",
     "http_sd_configs: [{url: 'http://u:[S]@a'}]",
