@@ -10,7 +10,7 @@ from typing import NamedTuple
 import structlog
 
 from allocator.config.settings import ConfigFile, ListedCollector
-from allocator.inputs.pod_details import DetailedPod, describe
+from allocator.inputs.pod_details import DetailedPod, describe, has_finished
 from allocator.placement.events import CollectorsChanged, Emit
 from allocator.placement.model import CollectorPod
 from steelyard.daemon import waiting
@@ -35,10 +35,14 @@ class Fleet(NamedTuple):
 
 def fleet_of(pods: Iterable[DetailedPod], grace: float, now: float, last: Fleet) -> Fleet:
     """The grace period covers a new pod too, so it gets targets before it is ready. It must,
-    because a collector may not report ready until it has heard from the allocator."""
-    placed = [pod for pod in pods if pod.spec.node_name and not pod.metadata.deletion_timestamp]
+    because a collector may not report ready until it has heard from the allocator.
+
+    A terminating pod stays a member for as long as it may be scraping, so that it can be drained.
+    """
+    placed = [pod for pod in pods if pod.spec.node_name and now < _stopped_by(pod)]
     placed.sort(key=lambda pod: pod.metadata.name)
-    since = {pod.metadata.name: _unready_since(pod) if grace else math.inf for pod in placed}
+    staying = (pod for pod in placed if not pod.metadata.deletion_timestamp)
+    since = {pod.metadata.name: _unready_since(pod) if grace else math.inf for pod in staying}
 
     # If none is ready, the fault is probably not theirs. Acting on it would stop every scrape,
     # and then hand the whole load to the first one back.
@@ -48,13 +52,22 @@ def fleet_of(pods: Iterable[DetailedPod], grace: float, now: float, last: Fleet)
         name: max(moment + grace, 0 if name in last.unready else excused_until)
         for name, moment in since.items()
     }
+    changes = *deadlines.values(), *map(_stopped_by, placed)
     return Fleet(
         [ListedCollector(name=pod.metadata.name, node=pod.spec.node_name) for pod in placed],
         frozenset(name for name, deadline in deadlines.items() if deadline <= now),
         {pod.metadata.name: describe(pod) for pod in placed},
         excused_until,
-        min((deadline for deadline in deadlines.values() if deadline > now), default=math.inf),
+        min((moment for moment in changes if moment > now), default=math.inf),
     )
+
+
+def _stopped_by(pod: DetailedPod) -> float:
+    """A deletion timestamp is the end of the grace period. On a dead node, the pod outlasts it."""
+    if has_finished(pod):
+        return -math.inf
+    deadline = pod.metadata.deletion_timestamp
+    return deadline.timestamp() if deadline else math.inf
 
 
 def _unready_since(pod: Pod) -> float:

@@ -35,7 +35,10 @@ def pod(*, node="n0", phase="Running", started=500, unready_for=None, **metadata
     [
         (pod(), 30, "in service", math.inf),
         (pod(node=""), 30, "absent", math.inf),
-        (pod(deletionTimestamp=ago(-30)), 30, "absent", math.inf),
+        (pod(deletionTimestamp=ago(-40)), 30, "in service", NOW + 40),
+        (pod(deletionTimestamp=ago(-40), unready_for=99), 30, "in service", NOW + 40),
+        (pod(deletionTimestamp=ago(-40), phase="Succeeded"), 30, "absent", math.inf),
+        (pod(deletionTimestamp=ago(0)), 30, "absent", math.inf),
         (pod(unready_for=10), 30, "in service", NOW + 20),
         (pod(unready_for=30), 30, "unready", math.inf),
         (pod(unready_for=99), 0, "in service", math.inf),
@@ -46,6 +49,9 @@ def pod(*, node="n0", phase="Running", started=500, unready_for=None, **metadata
         "ready",
         "unscheduled",
         "terminating",
+        "terminating and unready",
+        "terminated",
+        "terminating for ever",
         "in grace",
         "past grace",
         "no grace",
@@ -66,6 +72,12 @@ def test_when_none_is_ready_all_keep_their_targets_and_get_a_new_grace_period():
     assert outage.unready == first_back.unready == set()
     assert first_back.next_change == NOW + 30
     assert fleet_of([pod(), down[1]], 30, NOW + 30, first_back).unready == {"c1"}
+
+
+def test_a_terminating_pod_does_not_count_as_the_one_that_is_ready():
+    pods = pod(deletionTimestamp=ago(-40)), pod(name="c1", unready_for=99)
+    fleet = fleet_of(pods, 30, NOW, Fleet())
+    assert (fleet.unready, fleet.pods["c0"].terminating) == (set(), True)
 
 
 def test_an_unready_pod_is_lost_even_if_it_polls_and_is_back_once_ready():
