@@ -21,6 +21,8 @@ NAMES = (
     "cold_start",
     "pod_event",
     "probes",
+    "million",
+    "growth",
     "polls",
     "reports",
     "placing",

@@ -101,7 +101,7 @@ def _from_a_file(folder: Path) -> dict[str, list[float]]:
         "A reload that changes every target": trial.reload,
         "A new file that changes every target": trial.replace_file,
     }
-    return _waits(trial.daemon, steps)
+    return waits(trial.daemon, steps)
 
 
 def _from_kubernetes(folder: Path) -> dict[str, list[float]]:
@@ -110,10 +110,10 @@ def _from_kubernetes(folder: Path) -> dict[str, list[float]]:
             large_fleet.configure(folder, large_fleet.job_from_pods(api))
         )
         start = functools.partial(large_fleet.await_all_served, daemon, TARGETS)
-        return _waits(daemon, {"A cold start from Kubernetes": start})
+        return waits(daemon, {"A cold start from Kubernetes": start})
 
 
-def _waits(daemon: Daemon, steps: dict[str, Callable[[], None]]) -> dict[str, list[float]]:
+def waits(daemon: Daemon, steps: dict[str, Callable[[], None]]) -> dict[str, list[float]]:
     """The prober is a process of its own, so that the work done here cannot delay it."""
     periods, log = {}, daemon.log.with_name("probes")
     address = daemon.url.removeprefix("http://")
@@ -143,8 +143,8 @@ def main() -> bool:
             steps |= measure(folder)
     columns = "Probes", "Median, ms", "Slowest, ms"
     table = terminal.table("During", *columns, numeric=columns)
-    for name, waits in steps.items():
-        table.add_row(name, f"{len(waits):,}", *(f"{f(waits) * 1e3:.1f}" for f in (median, max)))
+    for name, times in steps.items():
+        table.add_row(name, f"{len(times):,}", *(f"{f(times) * 1e3:.1f}" for f in (median, max)))
     terminal.console().print(table, f"The goal is {GOAL_SECONDS} s at most.", sep="\n")
     return max(map(max, steps.values())) <= GOAL_SECONDS
 

@@ -1,12 +1,15 @@
 """Users' regular expressions, with Go's behaviour: RE2 matching and `$1` expansion."""
 
+import contextlib
+import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import re2
 
 # Matching is linear in the text, but each step of it may copy every group.
 MAX_GROUPS = 100
+_BOUND_LENGTH = 64
 
 _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False
@@ -14,6 +17,7 @@ _ANYWHERE = re2._Anchor.UNANCHORED
 
 _REFERENCE = re2.compile(r"\$(?:(\$)|\{([\pL\p{Nd}_]+)\}|([\pL\p{Nd}_]+))")
 _GROUP_NUMBER = re.compile(r"0|[1-9][0-9]{0,8}")
+_ALTERNATIVES = re.compile(r"(?:[\w./:;|-]|\([\w./:;|-]*\))*", re.ASCII)
 # RE2 knows \C (any one byte); Go does not.
 _SINGLE_BYTE_ESCAPE = re.compile(r"(?<!\\)(?:\\\\)*\\C")
 
@@ -23,7 +27,7 @@ class Regex:
 
     def __init__(self, pattern: str, *, anchored: bool = False) -> None:
         """With `anchored`, match as Prometheus does: the whole text, and `.` takes newlines."""
-        self.pattern = pattern
+        self.pattern, self._is_anchored = pattern, anchored
         if _SINGLE_BYTE_ESCAPE.search(pattern):
             raise ValueError(f"invalid regex {pattern!r}: invalid escape sequence: \\C")
         source = f"^(?s:{pattern})$" if anchored else pattern
@@ -51,6 +55,21 @@ class Regex:
     def matches(self, text: str) -> bool:
         source = text.encode()
         return self._spans(_ANYWHERE, source, 0, len(source))[0][0] >= 0
+
+    def match_each(self, texts: Iterable[str]) -> list[bool]:
+        """A faster `matches`, for many texts of which few match."""
+        low, high = self._bounds
+        return [low <= text.encode() <= high and self.matches(text) for text in texts]
+
+    @functools.cached_property
+    def _bounds(self) -> tuple[bytes, bytes]:
+        """Every text that matches sorts between these."""
+        # Only for plain alternatives: RE2's range is wrong for such a pattern as `a\b.*`.
+        if self._is_anchored and _ALTERNATIVES.fullmatch(self.pattern):
+            with contextlib.suppress(re2.error):
+                low, high = self._compiled.possiblematchrange(_BOUND_LENGTH)
+                return low, high
+        return b"", b"\xff"  # no UTF-8 has this byte
 
     def find(self, text: str) -> list[str] | None:
         """The first match, followed by its groups. A group that took no part is empty."""

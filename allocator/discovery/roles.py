@@ -284,8 +284,18 @@ def _metadata(role: str, found: Object) -> Labels:
 
 
 def _pairs(prefix: str, pairs: Mapping[str, str], joint: str = "") -> Labels:
-    values = {_name(f"{prefix}_{key}"): value for key, value in pairs.items() if value}
-    return values | {_name(f"{prefix}{joint}present_{key}"): "true" for key in pairs}
+    if not pairs:
+        return {}
+    names, presence = _pair_names(prefix, joint, tuple(pairs))
+    return {
+        name: value for name, value in zip(names, pairs.values(), strict=True) if value
+    } | presence
+
+
+@functools.lru_cache(maxsize=1024)
+def _pair_names(prefix: str, joint: str, keys: tuple[str, ...]) -> tuple[list[str], Labels]:
+    presence = {_name(f"{prefix}{joint}present_{key}"): "true" for key in keys}
+    return [_name(f"{prefix}_{key}") for key in keys], presence
 
 
 def _address(host: str, port: int | None) -> Labels:

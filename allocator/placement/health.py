@@ -1,6 +1,7 @@
 """Whether targets are scraped and their sizes are fresh, from reports or else from polls."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from enum import Enum, auto
 
 from allocator.placement.allocation import Allocation
@@ -62,7 +63,7 @@ def survey(allocation: Allocation, now: float, *, faults_are_widespread: bool) -
         unscraped[Unscraped.UNASSIGNED][assignment.target.job] += 1
     for collector in table.collectors.values():
         for job in collector.owned:
-            for status, count in _count(collector, job, allocation, now).items():
+            for status, count in _count(collector, job, allocation, now):
                 if isinstance(status, Evidence):
                     evidence[status] += count
                 else:
@@ -89,21 +90,18 @@ def survey(allocation: Allocation, now: float, *, faults_are_widespread: bool) -
 
 def _count(
     collector: Collector, job: str, allocation: Allocation, now: float
-) -> Counter[Evidence | Unscraped]:
-    """The statuses of one collector's targets of one job."""
+) -> Iterable[tuple[Evidence | Unscraped, int]]:
+    """The statuses of one collector's targets of one job, each with a count."""
     owned = collector.owned[job].values()
     if allocation.config.steelyard.reports.enabled:
-        return Counter([scrape_status(each, allocation, now) for each in owned])
+        return Counter([scrape_status(each, allocation, now) for each in owned]).items()
     if _has_polled(collector, job, now):
-        return Counter({Evidence.POLLED: len(owned)})
+        return [(Evidence.POLLED, len(owned))]
     # By polls alone, targets that were placed together have the same status, so ask about one.
-    found = Counter([scrape_status(each, allocation, now) for each in owned if each.handoff])
-    placed_at = {_first_placed(each): each for each in owned if not each.handoff}
-    for since, count in Counter(
-        [_first_placed(each) for each in owned if not each.handoff]
-    ).items():
-        found[scrape_status(placed_at[since], allocation, now)] += count
-    return found
+    alike: defaultdict[float | Assignment, list[Assignment]] = defaultdict(list)
+    for each in owned:
+        alike[each if each.handoff else _first_placed(each)].append(each)
+    return [(scrape_status(group[0], allocation, now), len(group)) for group in alike.values()]
 
 
 def _first_placed(assignment: Assignment) -> float:

@@ -1,19 +1,20 @@
 """What a source has discovered, before any job relabels it. Many jobs can share one copy."""
 
-import itertools
+import functools
 from array import array
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, MutableSequence, Sequence
 from typing import Protocol, Self
 
 from allocator.targets.packing import Entry, entry_of
 from allocator.targets.relabel import Labels
+from allocator.targets.screen import Screen
 
 MAX_TARGETS_PER_SOURCE = 1_000_000
 MAX_BYTES_PER_SOURCE = 1_500_000_000  # a group's labels count once for each of its targets
 _MAX_GROUPINGS = 32
 
-# The distinct values of some labels, and for each entry the position of its own among them.
-_Grouping = tuple[list[tuple[str, ...]], Sequence[int]]
+_Groups = dict[tuple[str, ...], MutableSequence[int]]  # the positions of entries, by their values
 
 
 class Discovered(Protocol):
@@ -34,7 +35,7 @@ class LabelSets:
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.entries = {entry: entry for entry in entries}
-        self._groupings: dict[tuple[str, ...], _Grouping] = {}
+        self._groupings: dict[tuple[str, ...], _Groups] = {}
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -49,26 +50,30 @@ class LabelSets:
         except RecursionError:  # `found` decodes as it is read
             raise ValueError("nested too deeply") from None
 
-    def where(self, names: tuple[str, ...], passes: Callable[[Labels], bool]) -> Iterable[Entry]:
-        """Those that pass a test of these labels, which is made once for each distinct set of them.
+    def passing(self, screen: Screen) -> Iterable[Entry]:
+        """Asks the screen once about each distinct set of the values that it reads.
 
         A cluster has far fewer Services than endpoints. Its monitors mostly select by the same
         names, so they share the work of grouping too.
         """
-        if not names:
+        if not screen.names:
             return self.entries
-        if not (grouping := self._groupings.get(names)):
+        groups = self._grouped_by(screen.names)
+        passing = screen.passing(list(groups))
+        if len(passing) == len(groups):
+            return self.entries
+        entries = list(self.entries)
+        return [entries[n] for n in sorted(n for row in passing for n in groups[row])]
+
+    def _grouped_by(self, names: tuple[str, ...]) -> _Groups:
+        if (groups := self._groupings.get(names)) is None:
+            groups = defaultdict(functools.partial(array, "I"))
+            for position, entry in enumerate(self.entries):
+                groups[entry.select(names)].append(position)
             if len(self._groupings) >= _MAX_GROUPINGS:
                 self._groupings = {}
-            grouping = self._groupings[names] = self._group(names)
-        distinct, positions = grouping
-        verdicts = [passes(dict(zip(names, values, strict=True))) for values in distinct]
-        return itertools.compress(self.entries, map(verdicts.__getitem__, positions))
-
-    def _group(self, names: tuple[str, ...]) -> _Grouping:
-        distinct: dict[tuple[str, ...], int] = {}
-        positions = [distinct.setdefault(e.select(names), len(distinct)) for e in self.entries]
-        return list(distinct), array("I", positions)
+            self._groupings[names] = groups
+        return groups
 
 
 class LabelChanges(LabelSets):

@@ -16,8 +16,8 @@ _decode_lines = msgspec.json.Decoder(str).decode_lines
 
 
 class _Layout(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
-    names: tuple[str, ...]  # one for each %b
-    template: bytes
+    names: tuple[str, ...]  # one for each gap
+    template: tuple[bytes, ...]  # the JSON in pieces, of which every second is a gap for a value
     size: int  # by how much the JSON is longer than the values
 
 
@@ -34,7 +34,9 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
 
     def json(self) -> bytes:
         """The target group that collectors are served."""
-        return self.layout.template % tuple(self.values.splitlines())
+        pieces = list(self.layout.template)
+        pieces[1::2] = self.values.split(b"\n")
+        return b"".join(pieces)
 
     def labels(self) -> Labels:
         return dict(zip(self.layout.names, _decode_lines(self.values), strict=True))
@@ -68,9 +70,10 @@ def entry_from_json(text: bytes) -> Entry:
 @functools.lru_cache(maxsize=4096)
 def _layout(unsorted: tuple[str, ...]) -> _Layout:
     names = sorted(map(sys.intern, unsorted))
-    pairs = (msgspec.json.encode(name).replace(b"%", b"%%") + b":%b" for name in names)
-    template = b'{"labels":{' + b",".join(pairs) + b'},"targets":[%b]}'
-    size = len(template % ((b"",) * (len(names) + 1))) - len(names)  # less the line breaks
+    first, *others = (msgspec.json.encode(name) + b":" for name in names)
+    before_values = [b'{"labels":{' + first, *(b"," + key for key in others), b'},"targets":[']
+    template = (*(piece for text in before_values for piece in (text, b"")), b"]}")
+    size = sum(map(len, template)) - len(names)  # less the line breaks
     return _Layout((*names, "__address__"), template, size)
 
 

@@ -6,7 +6,8 @@ and label names, so each rule remembers its recent answers.
 
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 
 from allocator.config.rules import ANYTHING, Action, Rule
 from steelyard import casing
@@ -19,8 +20,8 @@ MAX_LABELS = 5000
 Labels = dict[str, str]  # an empty value is the same as no label, and is never stored
 Step = Callable[[Labels], bool]  # edits the labels; False drops the target
 
-_ON_ANY_LABEL = Action.LABELMAP, Action.LABELDROP, Action.LABELKEEP
-
+_SETTINGS = [name for name in Rule.model_fields if name != "source_labels"]
+_steps_in_use = weakref.WeakValueDictionary[Hashable, Step]()
 _remember_values = functools.lru_cache(maxsize=1024)
 _remember_names = functools.lru_cache(maxsize=128)
 
@@ -29,7 +30,7 @@ class Chain:
     """A job's relabel rules, compiled. Its only state is thread-safe caches."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
-        self._steps = [_COMPILERS[rule.action](rule) for rule in rules]
+        self._steps = list(map(_step, rules))
         self._named = {name for r in rules for name in (*(r.source_labels or ()), r.target_label)}
         self._mapped = [
             _remember_values(r.regex.matches) for r in rules if r.action is Action.LABELMAP
@@ -53,22 +54,12 @@ class Chain:
         return name in self._named or any(matches(name) for matches in self._mapped)
 
 
-def screening(rules: Sequence[Rule]) -> list[Rule]:
-    """The keep and drop rules that read only labels which no earlier rule can have changed.
-
-    They could run first, so whatever they drop, the whole chain drops too.
-    """
-    found: list[Rule] = []
-    written: set[str] = set()
-    for rule in rules:
-        if rule.action in (Action.KEEP, Action.DROP):
-            if written.isdisjoint(rule.source_labels or ()):
-                found.append(rule)
-        elif rule.action in _ON_ANY_LABEL or "$" in rule.target_label:
-            break
-        else:
-            written.add(rule.target_label)
-    return found
+def _step(rule: Rule) -> Step:
+    """Generated jobs have most of their rules in common, and share those steps."""
+    key = *(rule.source_labels or ()), *(getattr(rule, name) for name in _SETTINGS)
+    if not (step := _steps_in_use.get(key)):
+        step = _steps_in_use[key] = _COMPILERS[rule.action](rule)
+    return step
 
 
 def _source(rule: Rule) -> Callable[[Labels], str]:

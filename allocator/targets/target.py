@@ -12,6 +12,7 @@ from allocator.config.rules import Action, Rule
 from allocator.targets import relabel
 from allocator.targets.packing import Entry
 from allocator.targets.relabel import Labels
+from allocator.targets.screen import Screen
 from steelyard import durations
 
 WEIGHT_ANNOTATION = "__meta_kubernetes_pod_annotation_opentelemetry_io_target_allocation_weight"
@@ -89,9 +90,6 @@ class TargetBuilder:
         self._job = job.job_name
         self._relabels = relabels
         self._chain = relabel.Chain(rules)
-        screening = relabel.screening(rules)
-        self._screen = relabel.Chain(screening)
-        self.screened_by = tuple(sorted({n for r in screening for n in r.source_labels or ()}))
         self._interval = job.scrape_interval or 0
         self._seeds = {
             "job": job.job_name,
@@ -109,6 +107,7 @@ class TargetBuilder:
         self._histogram_seeds = _histogram_seeds(job, rules)
         self._seeds |= self._histogram_seeds
         self._is_sharded = any(_NO_SHARDING in (rule.source_labels or ()) for rule in rules)
+        self.screen = Screen(rules, self._seeds, preset=[_NO_SHARDING])
         self._id_prefix = job.job_name.encode() + b"\xff"
 
     def build(self, discovered: Labels, entry: Entry | None = None) -> Target | Dropped:
@@ -150,13 +149,6 @@ class TargetBuilder:
             workload=sys.intern(workload),
             replica_key=replica_key or instance,
         )
-
-    def may_keep(self, discovered: Labels) -> bool:
-        """False only if `build` would drop it. It needs only the labels in `screened_by`."""
-        try:
-            return self._screen.apply(self._before_rules(discovered)) is None
-        except ValueError:
-            return False
 
     def labels_at_drop(self, discovered: Labels) -> Labels:
         """What the rule that drops this target is given, after the rules before it."""

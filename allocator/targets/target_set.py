@@ -121,7 +121,7 @@ class TargetSet:
         self, found: LabelSets, kept_before: dict[Entry, Target], seen_before: Collection[Entry]
     ) -> Iterator[tuple[Entry, Target]]:
         builder = self._builder
-        for entry in found.where(builder.screened_by, builder.may_keep):
+        for entry in found.passing(builder.screen):
             if known := kept_before.get(entry):
                 yield entry, known
             elif entry not in seen_before:

@@ -1,6 +1,7 @@
 """Checks a document against a pydantic model, and rewrites each error in plain words."""
 
 import difflib
+import functools
 import re
 import typing
 from collections.abc import Iterable, Iterator
@@ -21,7 +22,9 @@ class Model(pydantic.BaseModel):
     The docstring below a field is what editors show for that key: run `make schemas`.
     """
 
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = pydantic.ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True
+    )
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -83,10 +86,12 @@ Duration = Annotated[
     duration_schema(DURATION_TERM),
 ]
 PositiveDuration = Annotated[Duration, pydantic.AfterValidator(_positive)]
+# Generated jobs repeat most of their patterns.
+_anchored = functools.lru_cache(maxsize=64)(functools.partial(Regex, anchored=True))
 AnchoredRegex = Annotated[
     Regex,
     pydantic.PlainValidator(
-        lambda value: Regex(text("" if value is None else value), anchored=True),
+        lambda value: _anchored(text("" if value is None else value)),
         json_schema_input_type=str | None,
     ),
     pydantic.PlainSerializer(lambda regex: regex.pattern),

@@ -1,11 +1,13 @@
 """Loads an API server's address and credentials. Loading again picks up rotated ones."""
 
 import asyncio
+import base64
 import os
 import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -15,6 +17,7 @@ from steelyard.kubernetes import kubeconfig
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _PLUGIN_SECONDS = 60.0
+_READY_TO_USE = {"token", "tokenFile", "client-certificate", "client-key"}
 
 
 class ClusterConfig(HttpClient):
@@ -58,7 +61,7 @@ async def from_settings(url: str, client: HttpClient, folder: Path) -> Access:
 
 
 async def from_kubeconfig(*paths: Path) -> Access:
-    # In a thread, because the import alone would stall every request for a second.
+    # In a thread, because a plugin, or the import of its library, would stall every request.
     return await asyncio.to_thread(_read_kubeconfig, paths)
 
 
@@ -73,30 +76,49 @@ def _users_kubeconfigs() -> list[Path]:
 
 
 def _read_kubeconfig(paths: Sequence[Path]) -> Access:
-    from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.config import load_kube_config_from_dict
-
-    path, loaded = os.pathsep.join(map(str, paths)), Configuration()
+    path = os.pathsep.join(map(str, paths))
     try:
-        loading = load_kube_config_from_dict(kubeconfig.merged(paths), client_configuration=loaded)
-        asyncio.run(asyncio.wait_for(loading, _PLUGIN_SECONDS))
+        config = kubeconfig.merged(paths)
+        cluster, user = kubeconfig.current(config)
+        authorization, cert_file, key_file = _credentials(config, user)
+        url = cluster["server"].rstrip("/")
+        authorities = base64.b64decode(cluster.get("certificate-authority-data", "")).decode()
+        tls = TlsConfig(
+            ca=authorities or None,
+            ca_file=None if authorities else cluster.get("certificate-authority"),
+            cert_file=cert_file,
+            key_file=key_file,
+            insecure_skip_verify=bool(cluster.get("insecure-skip-tls-verify")),
+        )
     except TimeoutError:
         raise ValueError(f"the credential plugin of {path} did not finish") from None
     except yaml.YAMLError:
         raise ValueError(f"{path} is not valid YAML") from None  # its text may quote a token
     except Exception as error:  # the library has no one type for a malformed file
         raise ValueError(f"{path} is not a usable kubeconfig: {error}") from None
-    tls = TlsConfig(
-        ca_file=loaded.ssl_ca_cert,
-        cert_file=loaded.cert_file,
-        key_file=loaded.key_file,
-        insecure_skip_verify=not loaded.verify_ssl,
-    )
-    token = loaded.api_key.get("BearerToken")
     return Access(
-        loaded.host or "",
+        url,
         credentials.tls_context(tls, Path()),
-        [("Authorization", token.strip())] if token else [],
-        loaded.tls_server_name,
-        loaded.proxy,
+        [("Authorization", authorization.strip())] if authorization else [],
+        cluster.get("tls-server-name"),
+        cluster.get("proxy-url"),
     )
+
+
+def _credentials(
+    config: dict[str, Any], user: dict[str, Any]
+) -> tuple[str | None, str | None, str | None]:
+    """The Authorization header, and the files of a client certificate and its key."""
+    if user.keys() <= _READY_TO_USE:
+        token = user.get("token") or ("tokenFile" in user and Path(user["tokenFile"]).read_text())
+        header = f"Bearer {token}" if token else None
+        return header, user.get("client-certificate"), user.get("client-key")
+
+    # Plugins and the rest need the library, which takes 40 MB.
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config import load_kube_config_from_dict
+
+    loaded = Configuration()
+    loading = load_kube_config_from_dict(config, client_configuration=loaded)
+    asyncio.run(asyncio.wait_for(loading, _PLUGIN_SECONDS))
+    return loaded.api_key.get("BearerToken"), loaded.cert_file, loaded.key_file

@@ -25,6 +25,20 @@ def merged(paths: Iterable[Path]) -> dict[str, Any]:
     return {"current-context": current, **lists}
 
 
+def current(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The cluster and the user of a merged file's current context. Raises ValueError."""
+
+    def named(kind: str, name: object) -> dict[str, Any]:
+        return next((each[kind] for each in config[f"{kind}s"] if each["name"] == name), {})
+
+    name = config["current-context"]
+    if not (context := named("context", name)):
+        raise ValueError(f"it has no context {name!r}" if name else "it has no current-context")
+    if "server" not in (cluster := named("cluster", context.get("cluster"))):
+        raise ValueError(f"the context {name!r} names no cluster that has a server")
+    return cluster, named("user", context.get("user"))
+
+
 def _resolved(written: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Relative file names start from the folder of the file that holds them."""
     settings = {key: value for key, value in written.items() if value}

@@ -1,8 +1,11 @@
 """The resources that the allocator reads, cut down to the fields that it uses."""
 
+import functools
+from collections.abc import Hashable
 from datetime import datetime
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from steelyard.kubernetes.api import Resource
 
@@ -29,6 +32,17 @@ class Fields(msgspec.Struct, rename="camel", frozen=True, gc=False):
     """Part of an object. These form no cycles, so the garbage collector need not track them."""
 
 
+# Replicas are listed one after another, and have many parts in common. These give one copy of each.
+@functools.lru_cache(maxsize=256)
+def _shared(part: Hashable) -> Hashable:
+    return part
+
+
+@functools.lru_cache(maxsize=256)
+def _shared_dict(items: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    return dict(items)
+
+
 class OwnerReference(Fields, frozen=True):
     kind: str = ""
     name: str = ""
@@ -45,6 +59,11 @@ class ObjectMeta(Fields, frozen=True):
     annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
     deletion_timestamp: datetime | None = None
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "labels", _shared_dict(tuple(self.labels.items())))
+        force_setattr(self, "annotations", _shared_dict(tuple(self.annotations.items())))
+        force_setattr(self, "owner_references", _shared(self.owner_references))
 
     @property
     def key(self) -> Key:
@@ -78,6 +97,10 @@ class PodSpec(Fields, frozen=True):
     node_name: str = ""
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "containers", _shared(self.containers))
+        force_setattr(self, "init_containers", _shared(self.init_containers))
 
 
 class Condition(Fields, frozen=True):

@@ -1,11 +1,15 @@
 """Which cluster and credentials a kubeconfig gives."""
 
+import asyncio
+import base64
 import json
 
 import pytest
+import trustme
+import yaml
 
 from lab import stack
-from steelyard.kubernetes import access
+from steelyard.kubernetes import access, kubeconfig
 
 VERSION = "client.authentication.k8s.io/v1"
 
@@ -80,3 +84,29 @@ async def test_a_variable_that_names_no_file_does_not_mean_the_home_folder(tmp_p
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
     with pytest.raises(ValueError, match="no kubeconfig was given or found"):
         await found()
+
+
+@pytest.mark.parametrize("form", ["", "-data"])
+@pytest.mark.parametrize(
+    "user", [{}, {"token": "a"}, {"tokenFile": "t"}, {"token": "a", "tokenFile": "t"}]
+)
+async def test_plain_credentials_are_read_as_the_library_reads_them(
+    form, user, tmp_path, monkeypatch
+):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca")
+    authority.issue_cert("client").private_key_and_cert_chain_pem.write_to_path(tmp_path / "own")
+    (tmp_path / "t").write_text("b\n")
+    path = write(tmp_path / "k", "a", **user, **{"client-certificate": "own", "client-key": "own"})
+    config = yaml.safe_load(path.read_text())
+    named = base64.b64encode(authority.cert_pem.bytes()).decode() if form else "ca"
+    config["clusters"][0]["cluster"][f"certificate-authority{form}"] = named
+    stack.write_yaml(path, config)
+
+    merged = kubeconfig.merged([path])
+    ours = access._credentials(merged, kubeconfig.current(merged)[1])
+    assert len((await access.default(path)).tls.get_ca_certs()) == 1
+    monkeypatch.setattr(access, "_READY_TO_USE", set())
+    assert ours == await asyncio.to_thread(
+        access._credentials, merged, kubeconfig.current(merged)[1]
+    )
