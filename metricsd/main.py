@@ -102,11 +102,14 @@ def main(
 ) -> None:
     """Turn PromQL into filter and weight decisions for schedulers."""
     load = partial(config.load, config_file, prometheus_url)
+    credentials = grpc_ca_file, grpc_cert_file, grpc_key_file, grpc_token_file
+    listener = partial(GrpcListener, grpc_addr, *credentials, allow_unauthenticated)
     # A dry run's report already says whatever a warning would.
     logs.configure(logs.Level.ERROR if once else log_level)
-    with flags.exit_on_error():
+    with flags.exit_on_error(is_check=check):
         if check:
             loaded = load()
+            listener().check()
             typer.echo(
                 f"ok (datasources: {len(loaded.datasources)}, knowledge tables: "
                 f"{len(loaded.knowledges)}, pipelines: {len(loaded.pipelines)})"
@@ -114,15 +117,7 @@ def main(
         elif once:
             raise typer.Exit(0 if asyncio.run(dry_run.report(load())) else 1)
         else:
-            rpc = GrpcListener(
-                grpc_addr,
-                grpc_ca_file,
-                grpc_cert_file,
-                grpc_key_file,
-                grpc_token_file,
-                allow_unauthenticated,
-            )
             files = FileWatch(partial(config.files, config_file))
             asyncio.run(
-                serving.serve(Metricsd(load), http=listen_addr, rpc=rpc, config_files=files)
+                serving.serve(Metricsd(load), http=listen_addr, rpc=listener(), config_files=files)
             )

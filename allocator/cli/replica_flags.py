@@ -9,6 +9,7 @@ from allocator.replication.lease_rules import Timing
 from steelyard import durations
 from steelyard.connection import Endpoint
 from steelyard.daemon.listeners import Address, GrpcListener, StartupError
+from steelyard.daemon.peers import PeerEndpoint
 from steelyard.kubernetes import access
 from steelyard.terminal import option
 
@@ -77,7 +78,7 @@ def peer_endpoint(
             f"set --grpc-addr :{address.port}"
         )
     files = ca_file or rpc.ca_file, rpc.cert_file, rpc.key_file, rpc.token_file
-    return Endpoint(str(address), *files, server_name)
+    return PeerEndpoint(str(address), *files, server_name)
 
 
 def _advertised(text: str | None, listening: Address) -> Address:

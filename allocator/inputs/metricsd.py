@@ -15,6 +15,7 @@ from allocator.placement.events import (
     LoadsReported,
 )
 from steelyard import client
+from steelyard.daemon.peers import PeerEndpoint
 
 # Makes events of a pipeline's decisions, and says what is wrong with them, if anything.
 _Translate = Callable[[client.Decisions], tuple[list[Event], str | None]]
@@ -70,7 +71,7 @@ def watchers_for(settings: Settings, folder: Path, emit: Emit) -> list[MetricsdW
     link = settings.metricsd
     names = link.ca_file, link.cert_file, link.key_file, link.token_file
     ca, cert, key, token = (folder / name if name else None for name in names)
-    endpoint = client.Endpoint(link.address, ca, cert, key, token, link.server_name)
+    endpoint = PeerEndpoint(link.address, ca, cert, key, token, link.server_name)
     watchers = []
     if name := link.load_pipeline:
         watchers.append(MetricsdWatcher(endpoint, name, _as_loads, [LoadsInterrupted()], emit))

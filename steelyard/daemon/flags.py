@@ -44,8 +44,11 @@ LogLevel = Annotated[logs.Level, option("log-level", "The least severe lines to 
 
 
 @contextlib.contextmanager
-def exit_on_error() -> Iterator[None]:
-    """Print a bad configuration (exit 2) or a failed start (exit 1) with no traceback."""
+def exit_on_error(*, is_check: bool = False) -> Iterator[None]:
+    """Print a bad configuration (exit 2) or a failed start (exit 1) with no traceback.
+
+    Whatever --check finds is a bad configuration.
+    """
     try:
         yield
     except ConfigError as error:
@@ -54,4 +57,4 @@ def exit_on_error() -> Iterator[None]:
         raise typer.Exit(2) from None
     except StartupError as error:
         typer.echo(f"error: {printable(str(error))}", err=True)
-        raise typer.Exit(1) from None
+        raise typer.Exit(2 if is_check else 1) from None

@@ -3,6 +3,7 @@
 import ssl
 from pathlib import Path
 
+from steelyard.daemon.certificates import check_dates
 from steelyard.daemon.listeners import Address, Rotating, server_context
 from steelyard.daemon.tls_profile import TlsProfile
 
@@ -18,7 +19,12 @@ class HttpsListener:
     ) -> None:
         self.address = address
         files = ca_file, cert_file, key_file
-        self._contexts = Rotating("TLS files", files, lambda: _mutual_context(*files, profile))
+        self._contexts = Rotating(
+            "TLS files",
+            files,
+            lambda: _mutual_context(*files, profile),
+            lambda: check_dates(ca_file, cert_file),
+        )
         self.context = self._contexts.current()
         # Called at the start of every handshake, whether or not the client names a server.
         self.context.sni_callback = self._use_current

@@ -2,7 +2,9 @@
 
 import hmac
 import ipaddress
+import math
 import ssl
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +15,11 @@ import grpc.aio
 import structlog
 
 from steelyard.connection import read_token
+from steelyard.daemon.certificates import check_dates
 from steelyard.daemon.files import stamps
 from steelyard.daemon.tls import as_lenient_as_go
+
+_RETRY_SECONDS = 1.0
 
 T = TypeVar("T")
 
@@ -26,26 +31,46 @@ class StartupError(Exception):
 
 
 class Rotating(Generic[T]):
-    """A credential that is loaded again once its files change. `load` raises OSError."""
+    """A credential that is loaded again once its files change.
 
-    def __init__(self, what: str, files: Iterable[Path | None], load: Callable[[], T]) -> None:
+    `load` and `check` raise OSError. What fails `check` never replaces a credential, but will do
+    at start-up: the daemon has other work than what needs it.
+    """
+
+    def __init__(
+        self,
+        what: str,
+        files: Iterable[Path | None],
+        load: Callable[[], T],
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
         self._files = [file for file in files if file]
         self._name = f"{what} {', '.join(map(str, self._files))}"
-        self._load = load
+        self._load, self._check = load, check
         self._stamps = stamps(self._files)
+        self._retry_at = math.inf  # a certificate that is not valid yet becomes so unchanged
         try:
             self._value = load()
         except OSError as error:
             raise StartupError(self._describe(error)) from None
+        try:
+            check()
+        except OSError as error:
+            log.error("peers may refuse these credentials", error=str(error))
 
     def current(self) -> T:
-        if (now := stamps(self._files)) != self._stamps:
-            self._stamps = now
+        before, self._stamps = self._stamps, stamps(self._files)
+        if self._stamps != before or time.monotonic() >= self._retry_at:
             try:
-                self._value = self._load()
-                log.info("credentials reloaded", credentials=self._name)
+                value = self._load()
+                self._check()
             except OSError as error:  # perhaps the key has been replaced, and the rest not yet
-                log.error("keeping the old credentials", error=self._describe(error))
+                self._retry_at = time.monotonic() + _RETRY_SECONDS
+                if self._stamps != before:
+                    log.error("keeping the old credentials", error=self._describe(error))
+            else:
+                self._value, self._retry_at = value, math.inf
+                log.info("credentials reloaded", credentials=self._name)
         return self._value
 
     def _describe(self, error: OSError) -> str:
@@ -101,6 +126,16 @@ class GrpcListener:
                 "or --allow-unauthenticated"
             )
 
+    def check(self, peer_ca_file: Path | None = None) -> None:
+        """Opens the credentials as serving would, but binds nothing. Raises StartupError."""
+        self.interceptors()
+        self._credentials()
+        try:
+            check_dates(self.ca_file, self.cert_file)
+            check_dates(peer_ca_file, None)
+        except OSError as error:
+            raise StartupError(f"cannot use the TLS files: {error}") from None
+
     def interceptors(self) -> list[grpc.aio.ServerInterceptor]:
         if not (file := self.token_file):
             return []
@@ -132,7 +167,8 @@ class GrpcListener:
                 root_certificates=ca_file.read_bytes() if ca_file else None,
             )
 
-        files = Rotating("TLS files", [ca_file, cert_file, key_file], load)
+        names = ca_file, cert_file, key_file
+        files = Rotating("TLS files", names, load, lambda: check_dates(ca_file, cert_file))
         # gRPC asks for the current ones before each handshake.
         return grpc.dynamic_ssl_server_credentials(
             files.current(), files.current, require_client_authentication=ca_file is not None
