@@ -75,11 +75,13 @@ class Allocator:
             return behind
         if not self._engine.ready.is_set():
             return "not every source has been tried yet"
-        # A pod that can serve nothing must not replace one that can. One failing job is different:
-        # its collectors keep their lists, and the other jobs need this pod.
+        # A pod that can serve nothing must not replace one that can. One failing job among others
+        # is different: its collectors keep their lists, and the other jobs need this pod.
         latest = self._engine.writer.published.latest
         if latest.jobs is None or not latest.fleet_is_known:
             return "the jobs or the collectors cannot be listed; see the log"
+        if latest.jobs and latest.known_jobs.isdisjoint(latest.jobs):
+            return "no job's targets are known, so every poll would get 503; see the log"
         return None
 
     async def reload(self) -> None:
@@ -197,19 +199,22 @@ def main(
     )
     adoption = Adoption(adopt_from) if adopt_from else None
     files = FileWatch(source.files)
-    with flags.exit_on_error(), contextlib.ExitStack() as stack:
+    with flags.exit_on_error(is_check=check), contextlib.ExitStack() as stack:
         config, warnings = source.load()
         warnings += gate_warnings
         if check or once:
             for warning in warnings:
                 typer.echo(f"warning: {printable(str(warning))}", err=True)
+        tls = grpc_ca_file, grpc_cert_file, grpc_key_file
         if check:
+            GrpcListener(grpc_addr, *tls, grpc_token_file, allow_unauthenticated).check(
+                peer_ca_file
+            )
             typer.echo(_verdict(config))
             return
         if once:
             raise typer.Exit(0 if asyncio.run(dry_run.report(config, source, adoption)) else 1)
 
-        tls = grpc_ca_file, grpc_cert_file, grpc_key_file
         rpc = GrpcListener(grpc_addr, *tls, grpc_token_file, allow_unauthenticated)
         replica = None
         if leader_elect:

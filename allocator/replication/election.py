@@ -15,6 +15,7 @@ from steelyard.kubernetes.api import ApiError, Resource
 from steelyard.kubernetes.clusters import Cluster
 
 LEASES = Resource("coordination.k8s.io", "v1", "leases")
+CLAIM_ANNOTATION = "steelyard.dev/replica-with-state"
 
 log = structlog.get_logger()
 
@@ -36,6 +37,9 @@ class Candidate(Protocol):
     def takeover_delay(self) -> float:
         """Asked just before each chance to take the Lease."""
 
+    def is_waiting_with_state(self) -> bool:
+        """If so, it says that in the Lease, and replicas with no state let it go first."""
+
 
 class Election:
     def __init__(self, namespace: str, name: str, identity: str, timing: Timing) -> None:
@@ -45,6 +49,7 @@ class Election:
         self.problem: str | None = None
         self.has_predecessor = False  # another replica held the Lease before this one
         self.leader_changed = asyncio.Event()
+        self._claimed_at = -math.inf
         self._namespace, self._name, self._timing = namespace, name, timing
 
     @property
@@ -77,17 +82,28 @@ class Election:
 
     async def _attempt(self, cluster: Cluster, candidate: Candidate, began: float) -> None:
         lease = await self._read(cluster, began)
+        stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         if self.is_mine or self.seen.is_free(time.monotonic(), candidate.takeover_delay()):
-            stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
             spec = lease.spec
             if spec.holder_identity != self.identity:
                 self.has_predecessor = spec.renew_time is not None
                 spec.lease_transitions += self.has_predecessor
                 spec.holder_identity, spec.acquire_time = self.identity, stamp
+                lease.metadata.get("annotations", {}).pop(CLAIM_ANNOTATION, None)
             spec.renew_time, spec.lease_duration_seconds = stamp, math.ceil(self._timing.lease)
             await self._write(cluster, lease)
             self.renewed_at = began
-            self._see(spec, began)
+            self._see(lease, began)
+        elif candidate.is_waiting_with_state() and self._is_claim_due(lease, began):
+            self._claimed_at = began
+            annotations = lease.metadata.setdefault("annotations", {})
+            annotations[CLAIM_ANNOTATION] = f"{self.identity} {stamp}"
+            await self._write(cluster, lease)
+
+    def _is_claim_due(self, lease: _Lease, now: float) -> bool:
+        """Seldom, because a write may make the leader's renewal conflict."""
+        exists = "resourceVersion" in lease.metadata
+        return exists and now - self._claimed_at >= self._timing.lag
 
     async def _read(self, cluster: Cluster, began: float) -> _Lease:
         try:
@@ -97,7 +113,7 @@ class Election:
                 raise
             # A deleted Lease is not free: the last one that we saw must still run out.
             return _Lease({"name": self._name})
-        self._see(lease.spec, began)
+        self._see(lease, began)
         return lease
 
     async def _write(self, cluster: Cluster, lease: _Lease) -> None:
@@ -117,11 +133,12 @@ class Election:
         except (ApiError, TimeoutError) as error:
             log.warning("cannot release the Lease, so it has to run out", error=str(error))
 
-    def _see(self, spec: _Spec, began: float) -> None:
-        last, duration = self.seen, spec.lease_duration_seconds or self._timing.lease
-        self.seen = last.updated(
-            spec.holder_identity, spec.renew_time, duration, began, time.monotonic()
-        )
+    def _see(self, lease: _Lease, began: float) -> None:
+        last, spec, now = self.seen, lease.spec, time.monotonic()
+        duration = spec.lease_duration_seconds or self._timing.lease
+        claim = lease.metadata.get("annotations", {}).get(CLAIM_ANNOTATION)
+        seen = last.updated(spec.holder_identity, spec.renew_time, duration, began, now)
+        self.seen = seen.with_claim(claim, now)
         if self.seen.holder != last.holder:
             self.leader_changed.set()
 

@@ -23,6 +23,9 @@ from steelyard.v1.replication_pb2_grpc import ReplicationServiceStub
 
 T = TypeVar("T")
 
+# A leader that refuses us in these ways is alive all the same.
+_REFUSALS = grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.RESOURCE_EXHAUSTED
+
 log = structlog.get_logger()
 
 
@@ -32,6 +35,7 @@ class Follower:
     def __init__(self, leader: str, endpoint: Endpoint, writer: Writer, timing: Timing) -> None:
         self.sync_point = SyncPoint()
         self.problem: str | None = None
+        self.answered_at = -math.inf  # the leader's last sign of life
         self._leader, self._endpoint, self._writer, self._timing = leader, endpoint, writer, timing
         self._revision: int | None = None  # None until this stream's snapshot is being served
         self._heard_at = -math.inf
@@ -49,6 +53,8 @@ class Follower:
                 cause = "it ended the stream"
             except grpc.aio.AioRpcError as error:
                 cause = error.details() or error.code().name
+                if error.code() in _REFUSALS:
+                    self.answered_at = time.monotonic()
             except TimeoutError:
                 cause = f"it sent nothing for {self._timing.lease:g}s"
             except OSError as error:
@@ -106,7 +112,7 @@ class Follower:
             reporting = asyncio.create_task(self._report(call))
             try:
                 while message:
-                    self._heard_at = time.monotonic()
+                    self._heard_at = self.answered_at = time.monotonic()
                     await self._take(message, reader)
                     message = await waiting.within(self._timing.lease, call.read())
             finally:

@@ -48,6 +48,8 @@ class ObservedLease:
     changed_at: float = -math.inf
     read_at: float = -math.inf
     watched_since: float = -math.inf  # since the last long gap between reads
+    claim: str | None = None  # replicas that are behind, but have a state, keep changing it
+    claimed_at: float = -math.inf
 
     def updated(
         self, holder: str, renewal: str | None, duration: float, asked_at: float, now: float
@@ -64,8 +66,12 @@ class ObservedLease:
             watched_since=now if now - self.read_at > duration / 2 else self.watched_since,
         )
 
+    def with_claim(self, claim: str | None, now: float) -> Self:
+        is_new = claim is not None and claim != self.claim
+        return replace(self, claim=claim, claimed_at=now if is_new else self.claimed_at)
+
     def is_free(self, now: float, takeover_delay: float) -> bool:
-        if self.renewal is None and not self.holder:
+        if self.renewal is None and not self.leader:
             return True  # nobody has ever held it, so no replica has better state
         runs_out_at = self.changed_at + (self.duration if self.holder else 0)
         # Restart the takeover delay after an API outage. Otherwise every replica's delay has
@@ -86,6 +92,16 @@ def takeover_delay(timing: Timing, *, is_current: bool, has_state: bool) -> floa
     if is_current:
         return 0.0
     return timing.lease / 4 if has_state else timing.lease / 2
+
+
+def state_is_elsewhere(
+    seen: ObservedLease, leader_answered_at: float, timing: Timing, now: float
+) -> bool:
+    """Whether a replica that has the state has lately shown, in either way, that it is alive.
+
+    One that has none must then leave the Lease alone, or all would copy its empty state.
+    """
+    return now - max(seen.claimed_at, leader_answered_at) < timing.lease
 
 
 def follower_is_current(

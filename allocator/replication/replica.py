@@ -1,6 +1,7 @@
 """Has the engine lead or follow, as the Lease says."""
 
 import asyncio
+import math
 import secrets
 import time
 from dataclasses import dataclass, replace
@@ -79,10 +80,22 @@ class Replica(Leadership):
     def takeover_delay(self) -> float:
         writer = self._engine.writer
         self._ran_while_behind = bool(self.why_behind())
+        if self._defers_to_another():
+            return math.inf
         return lease_rules.takeover_delay(
             self._timing,
             is_current=not self._ran_while_behind,
             has_state=writer.has_state,
+        )
+
+    def is_waiting_with_state(self) -> bool:
+        return self._engine.writer.has_state and bool(self.why_behind())
+
+    def _defers_to_another(self) -> bool:
+        seen, follower = self._election.seen, self.follower
+        answered_at = follower.answered_at if follower and seen.holder else -math.inf
+        return not self._engine.writer.has_state and lease_rules.state_is_elsewhere(
+            seen, answered_at, self._timing, time.monotonic()
         )
 
     def why_not_placing(self) -> str | None:

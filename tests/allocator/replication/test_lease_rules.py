@@ -68,3 +68,25 @@ def test_a_leader_that_cannot_renew(read_at, failed_at, is_followed, is_current)
         lease, failed_at, TIMING, 120, is_followed=is_followed
     )
     assert verdict == is_current
+
+
+def test_a_lease_whose_spec_was_wiped_is_not_taken_for_a_new_one():
+    wiped = seen((100, "a", "r1"), (101, "", None))
+    assert wiped.is_free(101, takeover_delay=0)
+    assert not wiped.is_free(101, takeover_delay=5)
+
+
+@pytest.mark.parametrize(
+    ("claims", "answered_at", "until"),
+    [
+        pytest.param([], 100, 110, id="the leader has answered"),
+        pytest.param([(100, "x"), (103, "y")], 0, 113, id="a replica with state waits"),
+        pytest.param([(100, "x"), (109, "x")], 0, 110, id="one did long ago"),
+    ],
+)
+def test_how_long_a_replica_with_no_state_defers(claims, answered_at, until):
+    lease = ObservedLease()
+    for now, claim in claims:
+        lease = lease.with_claim(claim, now)
+    assert lease_rules.state_is_elsewhere(lease, answered_at, TIMING, until - 0.1)
+    assert not lease_rules.state_is_elsewhere(lease, answered_at, TIMING, until)

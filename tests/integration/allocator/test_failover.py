@@ -195,6 +195,48 @@ def test_replicas_that_cannot_store_go_on_from_memory(replicas, tmp_path):
     wait_until(lambda: leader.metric(STORED) == follower.metric(STORED) == 1, "both to store")
 
 
+def token_flag(folder, token):
+    (folder / token).write_text(token)
+    return f"--grpc-token-file={folder / token}"
+
+
+def test_a_replica_with_no_state_defers_to_a_leader_that_cannot_renew(replicas, tmp_path):
+    leader = replicas.add(token_flag(tmp_path, "right"), duration="2s")
+    stranger = replicas.add(token_flag(tmp_path, "wrong"), duration="2s", ready=False)
+    wait_until(lambda: stranger.events("cannot mirror"), "a refusal")
+    replicas.allow(leader, ["list"])
+    with pytest.raises(TimeoutError):  # it would be its turn after 3 s
+        wait_until(lambda: stranger.events("leading"), "a takeover", timeout=6)
+    leader.stop(signal.SIGKILL)
+    wait_until(lambda: count(stranger) == 6, "a takeover, now that nobody has the state")
+
+
+def test_a_replica_with_no_state_defers_to_one_that_has_just_restarted(replicas, tmp_path):
+    kept = token_flag(tmp_path, "right"), f"--state-dir={tmp_path / 'state'}"
+    token = f"--token-file={tmp_path / 'right'}"
+    old = replicas.add(*kept)
+    assert old.cli("weight", "instance=t0", "--set=40", token).returncode == 0
+    stranger = replicas.add(token_flag(tmp_path, "wrong"), ready=False)
+    wait_until(lambda: stranger.events("cannot mirror"), "a refusal")
+    old.stop(signal.SIGKILL)
+    # By its longer Lease, its turn comes well after the stranger's, as after a slow restart.
+    restarted = replicas.add(*kept, duration="14s", ready=False)
+    wait_until(lambda: stranger.events("leading") or restarted.events("leading"), "a takeover")
+    assert not stranger.events("leading")
+    assert "instance=t0" in restarted.cli("weight", token).stdout
+
+
+def test_no_replica_is_ready_while_every_poll_would_fail(replicas, tmp_path):
+    (tmp_path / "targets.json").write_text("[")
+    both = [replicas.add(ready=False) for _ in range(2)]
+    for each in both:
+        wait_until(lambda each=each: "no job's targets" in each.get("/readyz").text, "the reason")
+    replicas.list_targets(6)
+    for each in both:
+        each.wait_ready()
+        assert count(each) == 6
+
+
 def test_monitors_do_not_overtake_an_adoption(control_plane, namespace, start_allocator):
     config = stack.allocator_config({"app": ["t0", "t1"]}, ["c0"], "1s")
     old = start_allocator(config)
