@@ -11,6 +11,7 @@ from lab import loopback, stack
 from lab.inventories import OFFLINE_AWS, Consul, Ec2
 from lab.processes import free_port, wait_until
 from lab.servers import run
+from tests.support import monitors
 from tests.support.allocators import served
 from tests.support.tools import require
 
@@ -181,6 +182,35 @@ def test_an_outage_keeps_the_last_targets_even_through_a_restart(discover, start
     allocator.stop()
     jobs["app"]["static_configs"] = [{"targets": ["127.0.0.1:2"]}]
     wait_served(discover(jobs, state), {1, 2})
+
+
+def test_a_scrape_config_may_use_consul_only_while_the_settings_allow_it(
+    control_plane, namespace, consul, start_allocator, current_prometheus
+):
+    consul.register("tenant", 7)
+    monitors.install(control_plane.api, "ScrapeConfig")
+    namespace.create("secrets", "consul", data=monitors.secret_data(token=TOKEN))
+    keys = f"server: '{consul.address}', services: [tenant], tokenRef: {{name: consul, key: token}}"
+    for name, more in {"good": "", "bad": ", region: r"}.items():
+        monitors.create(namespace, "ScrapeConfig", name, f"consulSDConfigs: [{{{keys}{more}}}]")
+    selection = {"allow_namespaces": [namespace.name], "scrape_config_selector": {}}
+    document = config({}) | {
+        "kube_config_file_path": str(control_plane.kubeconfig),
+        "prometheus_cr": {"enabled": True, **selection},
+    }
+    limits = document["steelyard"]["discovery"]
+    limits |= {"scrape_config_kinds": ["consul"], "scrape_config_hosts": [consul.address]}
+    flag = f"--prometheus-path={current_prometheus}"
+    allocator = start_allocator(document, flag, env=OFFLINE_AWS)
+    wait_served(allocator, {7}, f"scrapeConfig/{namespace.name}/good")
+    [failure] = allocator.events("discovery failed")
+    assert failure["job"].endswith("/bad")
+    assert failure["error"].startswith("field region not found")
+
+    limits["scrape_config_hosts"] = []
+    stack.write_yaml(allocator.config, document)
+    wait_until(lambda: allocator.get("/scrape_configs").json() == {}, "the jobs to go")
+    assert "is not among the steelyard.discovery.scrape_config_hosts" in allocator.output()
 
 
 def test_a_dry_run_finds_prometheus_on_path(consul, current_prometheus, tmp_path):

@@ -104,7 +104,7 @@ async def test_a_bad_resource_is_reported_until_it_is_mended(namespace, follow):
         assert first.skipped == 1
         assert first.problems == (
             f"ServiceMonitor {namespace.name}/bad is skipped: spec.endpoints[0].scrapeTimeout: "
-            "longer than the interval of 30s",
+            "longer than the scrape interval of 30s",
         )
 
         namespace.patch(monitors.plural("ServiceMonitor"), "bad", spec={"endpoints": [{}]})

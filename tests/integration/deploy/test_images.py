@@ -73,7 +73,7 @@ def test_arguments_go_to_the_allocator(steelyard_image, start):
 
 def test_its_prometheus_checks_other_kinds_of_discovery(steelyard_image, start, tmp_path):
     config = stack.allocator_config({"app": ["127.0.0.1:1"]}, ["c0"], "1m")
-    config["config"]["scrape_configs"][0]["consul_sd_configs"] = [{"server": "127.0.0.1:1"}]
+    config["config"]["scrape_configs"][0]["eureka_sd_configs"] = [{"server": "http://127.0.0.1:1"}]
     stack.write_yaml(tmp_path / "targetallocator.yaml", config).chmod(0o644)
     tmp_path.chmod(0o755)
     settings = {"network_mode": "none", "volumes": [(tmp_path, "/conf")]}
