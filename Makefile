@@ -5,7 +5,7 @@ PROTOC := .tools/protoc/installed
 # Test processes for `make test`. Three keep two cores busy; more would starve the timed tests.
 WORKERS ?= 3
 
-.PHONY: help demo test test-quick lint protos schemas bench lock
+.PHONY: help demo test test-quick lint protos schemas bench conformance lock
 
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "make %-11s %s\n", $$1, $$2}' Makefile
@@ -37,6 +37,11 @@ schemas: $(VENV) ## Generate the config files' JSON Schemas
 bench: $(VENV) ## Measure balance and speed beside their baselines (ARGS names which)
 	@scripts/get-prometheus || true
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+conformance: $(VENV) ## Compare the allocator with the real Target Allocator (needs Go)
+	@scripts/get-kubernetes && scripts/get-otelcol && scripts/get-current-prometheus
+	@scripts/build-target-allocator
+	STEELYARD_TEST_REQUIRE_ALL=1 $(BIN)/pytest conformance $(ARGS)
 
 lock: ## Pin the dependencies anew (needs uv)
 	uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \

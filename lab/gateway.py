@@ -15,6 +15,7 @@ class Damage(StrEnum):
 
 class Gateway(loopback.ThreadingServer):
     def __init__(self, upstream: str) -> None:
+        self.upstream = upstream  # assign to it at any time
         self.damage: Damage | None = None
         self.spoilt = 0
         gateway = self
@@ -22,7 +23,7 @@ class Gateway(loopback.ThreadingServer):
         class Handler(loopback.Handler):
             def do_GET(self) -> None:
                 with contextlib.suppress(OSError):  # the caller, or the upstream, has been killed
-                    gateway._relay(self, upstream)
+                    gateway._relay(self, gateway.upstream)
 
             do_POST = do_GET
 
@@ -41,7 +42,7 @@ class Gateway(loopback.ThreadingServer):
             )
         body = reply.content[::-1] if damage is Damage.GARBAGE else reply.content
         call.send_response(500 if damage is Damage.ERROR else reply.status_code)
-        call.send_header("Content-Type", reply.headers["Content-Type"])
+        call.send_header("Content-Type", reply.headers.get("Content-Type", "text/plain"))
         call.send_header("Content-Length", str(len(body)))
         call.end_headers()
         call.wfile.write(body[: len(body) // 2] if damage is Damage.CUT_OFF else body)

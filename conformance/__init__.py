@@ -1,0 +1,1 @@
+"""`make conformance`: Steelyard beside the real Target Allocator. CI does not run it."""
