@@ -61,7 +61,7 @@ class Allocator:
         counts = NamespaceCounts(engine) if ta.REMAINING_BY_NAMESPACE in gates else None
         self.registry.register(SelfMetrics(self._engine, self._http, counts))
         pushers = [MetricsPusher(reader, self.registry) for reader in config.telemetry.readers]
-        self._beside_engine = [*pushers, counts] if counts else pushers
+        self._beside_engine = [pusher.run for pusher in pushers] + ([counts.run] if counts else [])
 
     def routes(self) -> list[web.AbstractRouteDef]:
         return [*self._http.routes(), *self._reports.routes(), *pages.routes(self._proxy)]
@@ -97,8 +97,8 @@ class Allocator:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for each in self._beside_engine:
-                group.create_task(each.run())
+            for run in self._beside_engine:
+                group.create_task(run())
             await (self._replica.run(self._engine) if self._replica else self._engine.run())
 
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 import msgspec
+import yaml
 
 from allocator.config.jobs import Job
 from allocator.config.rules import Action, as_collectors_read
 from steelyard import durations
-from steelyard.daemon import documents
-from steelyard.daemon.documents import ConfigError, KeyPath
+from steelyard.daemon.documents import KeyPath
 from steelyard.daemon.fields import Section, sections
 from steelyard.daemon.http_client import OAuth2, TlsConfig, Transport
 
@@ -46,8 +46,8 @@ def refusals(job: Job) -> Iterator[Refusal]:
     yield from _client(job)
     served = msgspec.json.encode(job.for_collectors(reveal_secrets=True)).decode()
     try:  # Collectors read our JSON as YAML, which allows fewer characters and shorter keys.
-        documents.parse(as_collectors_read(served), "")
-    except ConfigError:
+        yaml.CSafeLoader(as_collectors_read(served)).raw_parse()
+    except yaml.YAMLError:
         yield (), "it or one of its secrets holds a control character or an overlong name"
 
 

@@ -1,5 +1,6 @@
 """The config of a Prometheus, in agent or server mode, that is one of the collectors."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote_plus
@@ -67,7 +68,10 @@ def _job(choices: Choices, served: Mapping[str, Any]) -> dict[str, Any]:
     }
     rules = [rule for rule in served.get("relabel_configs", []) if not _picks_a_shard(rule)]
     job = {"job_name": served["job_name"], "http_sd_configs": [poll]}
-    return job | dict(served) | {"relabel_configs": rules}
+    job |= dict(served) | {"relabel_configs": rules}
+    # As the OpenTelemetry collector reads it, and so as the allocator does.
+    filled: dict[str, Any] = json.loads(json.dumps(job).replace("$(SHARD)", "0"))
+    return filled
 
 
 def _picks_a_shard(rule: Mapping[str, Any]) -> bool:

@@ -61,6 +61,12 @@ def test_each_job_polls_the_allocator_and_keeps_every_rule_but_the_shards():
     assert job["http_sd_configs"] == [{"url": url, "refresh_interval": "10s"}]
 
 
+def test_the_shard_is_0_wherever_else_a_job_names_it():
+    setup = Setup({"a": {"job_name": "a", "metrics_path": "/$(SHARD)"}}, collectors=["c0"])
+    [job] = prometheus.render(CHOICES, setup, {}).config["scrape_configs"]
+    assert job["metrics_path"] == "/0"
+
+
 @pytest.mark.parametrize("reports", [False, True])
 def test_reports_are_included_only_if_the_allocator_takes_them(reports):
     setup = setup_of("app", reports=reports)
