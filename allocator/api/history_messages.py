@@ -85,15 +85,22 @@ def _batch(request: pb.ListMovesRequest, batch: Batch, table: AssignmentTable) -
 
 
 def _move(move: Move, batch: Batch, table: AssignmentTable) -> pb.Move:
-    assignment = table.assignments.get(move.target.id)
     return pb.Move(
         **_target_fields(move.target),
         from_collector=move.source,
         to_collector=move.destination,
         reason=_code(pb.PlacementReason, f"PLACEMENT_REASON_{batch.reason}"),
         move_time=timestamp(batch.at),
-        in_handoff=bool(assignment and assignment.handoff and assignment.since <= batch.at),
+        in_handoff=_is_in_handoff(move, batch, table),
     )
+
+
+def _is_in_handoff(move: Move, batch: Batch, table: AssignmentTable) -> bool:
+    """False if the handoff under way belongs to a later move."""
+    a = table.assignments.get(move.target.id)
+    if not (a and a.owner and a.handoff):
+        return False
+    return a.owner.name == move.destination and a.since <= batch.at
 
 
 def _loss(loss: LossEntry) -> pb.CollectorLoss:

@@ -128,3 +128,23 @@ def test_a_rolling_update_and_its_rollback_move_nothing(
 
     old_again = replica(released=True)
     hand_over(new, old_again, change(new, old_again, weight=7))
+
+
+def test_the_release_opens_what_todays_allocator_has_stored(released_code, state, start_allocator):
+    new = start_allocator(state / "allocator.yaml", f"--state-dir={state}")
+    reports.wait_placed(new)
+    collectors = reports.report(new)["collectors"]
+    reports.undrain(new, next(n for n, c in collectors.items() if "draining" in c["states"]))
+    reports.drain(new, max(collectors, key=lambda name: collectors[name]["targets"]))
+    (state / "allocator.db").unlink()  # so that the whole file is today's work
+    served, moves = reports.report(new)["served"], reports.moves(new)
+    assert moves
+    assert new.stop() == 0
+
+    old = start_allocator(state / "allocator.yaml", f"--state-dir={state}", env=released_code.env)
+    assert released_code.ran("allocator", old.output())
+    assert reports.report(old)["served"] == served
+    assert old.stop() == 0
+
+    again = start_allocator(state / "allocator.yaml", f"--state-dir={state}")
+    assert reports.moves(again)[-len(moves) :] == moves
