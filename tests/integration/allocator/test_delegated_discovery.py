@@ -78,6 +78,14 @@ def prometheus_of(scratch):
     return pid
 
 
+def discovered_by(promtool, path, job):
+    def attempt():
+        command = "check", "service-discovery", "--timeout=1500ms", path, job
+        return json.loads(run(promtool, *command, env=os.environ | OFFLINE_AWS).stdout)
+
+    return [each["discoveredLabels"] for each in wait_until(attempt, "promtool's targets")]
+
+
 def test_each_kind_gives_the_labels_that_promtool_finds(
     discover, consul, ec2, current_promtool, scratch, tmp_path
 ):
@@ -99,9 +107,7 @@ def test_each_kind_gives_the_labels_that_promtool_finds(
         allocator = discover(jobs)
         theirs = stack.write_yaml(tmp_path / "prometheus.yaml", config(jobs)["config"])
         for job in jobs:
-            command = "check", "service-discovery", "--timeout=3s", theirs, job
-            printed = run(current_promtool, *command, env=os.environ | OFFLINE_AWS).stdout
-            [expected] = [each["discoveredLabels"] for each in json.loads(printed)]
+            [expected] = discovered_by(current_promtool, theirs, job)
             wait_until(lambda job=job: ports(allocator, job), job)
             [group] = allocator.get(f"/jobs/{job}/targets", collector_id="c0").json()
             found = {k: v for k, v in expected.items() if k.startswith("__meta_")}
