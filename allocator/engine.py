@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+import socket
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,6 +20,7 @@ from allocator.inputs.generated_jobs import GeneratedJobs
 from allocator.inputs.jobs import Context, JobDiscovery
 from allocator.inputs.last_served import LastServed
 from allocator.inputs.metricsd import MetricsdWatcher, watchers_for
+from allocator.inputs.own_replicas import OwnReplicas
 from allocator.inputs.sampling import Sampler, fetch_counter
 from allocator.inputs.sampling_gate import Gate
 from allocator.placement import events
@@ -86,6 +89,8 @@ class Engine:
         self._waits_for_inputs = waits_for_inputs
         self._generated_jobs: Sequence[Job] | None = None
         self._pods: CollectorPods | None = None
+        self._replicas: OwnReplicas | None = None
+        self._is_elected = leadership is not None
         self._sampler: Sampler | None = None
         self._tasks: dict[Input, asyncio.Task[None]] = {}
         self._group = asyncio.TaskGroup()
@@ -195,8 +200,10 @@ class Engine:
 
         selection = "selects_collectors", "collector_selector", "collector_not_ready_grace_period"
         if differs("collector_namespace", *selection):
-            self._stop(self._pods)
-            self._pods = None
+            self._stop(self._pods, self._replicas)
+            self._pods = self._replicas = None
+        if self._replicas:
+            self._replicas.config = self._config
         limits_differ = old.steelyard.discovery != self._config.steelyard.discovery
         if limits_differ or differs("collector_namespace", "prometheus_cr"):
             self._stop(self.generated)
@@ -239,13 +246,17 @@ class Engine:
         config = self._config
         if self.leads and config.selects_collectors and not self._pods:
             self._pods = CollectorPods(config, self._clusters.default(), self.writer.emit)
+            if not self._is_elected:
+                name = os.environ.get("HOSTNAME") or socket.gethostname()
+                cluster = self._clusters.default()
+                self._replicas = OwnReplicas(config, name, cluster, self.writer.emit)
         if config.prometheus_cr.enabled and not self.generated:
             self.generated = GeneratedJobs(
                 config, self._clusters, self._regenerate, lambda: self._config.can_serve_secrets
             )
         if self.leads and not self.watchers:
             self.watchers = watchers_for(config.steelyard, self._folder, self.writer.emit)
-        for each in self._pods, self.generated, *self.watchers:
+        for each in self._pods, self._replicas, self.generated, *self.watchers:
             if each and each not in self._tasks:
                 self._tasks[each] = self._group.create_task(each.run())
 

@@ -13,6 +13,7 @@ NAMES = (
     "handoff",
     "roll",
     "giant",
+    "fleet_days",
     "crashes",
     "failover",
     "soak",

@@ -29,6 +29,9 @@ class Allocator(Protocol):
     def set_targets(self, workloads: Mapping[str, str]) -> None: ...
     def set_sizes(self, sizes: Mapping[str, int]) -> None: ...
     def poll(self, names: Collection[str]) -> dict[str, frozenset[str]]: ...
+    def suspects(self) -> set[str]: ...
+    def is_moving_targets(self) -> bool: ...
+    def fail_over(self) -> None: ...
 
 
 class Steelyard:
@@ -70,6 +73,16 @@ class Steelyard:
         simulation.emit(events.CollectorsPolled(polls))
         return lists
 
+    def suspects(self) -> set[str]:
+        return {self._instances[each.target.id] for each in self.simulation.table.suspects}
+
+    def is_moving_targets(self) -> bool:
+        table = self.simulation.table
+        return bool(table.handoffs) or any(each.owner for each in table.suspects)
+
+    def fail_over(self) -> None:
+        self.simulation.fail_over()
+
 
 class LeastCount:
     """Gives a target with no owner to the ready collector with the fewest, and moves no other."""
@@ -82,6 +95,15 @@ class LeastCount:
         pass
 
     def set_sizes(self, sizes: Mapping[str, int]) -> None:
+        pass
+
+    def suspects(self) -> set[str]:
+        return set()
+
+    def is_moving_targets(self) -> bool:
+        return False
+
+    def fail_over(self) -> None:
         pass
 
     def set_collectors(self, event: events.CollectorsChanged) -> None:
@@ -127,10 +149,11 @@ class SimulatedFleet:
 
     allocator: Allocator
     sizes: dict[str, int]
-    memory: float = math.inf  # the samples that a collector can scrape, and live
     has_pre_stop: bool = True
     killers: set[str] = field(default_factory=set)  # these kill whoever scrapes them
     workloads: dict[str, str] = field(default_factory=dict)
+    # The size that a target is known to come back to, and until when room is kept for that.
+    peaks: dict[str, tuple[int, float]] = field(default_factory=dict)
 
     now: float = 0.0
     collectors: dict[str, Process] = field(default_factory=dict)
@@ -159,6 +182,10 @@ class SimulatedFleet:
 
     def scrapers(self, target: str) -> set[str]:
         return {name for name, process in self.collectors.items() if target in process.targets}
+
+    def peak_size(self, target: str) -> int:
+        peak, until = self.peaks.get(target, (0, 0.0))
+        return max(self.sizes.get(target, 0), peak if self.now < until else 0)
 
     def counts(self) -> list[int]:
         return [len(self.collectors[name].targets) for name in sorted(self.collectors)]
@@ -199,7 +226,19 @@ class SimulatedFleet:
             while self.collectors[name] is old:
                 self.tick()
 
+    def fail_over(self) -> None:
+        """The new leader lists the pods, and is sent the sizes, afresh."""
+        self.allocator.fail_over()
+        self._told, self._measured = None, {}
+        self._tell()
+
     # Time
+
+    def next_change(self) -> float:
+        """When a collector next starts, or a pod has gone."""
+        processes = self.collectors.values()
+        starts = (each.starts_at for each in processes if each.down_since is not None)
+        return min([*starts, *(each.deleted_at for each in processes)], default=math.inf)
 
     def run(self, seconds: float) -> None:
         for _ in range(round(seconds / SCRAPE_SECONDS)):
@@ -234,7 +273,7 @@ class SimulatedFleet:
         scraped: set[str] = set()
         for name, process in self.collectors.items():
             targets = process.targets & self.sizes.keys()
-            if targets & self.killers or sum(map(self.sizes.__getitem__, targets)) > self.memory:
+            if targets & self.killers:
                 self.kills.append(name)
                 self.crash(name)
             else:

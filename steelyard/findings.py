@@ -131,6 +131,21 @@ def of_crashes(crashes: Sequence[pb.CollectorLoss]) -> Iterator[Finding]:
         yield Finding("error", title, _crash_advice(latest))
 
 
+def of_memory(outlook: pb.MemoryOutlook) -> Iterator[Finding]:
+    """The targets that the largest collector will soon be unable to scrape, even alone."""
+    basis = "as the collectors report" if outlook.learned else "a typical cost"
+    for each in outlook.largest:
+        is_past = each.needed_bytes > outlook.largest_limit_bytes
+        verb = "has outgrown" if is_past else "is about to outgrow"
+        title = f"{shortened(each.instance)} in job {shortened(each.job)} {verb} every collector."
+        detail = (
+            f"Its {each.samples:,} samples need about {mebibytes(each.needed_bytes)}, at "
+            f"{outlook.bytes_per_sample:,.0f} bytes a sample ({basis}), and the largest limit is "
+            f"{mebibytes(outlook.largest_limit_bytes)}. Raise the limit, or shard that exporter."
+        )
+        yield Finding("error" if is_past else "warning", title, detail)
+
+
 def of_sizes(fleet: pb.ListCollectorsResponse) -> Iterator[Finding]:
     """The sizes that cannot be trusted."""
     health = fleet.health

@@ -42,6 +42,7 @@ _PLACEMENTS = {
 _SCRAPES = {
     Evidence.REPORTED: "it is scraped, by its collector's reports",
     Evidence.POLLED: "{owner} fetches its list; without reports, nothing shows that it is scraped",
+    Evidence.POLLS_ELSEWHERE: "{owner} does not poll this replica, but may poll another",
     Evidence.TOO_NEW: "it is too soon to tell whether {owner} scrapes it",
     Unscraped.UNASSIGNED: "it is not scraped, because it has no owner",
     Unscraped.NOT_POLLED: "{owner} has not fetched this job's list lately",

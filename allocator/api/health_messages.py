@@ -7,7 +7,8 @@ from allocator.config.settings import Settings
 from allocator.placement.allocation import Allocation
 from allocator.placement.health import scrape_status
 from allocator.placement.model import Assignment
-from allocator.placement.outcomes import CollectorReports, Health, Unscraped
+from allocator.placement.outcomes import CollectorReports, Health, MemoryOutlook, Unscraped
+from allocator.targets.target import format_id
 from steelyard.v1 import allocator_pb2 as pb
 
 _JOBS_NAMED = 5
@@ -33,6 +34,26 @@ def health(found: Health) -> pb.Health:
         shared_key_example=found.shared_key_example,
         sampling_errors=found.sampling_errors,
         faults_are_widespread=found.faults_are_widespread,
+        memory=_memory(found.memory) if found.memory else None,
+    )
+
+
+def _memory(found: MemoryOutlook) -> pb.MemoryOutlook:
+    return pb.MemoryOutlook(
+        largest_limit_bytes=min(found.largest_limit, _MAX_UINT64),
+        bytes_per_sample=found.bytes_per_sample,
+        learned=found.is_learned,
+        outgrowing_targets=found.outgrowing,
+        largest=[
+            pb.MemoryOutlook.Target(
+                target_id=format_id(each.target.id),
+                job=each.target.job,
+                instance=each.target.labels.get("instance", ""),
+                samples=each.samples,
+                needed_bytes=min(each.needed_bytes, _MAX_UINT64),
+            )
+            for each in found.largest
+        ],
     )
 
 

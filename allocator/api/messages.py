@@ -63,6 +63,7 @@ def collectors(
         health=health_messages.health(allocation.health) if allocation.health else None,
         size_sources=health_messages.size_sources(allocation.config.steelyard),
         load_unit=allocation.config.steelyard.load_unit,
+        has_peers=allocation.has_peers,
         recent_crashes=history_messages.recent_crashes(allocation.table.history, now),
     )
     if request.include_breakdown:
@@ -74,6 +75,7 @@ def collectors(
 
 def collector(c: Collector, allocation: Allocation, started: float, now: float) -> pb.Collector:
     unscraped = allocation.health.unscraped_by_collector if allocation.health else {}
+    is_silent = now - (c.last_poll or started) > allocation.poll_timeout(c.name)
     return pb.Collector(
         name=c.name,
         node=c.node,
@@ -91,7 +93,7 @@ def collector(c: Collector, allocation: Allocation, started: float, now: float) 
         safe_to_stop=handoffs.safe_to_stop(c, now),
         filtered_out=c.name in allocation.filtered_out,
         holds_suspects=c.quarantine,
-        silent=now - (c.last_poll or started) > allocation.poll_timeout(c.name),
+        silent=is_silent and not allocation.has_peers,
         unscraped_targets=unscraped.get(c.name, 0),
         fault=pb.CollectorFault.Value(f"COLLECTOR_FAULT_{c.fault.name if c.fault else _UNSET}"),
         reports=health_messages.reports(c.reports, now) if c.reports else None,

@@ -76,6 +76,8 @@ class SelfMetrics(Collector):
         yield _gauge("stale_size_targets", "Measured once, but not lately.", stale)
         yield _gauge("shared_load_key_targets", "With another's key.", health.shared_load_keys)
         yield _gauge("sampling_error_targets", "That sampling cannot size.", health.sampling_errors)
+        if memory := health.memory:
+            yield _gauge("outgrowing_targets", "Near the largest memory limit.", memory.outgrowing)
 
     def _reports(self) -> Iterator[Metric]:
         fleet = self._engine.writer.published.latest.summary.collectors

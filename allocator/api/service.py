@@ -8,14 +8,14 @@ from typing import TypeVar
 import structlog
 from grpc import StatusCode
 
-from allocator.api import history_messages, job_messages, messages, previews
+from allocator.api import history_messages, job_messages, messages, previews, search
 from allocator.api.watching import Watch
 from allocator.config.settings import WeightOverride
 from allocator.engine import Engine
 from allocator.errors import CallError
 from allocator.inputs.jobs import with_target_sets
 from allocator.placement.allocation import Allocation
-from allocator.placement.events import DrainRequested, OverrideRequested
+from allocator.placement.events import DrainRequested, OverrideRequested, SuspectsCleared
 from allocator.placement.model import Collector
 from allocator.placement.placer import Refused
 from allocator.replication.wire import override_message
@@ -134,6 +134,21 @@ class Service:
         await self._set_draining(request.name, False)
         return pb.UndrainCollectorResponse(collector=await self._read(report))
 
+    async def ClearSuspects(self, request: pb.ClearSuspectsRequest) -> pb.ClearSuspectsResponse:
+        def selected(allocation: Allocation, _now: float) -> set[int]:
+            _check_job(allocation, request.job)
+            suspects = (each.target for each in allocation.table.suspects)
+            of_job = (target for target in suspects if request.job in ("", target.job))
+            found = search.named(request.target, of_job) if request.target else of_job
+            return {target.id for target in found}
+
+        if not (ids := await self._read(selected)) and request.target:
+            name = request.target[:_QUOTED]
+            raise _not_found(f"no suspect has the id, instance, address or pod name {name!r}")
+        await self._request(SuspectsCleared(ids))
+        log.info("suspects cleared", targets=len(ids))
+        return pb.ClearSuspectsResponse(cleared_targets=len(ids))
+
     async def SetWeightOverride(
         self, request: pb.SetWeightOverrideRequest
     ) -> pb.SetWeightOverrideResponse:
@@ -182,7 +197,7 @@ class Service:
         await self._read(lambda allocation, _now: _collector(allocation, name))  # or NOT_FOUND
         await self._request(DrainRequested(name, draining))
 
-    async def _request(self, event: DrainRequested | OverrideRequested) -> None:
+    async def _request(self, event: DrainRequested | OverrideRequested | SuspectsCleared) -> None:
         """Returns once the change is served."""
         writer = self._engine.writer
         async with self._answering():

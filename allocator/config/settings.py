@@ -342,11 +342,12 @@ class ConfigFile(Section):
         return bool(self.collector_namespace) and not self.steelyard.collectors
 
     @property
-    def may_have_peers(self) -> bool:
-        """Whether the operator may be running several replicas of this, with no election."""
-        hashes = self.allocation_strategy is not StrategyName.LEAST_WEIGHTED
-        times_polls = "lost_after" in self.steelyard.model_fields_set
-        return hashes and self.selects_collectors and not times_polls
+    def replicas_can_agree(self) -> bool:
+        """With no election: whether an owner depends only on the target and the collectors."""
+        strategies = {self.allocation_strategy}
+        if self.allocation_strategy is StrategyName.PER_NODE and self.allocation_fallback_strategy:
+            strategies.add(self.allocation_fallback_strategy)
+        return StrategyName.LEAST_WEIGHTED not in strategies and not self.steelyard.reports.enabled
 
     @property
     def can_serve_secrets(self) -> bool:

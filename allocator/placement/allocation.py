@@ -23,6 +23,7 @@ class Allocation:
     known_jobs: set[str] = field(default_factory=set)  # those whose targets have all been found
     fleet_is_known: bool = False  # whether the collectors have been listed
     is_elected: bool = False  # whether the other replicas, if any, follow this one
+    replicas: int = 0  # how many are serving, with this one; 0 if that is not known
     filtered_out: Container[str] = ()  # the names that the collector pipeline excludes
 
     # These stay empty on a follower.
@@ -45,9 +46,19 @@ class Allocation:
         self.jobs = {job.job_name: job for job in jobs}
 
     @property
+    def has_peers(self) -> bool:
+        """Whether other replicas are known to place the same targets, each on its own."""
+        return not self.is_elected and self.replicas > 1
+
+    @property
     def sees_every_poll(self) -> bool:
         """Otherwise a collector's silence means nothing: it may be polling another replica."""
-        return self.is_elected or not self.config.may_have_peers
+        if self.is_elected or self.replicas:
+            return not self.has_peers
+        # The operator may be running several, unless the config is one that it could not share.
+        config = self.config
+        times_polls = "lost_after" in config.steelyard.model_fields_set
+        return times_polls or not (config.selects_collectors and config.replicas_can_agree)
 
     def poll_timeout(self, collector: str) -> float:
         """How long it may go without polling before it is lost."""

@@ -138,7 +138,14 @@ class OverrideRequested:
 class SuspectsCleared:
     """An operator vouches for these targets, so they are placed like any other."""
 
-    target_ids: Collection[int] | None = None  # None for all
+    target_ids: Container[int]
+
+
+@dataclass(frozen=True)
+class ReplicasCounted:
+    """So many of this allocator are serving, with this one."""
+
+    count: int
 
 
 Event = (
@@ -157,6 +164,7 @@ Event = (
     | DrainRequested
     | OverrideRequested
     | SuspectsCleared
+    | ReplicasCounted
 )
 
 

@@ -84,6 +84,16 @@ class FleetTracker:
             by_limit = (collector.memory_limit or largest) / _GIB if largest else None
             collector.capacity = by_limit or self._members[collector.name].capacity
 
+    def set_replicas(self, count: int) -> None:
+        """With peers, forget what polls have shown: they saw others, and all must agree."""
+        allocation = self._allocation
+        allocation.replicas = count
+        allocation.liveness.restart()
+        for collector in self._table.collectors.values() if allocation.has_peers else ():
+            if collector.name not in self._unready:
+                self._table.update_collector(collector, lost=False)
+            collector.on_probation, self._has_changed = False, True
+
     def note_polls(self, polls: Iterable[Poll]) -> None:
         for poll in sorted(polls, key=lambda poll: poll.at):
             if collector := self._table.collectors.get(poll.collector):
@@ -181,8 +191,9 @@ class FleetTracker:
         if not (collector.owned or collector.in_service or cause is LossCause.OOM_KILLED):
             return False  # it was drained, or is known to be lost
         is_planned = cause is LossCause.REMOVED or collector.away_since is not None
+        is_own_fault = cause is not LossCause.OOM_KILLED and self._is_flapping(collector, now)
         blamed = []
-        if evidence and not is_planned:
+        if evidence and not (is_planned or is_own_fault):
             blamed = suspects.blame(self._table, collector, cause, evidence)
         likeliest = suspects.likeliest(collector, blamed, cause)
         self._table.note_loss(
@@ -233,15 +244,20 @@ class FleetTracker:
 
     # Returns
 
-    def _begin_probation(self, collector: Collector, now: float) -> None:
-        """It is twice as long as the last, if that ended less than an hour ago."""
-        seconds = self._allocation.config.steelyard.stable_after
+    def _is_flapping(self, collector: Collector, now: float) -> bool:
+        """Whether it was on probation within the hour. A quarantine collector has an excuse."""
         last = self._probations.get(collector.name)
-        if last and last.began and not collector.quarantine:
-            since_end = now - last.began - last.seconds
-            if since_end < _LONGEST_PROBATION:
-                longer = last.seconds * (2 if since_end >= 0 else 1)
-                seconds = max(seconds, min(longer, _LONGEST_PROBATION))
+        if last is None or last.began is None or collector.quarantine:
+            return False
+        return now - last.began - last.seconds < _LONGEST_PROBATION
+
+    def _begin_probation(self, collector: Collector, now: float) -> None:
+        """It is twice as long as the last, if that has proved too short."""
+        seconds = self._allocation.config.steelyard.stable_after
+        if self._is_flapping(collector, now):
+            last = self._probations[collector.name].seconds
+            longer = last if collector.on_probation else 2 * last
+            seconds = max(seconds, min(longer, _LONGEST_PROBATION))
         self._probations[collector.name] = _Probation(seconds)
         collector.on_probation = True
 

@@ -12,6 +12,7 @@ APPLY_SECONDS = 10.0
 # Prometheus marks a dropped target's series stale 2.1 intervals later, and sends that within 5 s.
 _STALENESS_INTERVALS = 2.1
 _SEND_SECONDS = 5.0
+_UNSEEN_POLL_SECONDS = 60.0  # two of the OpenTelemetry collector's periods
 
 
 def note_fetch(table: AssignmentTable, collector: Collector, poll: Poll) -> None:
@@ -30,6 +31,16 @@ def note_fetch(table: AssignmentTable, collector: Collector, poll: Poll) -> None
             unfetched={job: each for job, each in collector.unfetched.items() if job != poll.job},
             quiet_at=max(collector.quiet_at, poll.at + delay),
         )
+
+
+def assume_fetches(table: AssignmentTable, now: float) -> None:
+    """Where a new owner may be polling another replica, its handoffs end by the clock."""
+    for assignment in table.handoffs:
+        new, handoff = assignment.scrapers[0], assignment.handoff
+        polls_here = new.last_poll is not None and now - new.last_poll < _UNSEEN_POLL_SECONDS
+        is_due = now - assignment.since >= _UNSEEN_POLL_SECONDS
+        if handoff and handoff.ends_at is None and is_due and not polls_here:
+            table.schedule_handoff_end(assignment, now + APPLY_SECONDS + assignment.target.interval)
 
 
 def advance(table: AssignmentTable, faults: FaultFinder, now: float) -> None:

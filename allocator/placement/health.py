@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from enum import Enum, auto
 
+from allocator.placement import memory
 from allocator.placement.allocation import Allocation
 from allocator.placement.handoffs import APPLY_SECONDS
 from allocator.placement.model import Assignment, Collector
@@ -18,6 +19,7 @@ class Evidence(Enum):
 
     REPORTED = auto()
     POLLED = auto()  # its owner fetches its list, which does not prove a scrape
+    POLLS_ELSEWHERE = auto()  # as far as this replica, one of several with no leader, can tell
     TOO_NEW = auto()
 
 
@@ -42,6 +44,8 @@ def scrape_status(
     period = allocation.liveness.period(owner.name)
     is_polled = any(_has_polled(each, job, now) for each in scrapers)
     if not is_polled and (job in owner.job_polls or waited > 2 * period + _POLL_MARGIN_SECONDS):
+        if allocation.has_peers:
+            return Evidence.POLLS_ELSEWHERE
         return Unscraped.NOT_POLLED
     # Without relabeling here, the labels that the collector reports may differ from ours.
     can_match = outcome is not None or allocation.config.relabels
@@ -76,7 +80,7 @@ def survey(allocation: Allocation, now: float, *, faults_are_widespread: bool) -
     return Health(
         unscraped=dict(unscraped),
         unscraped_by_collector=by_collector,
-        known_by_polls=evidence[Evidence.POLLED],
+        known_by_polls=evidence[Evidence.POLLED] + evidence[Evidence.POLLS_ELSEWHERE],
         too_new=evidence[Evidence.TOO_NEW],
         fresh_sizes=sum([has_fresh_size(each, allocation, now) for each in measurable]),
         shared_load_keys=sum(shared.values()),
@@ -85,6 +89,7 @@ def survey(allocation: Allocation, now: float, *, faults_are_widespread: bool) -
             not has_fresh_size(each, allocation, now) for each in sampled if each.sampling_error
         ),
         faults_are_widespread=faults_are_widespread,
+        memory=memory.outlook(table),
     )
 
 

@@ -214,8 +214,7 @@ class Isolation:
 
     def _has_given_up_on(self, collector: Collector, due: Sequence[Assignment]) -> bool:
         is_ready = collector in self._usable and not collector.on_probation
-        after, now = self._stable_after, self._now
-        return not is_ready and any(suspects.may_risk_another(a, after, now) for a in due)
+        return not is_ready and suspects.may_risk_another(due, self._stable_after, self._now)
 
     def _reserve_while_down(self, collector: Collector) -> Collector:
         if collector.in_service and len(self._usable) > 1:

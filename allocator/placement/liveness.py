@@ -23,6 +23,10 @@ class Liveness:
     def expect(self, names: Iterable[str]) -> None:
         self._heard = {name: self._heard.get(name, (self._clock, None)) for name in names}
 
+    def restart(self) -> None:
+        """Gives every collector the full time for its next poll."""
+        self._heard = {name: (self._clock, period) for name, (_, period) in self._heard.items()}
+
     def forget(self, name: str) -> None:
         """The next `expect` gives it the full time for a first poll."""
         self._heard.pop(name, None)

@@ -1,10 +1,12 @@
 """Records of what came of the placement. None is stored: a new leader learns them again."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 import msgspec
+
+from allocator.targets.target import Target
 
 FAILURES_IN_A_ROW = 2  # one failed scrape is noise
 REFUSING_SECONDS = 120.0  # longer than the minute between a collector's reports on itself
@@ -100,6 +102,22 @@ class CollectorReports:
 
 
 @dataclass(frozen=True)
+class LargeTarget:
+    target: Target
+    samples: int
+    needed_bytes: int  # by a collector that scrapes nothing else
+
+
+@dataclass(frozen=True)
+class MemoryOutlook:
+    largest_limit: int
+    bytes_per_sample: float
+    is_learned: bool  # from the memory that collectors report
+    outgrowing: int  # how many targets are near that limit, or past it
+    largest: Sequence[LargeTarget]  # the first few of those
+
+
+@dataclass(frozen=True)
 class Health:
     """The fields are those of the API's Health message."""
 
@@ -112,3 +130,4 @@ class Health:
     shared_key_example: tuple[str, ...]
     sampling_errors: int
     faults_are_widespread: bool
+    memory: MemoryOutlook | None

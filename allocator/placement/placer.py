@@ -1,6 +1,6 @@
 """The leader's policy: what each event does to the allocation."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from typing import assert_never
 
 from allocator.config.jobs import Job
@@ -89,6 +89,8 @@ class Placer:
                 self._set_override(event)
             case events.SuspectsCleared(target_ids):
                 self._clear_suspects(target_ids)
+            case events.ReplicasCounted(count):
+                self._fleet.set_replicas(count)
             case _:
                 assert_never(event)
 
@@ -102,6 +104,8 @@ class Placer:
             self._weights.update()
         if self._allocation.fleet_is_known:
             self._review_fleet(now)
+            if not self._allocation.sees_every_poll:
+                handoffs.assume_fetches(self._table, now)
             handoffs.advance(self._table, self._faults, now)
             self._arrange(self._faults.review(now) if is_review_due else FaultReview(), now)
         if is_review_due:
@@ -202,15 +206,17 @@ class Placer:
         collectors = self._table.collectors
         if not (collector := collectors.get(name)):
             raise Refused(f"{name} is no longer a collector")
+        if draining and self._allocation.has_peers:
+            raise Refused("the other replicas would not know of it: start all with --leader-elect")
         others = (c for c in collectors.values() if c is not collector)
         if draining and collector.owned and not any(c.in_service for c in others):
             raise Refused(f"no other collector is in service to take over from {name}")
         self._table.update_collector(collector, draining=draining)
         self._settings_changed = True
 
-    def _clear_suspects(self, target_ids: Collection[int] | None) -> None:
+    def _clear_suspects(self, target_ids: Container[int]) -> None:
         for assignment in list(self._table.suspects):
-            if target_ids is None or assignment.target.id in target_ids:
+            if assignment.target.id in target_ids:
                 self._table.set_crash_count(assignment, 0)
 
     # Jobs and targets

@@ -48,12 +48,15 @@ def blame(
     if ran_out_of_memory:
         likely |= {a for a in held if _dominates(a, dead)}
 
+    # The halves of a group that has failed its trial get different counts, which parts them.
+    failed = sorted((a for a in likely if a.suspect), key=heaviest_first)
+    heavier_half = set(failed[: len(failed) // 2])
     for assignment in likely or held:
         count = assignment.crash_count if assignment in recent else 0
         if count and len(held) == dead.target_count == 1:
             count = max(count + 1, CONFIRMED_CRASH_COUNT)
         elif likely:
-            count = max(count + 1, SUSPECT_CRASH_COUNT)
+            count = max(count + 1 + (assignment in heavier_half), SUSPECT_CRASH_COUNT)
         elif assignment in recent or ran_out_of_memory or _dominates(assignment, dead):
             count += 1
         table.set_crash_count(assignment, count)
@@ -69,7 +72,12 @@ def likeliest(dead: Collector, blamed: Sequence[Assignment], cause: LossCause) -
 
 
 def keep_for_trials(table: AssignmentTable, dead: Collector, cause: LossCause) -> None:
-    """A collector that its suspects have killed comes back empty, which saves emptying another."""
+    """A collector that its suspects have killed comes back empty, which saves emptying another.
+
+    One that is lost with nothing to scrape has a fault of its own, so it is no use for trials.
+    """
+    if not dead.owned and cause is not LossCause.OOM_KILLED:
+        table.update_collector(dead, quarantine=False)
     verdicts = [assignment.suspect for assignment in dead.assignments()]
     was_killed = any(verdicts) and (all(verdicts) or cause is LossCause.OOM_KILLED)
     if was_killed and not any(c.quarantine for c in table.collectors.values()):
@@ -94,21 +102,32 @@ def may_share(assignment: Assignment, stable_after: float, now: float) -> bool:
     return not assignment.confirmed and now >= _after(assignment, stable_after, doublings)
 
 
-def may_risk_another(assignment: Assignment, stable_after: float, now: float) -> bool:
-    """Whether to stop waiting for the collector that it may have killed, and to use a new one."""
-    doublings = assignment.crash_count - SUSPECT_CRASH_COUNT + 1
-    return now >= _after(assignment, stable_after, doublings)
+def may_risk_another(due: Collection[Assignment], stable_after: float, now: float) -> bool:
+    """Whether to stop waiting for the collector that they may have killed, and to use a new one.
+
+    The stronger the case against them, the longer the wait: they may be killing one after another.
+    """
+    if not due:
+        return False
+    mildest = min(due, key=lambda assignment: assignment.crash_count)
+    periods = _MOST_PERIODS if mildest.confirmed else 4 if _has_failed_a_trial(mildest) else 2
+    return now - max(assignment.since for assignment in due) >= periods * stable_after
 
 
 def next_trial(due: Collection[Assignment], running: Collection[Assignment]) -> list[Assignment]:
-    """New suspects are tried together. Of those that have failed a trial, the lighter half is."""
-    fewest = min((assignment.crash_count for assignment in due), default=0)
-    group = sorted((a for a in due if a.crash_count == fewest), key=heaviest_first)
-    if fewest == SUSPECT_CRASH_COUNT:
-        return group if all(a.crash_count == fewest for a in running) else []
-    if running:
+    """The least suspected group. New suspects all go together, and may join other new ones."""
+    if any(map(_has_failed_a_trial, running)):
         return []
-    return group[-1:] if fewest >= CONFIRMED_CRASH_COUNT else group[len(group) // 2 :]
+    ordered = sorted(due, key=lambda a: (a.crash_count, a.since, heaviest_first(a)))
+    if running or not ordered or not _has_failed_a_trial(first := ordered[0]):
+        return [assignment for assignment in ordered if not _has_failed_a_trial(assignment)]
+    if first.confirmed:
+        return [first]
+    return [a for a in ordered if (a.crash_count, a.since) == (first.crash_count, first.since)]
+
+
+def _has_failed_a_trial(assignment: Assignment) -> bool:
+    return assignment.crash_count > SUSPECT_CRASH_COUNT
 
 
 def _after(assignment: Assignment, stable_after: float, doublings: int) -> float:

@@ -46,7 +46,7 @@ _REASONS_IN_SCHEMA_1 = frozenset(
         "awaiting_trial",
     }
 )
-_NEAREST_IN_SCHEMA_1 = {"owner_failing": "owner_lost", "returned": "rebalanced"}
+_NEAREST_IN_SCHEMA_1 = {"owner_failing": "owner_lost"}
 _ENTRY_DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 
 

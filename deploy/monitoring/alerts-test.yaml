@@ -104,6 +104,7 @@ tests:
       - {series: 'steelyard_allocator_collectors{instance="b", state="active"}', values: 9x65}
       - {series: 'steelyard_allocator_suspect_targets{instance="a"}', values: 3x65}
       - {series: 'steelyard_allocator_suspect_targets{instance="b"}', values: 3x65}
+      - {series: 'steelyard_allocator_outgrowing_targets{instance="a"}', values: 1x65}
       - {series: 'steelyard_allocator_oversize_targets{instance="a"}', values: 2x65}
       - {series: 'steelyard_allocator_oversize_targets{instance="b"}', values: 2x65}
       - {series: 'steelyard_allocator_imbalance_ratio{instance="a"}', values: 1.583x65}
@@ -128,6 +129,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "Targets that may be crashing their collectors: 3."}
+      - alertname: SteelyardTargetOutgrowsCollectors
+        eval_time: 62m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Targets that are near the largest collector's memory limit: 1."}
       - alertname: SteelyardOversizeTargets
         eval_time: 62m
         exp_alerts:
@@ -161,6 +167,7 @@ tests:
       - {series: 'steelyard_allocator_collectors{instance="b", state="lost"}', values: 1x65}
       - {series: 'steelyard_allocator_suspect_targets{instance="a"}', values: 0x65}
       - {series: 'steelyard_allocator_suspect_targets{instance="b"}', values: 3x65}
+      - {series: 'steelyard_allocator_outgrowing_targets{instance="a"}', values: 0x65}
       - {series: 'steelyard_allocator_oversize_targets{instance="a"}', values: 0x65}
       - {series: 'steelyard_allocator_oversize_targets{instance="b"}', values: 2x65}
       - {series: 'steelyard_allocator_imbalance_ratio{instance="a"}', values: 1.1x65}
@@ -173,6 +180,7 @@ tests:
       - {alertname: SteelyardTargetsUnassigned, eval_time: 62m}
       - {alertname: SteelyardCollectorLost, eval_time: 62m}
       - {alertname: SteelyardSuspectTargets, eval_time: 62m}
+      - {alertname: SteelyardTargetOutgrowsCollectors, eval_time: 62m}
       - {alertname: SteelyardOversizeTargets, eval_time: 62m}
       - {alertname: SteelyardCollectorsUneven, eval_time: 62m}
       - {alertname: SteelyardHandoffsNeverEnd, eval_time: 62m}

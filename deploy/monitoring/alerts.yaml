@@ -145,6 +145,13 @@ groups:
         annotations:
           summary: "Targets that are larger than max_load: {{ $value }}."
 
+      - alert: SteelyardTargetOutgrowsCollectors
+        expr: max by (cluster, namespace, job) (steelyard_allocator_outgrowing_targets > 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Targets that are near the largest collector's memory limit: {{ $value }}."
+
       - alert: SteelyardCollectorsUneven
         expr: |
           max by (cluster, namespace, job) (

@@ -13,6 +13,7 @@ from steelyard.cli import allocator_views as views
 from steelyard.cli import history_views, preview_views
 from steelyard.cli.common import Daemon
 from steelyard.cli.session import CallError, Session, print_json_line, report
+from steelyard.phrases import counted
 from steelyard.terminal import printable
 from steelyard.v1 import allocator_pb2 as pb
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
@@ -131,6 +132,20 @@ def undrain(allocator: Allocator, collector: CollectorName) -> None:
     request = pb.UndrainCollectorRequest(name=collector)
     reply = allocator.call(allocator.stub.UndrainCollector, request)
     allocator.show(reply, lambda _: printable(f"{collector} may take targets again"))
+
+
+@daemon.command("clear-suspects", "clear-suspects kube-state-metrics-0")
+def clear_suspects(
+    allocator: Allocator,
+    target: Annotated[
+        str, typer.Argument(help="Its instance, address, pod name or id. Without it, all.")
+    ] = "",
+    job: Job = "",
+) -> None:
+    """Place the targets that are suspected of crashing collectors like any other, now."""
+    request = pb.ClearSuspectsRequest(target=target, job=job)
+    reply = allocator.call(allocator.stub.ClearSuspects, request)
+    allocator.show(reply, lambda _: f"cleared {counted(reply.cleared_targets, 'suspect')}")
 
 
 @daemon.command(

@@ -232,6 +232,7 @@ def _warnings(reply: pb.ListCollectorsResponse) -> Iterator[str]:
     if not (reply.HasField("health") or predates_health(reply)):
         yield _sentence(findings.UNKNOWN)
     yield from map(_sentence, findings.of_crashes(reply.recent_crashes))
+    yield from map(_sentence, findings.of_memory(reply.health.memory))
     yield from _polling_warnings(reply)
     yield from map(_sentence, findings.of_reports(reply.collectors, reply))
     counts = {
@@ -263,7 +264,8 @@ def _sentence(finding: findings.Finding) -> str:
 def _polling_warnings(reply: pb.ListCollectorsResponse) -> Iterator[str]:
     # Expect no polls from a drained collector, or from any collector while there are no jobs.
     expected = [c for c in reply.collectors if reply.jobs and not c.safe_to_stop]
-    if never := [c.name for c in expected if not c.HasField("last_poll_time")]:
+    unseen = [c for c in expected if not c.HasField("last_poll_time")]
+    if never := [c.name for c in unseen if c.lost or not reply.has_peers]:
         yield (
             f"no poll from {some(never)} since the allocator started, "
             f"{ago(reply.start_time.seconds)}; check that it runs, reaches the allocator, and "

@@ -57,7 +57,7 @@ class Daemon(Generic[Stub]):
             run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
             run.__annotations__ = {each.name: each.annotation for each in parameters}
             self.app.command(
-                function.__name__,
+                function.__name__.replace("_", "-"),
                 cls=terminal.Command,
                 help=function.__doc__,
                 epilog=terminal.examples("steelyard", *examples),

@@ -482,6 +482,7 @@ class Health(google.protobuf.message.Message):
     SHARED_KEY_EXAMPLE_FIELD_NUMBER: builtins.int
     SAMPLING_ERRORS_FIELD_NUMBER: builtins.int
     FAULTS_ARE_WIDESPREAD_FIELD_NUMBER: builtins.int
+    MEMORY_FIELD_NUMBER: builtins.int
     @property
     def unscraped(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Health.Unscraped]:
         """Only the causes that occur."""
@@ -502,6 +503,9 @@ class Health(google.protobuf.message.Message):
     """Reports show faults in so many collectors that the cause is probably elsewhere, so
     placement takes no notice of them.
     """
+    @property
+    def memory(self) -> global___MemoryOutlook:
+        """Unset unless every collector is a pod with a memory limit."""
     def __init__(
         self,
         *,
@@ -513,10 +517,75 @@ class Health(google.protobuf.message.Message):
         shared_key_example: collections.abc.Iterable[builtins.str] | None = ...,
         sampling_errors: builtins.int = ...,
         faults_are_widespread: builtins.bool = ...,
+        memory: global___MemoryOutlook | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["faults_are_widespread", b"faults_are_widespread", "fresh_sizes", b"fresh_sizes", "known_by_polls", b"known_by_polls", "sampling_errors", b"sampling_errors", "shared_key_example", b"shared_key_example", "shared_load_keys", b"shared_load_keys", "too_new", b"too_new", "unscraped", b"unscraped"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["memory", b"memory"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["faults_are_widespread", b"faults_are_widespread", "fresh_sizes", b"fresh_sizes", "known_by_polls", b"known_by_polls", "memory", b"memory", "sampling_errors", b"sampling_errors", "shared_key_example", b"shared_key_example", "shared_load_keys", b"shared_load_keys", "too_new", b"too_new", "unscraped", b"unscraped"]) -> None: ...
 
 global___Health = Health
+
+@typing_extensions.final
+class MemoryOutlook(google.protobuf.message.Message):
+    """Whether each target would fit in the largest collector, with nothing beside it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class Target(google.protobuf.message.Message):
+        """A target that needs over 80% of the largest limit."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        TARGET_ID_FIELD_NUMBER: builtins.int
+        JOB_FIELD_NUMBER: builtins.int
+        INSTANCE_FIELD_NUMBER: builtins.int
+        SAMPLES_FIELD_NUMBER: builtins.int
+        NEEDED_BYTES_FIELD_NUMBER: builtins.int
+        target_id: builtins.str
+        """As in Assignment."""
+        job: builtins.str
+        instance: builtins.str
+        samples: builtins.int
+        needed_bytes: builtins.int
+        """An estimate, which includes what an idle collector uses."""
+        def __init__(
+            self,
+            *,
+            target_id: builtins.str = ...,
+            job: builtins.str = ...,
+            instance: builtins.str = ...,
+            samples: builtins.int = ...,
+            needed_bytes: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["instance", b"instance", "job", b"job", "needed_bytes", b"needed_bytes", "samples", b"samples", "target_id", b"target_id"]) -> None: ...
+
+    LARGEST_LIMIT_BYTES_FIELD_NUMBER: builtins.int
+    BYTES_PER_SAMPLE_FIELD_NUMBER: builtins.int
+    LEARNED_FIELD_NUMBER: builtins.int
+    OUTGROWING_TARGETS_FIELD_NUMBER: builtins.int
+    LARGEST_FIELD_NUMBER: builtins.int
+    largest_limit_bytes: builtins.int
+    bytes_per_sample: builtins.float
+    """A sample of a collector's largest target costs twice this."""
+    learned: builtins.bool
+    """That cost comes from the memory that collectors report, and is not the built-in one."""
+    outgrowing_targets: builtins.int
+    """How many such targets there are."""
+    @property
+    def largest(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___MemoryOutlook.Target]:
+        """At most 5, heaviest first."""
+    def __init__(
+        self,
+        *,
+        largest_limit_bytes: builtins.int = ...,
+        bytes_per_sample: builtins.float = ...,
+        learned: builtins.bool = ...,
+        outgrowing_targets: builtins.int = ...,
+        largest: collections.abc.Iterable[global___MemoryOutlook.Target] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["bytes_per_sample", b"bytes_per_sample", "largest", b"largest", "largest_limit_bytes", b"largest_limit_bytes", "learned", b"learned", "outgrowing_targets", b"outgrowing_targets"]) -> None: ...
+
+global___MemoryOutlook = MemoryOutlook
 
 @typing_extensions.final
 class LoadBreakdown(google.protobuf.message.Message):
@@ -822,6 +891,7 @@ class ListCollectorsResponse(google.protobuf.message.Message):
     SIZE_SOURCES_FIELD_NUMBER: builtins.int
     LOAD_UNIT_FIELD_NUMBER: builtins.int
     RECENT_CRASHES_FIELD_NUMBER: builtins.int
+    HAS_PEERS_FIELD_NUMBER: builtins.int
     @property
     def collectors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Collector]:
         """By name."""
@@ -873,6 +943,8 @@ class ListCollectorsResponse(google.protobuf.message.Message):
     @property
     def recent_crashes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CollectorLoss]:
         """The last hour's losses that are OOM_KILLED or CRASHED. At most 100, newest first."""
+    has_peers: builtins.bool
+    """Other replicas serve too, with no election, so this one sees only some collectors' polls."""
     def __init__(
         self,
         *,
@@ -897,9 +969,10 @@ class ListCollectorsResponse(google.protobuf.message.Message):
         size_sources: collections.abc.Iterable[global___SizeSource.ValueType] | None = ...,
         load_unit: builtins.str = ...,
         recent_crashes: collections.abc.Iterable[global___CollectorLoss] | None = ...,
+        has_peers: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["health", b"health", "load_feed", b"load_feed", "start_time", b"start_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["advised_collectors", b"advised_collectors", "collectors", b"collectors", "health", b"health", "imbalance", b"imbalance", "invalid_annotations", b"invalid_annotations", "jobs", b"jobs", "load_feed", b"load_feed", "load_unit", b"load_unit", "measured_targets", b"measured_targets", "moving_targets", b"moving_targets", "oversize_targets", b"oversize_targets", "problems", b"problems", "rebalancing", b"rebalancing", "recent_crashes", b"recent_crashes", "size_sources", b"size_sources", "start_time", b"start_time", "strategy", b"strategy", "suspect_targets", b"suspect_targets", "targets", b"targets", "unassigned_targets", b"unassigned_targets", "unready_jobs", b"unready_jobs"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["advised_collectors", b"advised_collectors", "collectors", b"collectors", "has_peers", b"has_peers", "health", b"health", "imbalance", b"imbalance", "invalid_annotations", b"invalid_annotations", "jobs", b"jobs", "load_feed", b"load_feed", "load_unit", b"load_unit", "measured_targets", b"measured_targets", "moving_targets", b"moving_targets", "oversize_targets", b"oversize_targets", "problems", b"problems", "rebalancing", b"rebalancing", "recent_crashes", b"recent_crashes", "size_sources", b"size_sources", "start_time", b"start_time", "strategy", b"strategy", "suspect_targets", b"suspect_targets", "targets", b"targets", "unassigned_targets", b"unassigned_targets", "unready_jobs", b"unready_jobs"]) -> None: ...
 
 global___ListCollectorsResponse = ListCollectorsResponse
 
@@ -1726,6 +1799,45 @@ class WeightOverride(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["dedicated", b"dedicated", "match", b"match", "weight", b"weight"]) -> None: ...
 
 global___WeightOverride = WeightOverride
+
+@typing_extensions.final
+class ClearSuspectsRequest(google.protobuf.message.Message):
+    """Selects the suspects to clear."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TARGET_FIELD_NUMBER: builtins.int
+    JOB_FIELD_NUMBER: builtins.int
+    target: builtins.str
+    """As in ExplainTargetRequest. Empty for all."""
+    job: builtins.str
+    """Only those of this job_name, if it is set."""
+    def __init__(
+        self,
+        *,
+        target: builtins.str = ...,
+        job: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["job", b"job", "target", b"target"]) -> None: ...
+
+global___ClearSuspectsRequest = ClearSuspectsRequest
+
+@typing_extensions.final
+class ClearSuspectsResponse(google.protobuf.message.Message):
+    """What was cleared."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CLEARED_TARGETS_FIELD_NUMBER: builtins.int
+    cleared_targets: builtins.int
+    def __init__(
+        self,
+        *,
+        cleared_targets: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["cleared_targets", b"cleared_targets"]) -> None: ...
+
+global___ClearSuspectsResponse = ClearSuspectsResponse
 
 @typing_extensions.final
 class SetWeightOverrideRequest(google.protobuf.message.Message):

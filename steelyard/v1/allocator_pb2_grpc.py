@@ -64,6 +64,11 @@ class AllocatorServiceStub(object):
                 request_serializer=steelyard_dot_v1_dot_allocator__pb2.UndrainCollectorRequest.SerializeToString,
                 response_deserializer=steelyard_dot_v1_dot_allocator__pb2.UndrainCollectorResponse.FromString,
                 )
+        self.ClearSuspects = channel.unary_unary(
+                '/steelyard.v1.AllocatorService/ClearSuspects',
+                request_serializer=steelyard_dot_v1_dot_allocator__pb2.ClearSuspectsRequest.SerializeToString,
+                response_deserializer=steelyard_dot_v1_dot_allocator__pb2.ClearSuspectsResponse.FromString,
+                )
         self.SetWeightOverride = channel.unary_unary(
                 '/steelyard.v1.AllocatorService/SetWeightOverride',
                 request_serializer=steelyard_dot_v1_dot_allocator__pb2.SetWeightOverrideRequest.SerializeToString,
@@ -161,6 +166,14 @@ class AllocatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ClearSuspects(self, request, context):
+        """Stops suspecting targets of crashing collectors, so that they are placed like any other.
+        NOT_FOUND if `target` is set and names no suspect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SetWeightOverride(self, request, context):
         """Sets or clears a weight override. These come before the config file's, newest first.
         """
@@ -231,6 +244,11 @@ def add_AllocatorServiceServicer_to_server(servicer, server):
                     servicer.UndrainCollector,
                     request_deserializer=steelyard_dot_v1_dot_allocator__pb2.UndrainCollectorRequest.FromString,
                     response_serializer=steelyard_dot_v1_dot_allocator__pb2.UndrainCollectorResponse.SerializeToString,
+            ),
+            'ClearSuspects': grpc.unary_unary_rpc_method_handler(
+                    servicer.ClearSuspects,
+                    request_deserializer=steelyard_dot_v1_dot_allocator__pb2.ClearSuspectsRequest.FromString,
+                    response_serializer=steelyard_dot_v1_dot_allocator__pb2.ClearSuspectsResponse.SerializeToString,
             ),
             'SetWeightOverride': grpc.unary_unary_rpc_method_handler(
                     servicer.SetWeightOverride,
@@ -412,6 +430,23 @@ class AllocatorService(object):
         return grpc.experimental.unary_unary(request, target, '/steelyard.v1.AllocatorService/UndrainCollector',
             steelyard_dot_v1_dot_allocator__pb2.UndrainCollectorRequest.SerializeToString,
             steelyard_dot_v1_dot_allocator__pb2.UndrainCollectorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ClearSuspects(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/steelyard.v1.AllocatorService/ClearSuspects',
+            steelyard_dot_v1_dot_allocator__pb2.ClearSuspectsRequest.SerializeToString,
+            steelyard_dot_v1_dot_allocator__pb2.ClearSuspectsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

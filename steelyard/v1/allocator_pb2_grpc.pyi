@@ -91,6 +91,13 @@ class AllocatorServiceStub:
         steelyard.v1.allocator_pb2.UndrainCollectorResponse,
     ]
     """Lets a drained collector take targets again. NOT_FOUND for an unknown name."""
+    ClearSuspects: grpc.UnaryUnaryMultiCallable[
+        steelyard.v1.allocator_pb2.ClearSuspectsRequest,
+        steelyard.v1.allocator_pb2.ClearSuspectsResponse,
+    ]
+    """Stops suspecting targets of crashing collectors, so that they are placed like any other.
+    NOT_FOUND if `target` is set and names no suspect.
+    """
     SetWeightOverride: grpc.UnaryUnaryMultiCallable[
         steelyard.v1.allocator_pb2.SetWeightOverrideRequest,
         steelyard.v1.allocator_pb2.SetWeightOverrideResponse,
@@ -178,6 +185,13 @@ class AllocatorServiceAsyncStub:
         steelyard.v1.allocator_pb2.UndrainCollectorResponse,
     ]
     """Lets a drained collector take targets again. NOT_FOUND for an unknown name."""
+    ClearSuspects: grpc.aio.UnaryUnaryMultiCallable[
+        steelyard.v1.allocator_pb2.ClearSuspectsRequest,
+        steelyard.v1.allocator_pb2.ClearSuspectsResponse,
+    ]
+    """Stops suspecting targets of crashing collectors, so that they are placed like any other.
+    NOT_FOUND if `target` is set and names no suspect.
+    """
     SetWeightOverride: grpc.aio.UnaryUnaryMultiCallable[
         steelyard.v1.allocator_pb2.SetWeightOverrideRequest,
         steelyard.v1.allocator_pb2.SetWeightOverrideResponse,
@@ -283,6 +297,15 @@ class AllocatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[steelyard.v1.allocator_pb2.UndrainCollectorResponse, collections.abc.Awaitable[steelyard.v1.allocator_pb2.UndrainCollectorResponse]]:
         """Lets a drained collector take targets again. NOT_FOUND for an unknown name."""
+    @abc.abstractmethod
+    def ClearSuspects(
+        self,
+        request: steelyard.v1.allocator_pb2.ClearSuspectsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[steelyard.v1.allocator_pb2.ClearSuspectsResponse, collections.abc.Awaitable[steelyard.v1.allocator_pb2.ClearSuspectsResponse]]:
+        """Stops suspecting targets of crashing collectors, so that they are placed like any other.
+        NOT_FOUND if `target` is set and names no suspect.
+        """
     @abc.abstractmethod
     def SetWeightOverride(
         self,

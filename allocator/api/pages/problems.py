@@ -19,6 +19,7 @@ def find(fleet: pb.ListCollectorsResponse, jobs: Sequence[pb.Job]) -> list[Probl
         *_of_targets(fleet),
         *_of_measurements(fleet),
         *map(_linked, findings.of_sizes(fleet)),
+        *map(_linked, findings.of_memory(fleet.health.memory)),
         *_of_waiting_jobs(jobs),
         *_of_empty_jobs(jobs),
     ]
@@ -71,7 +72,8 @@ def _of_collectors(
     # Expect no polls from a drained collector, or from any collector while there are no jobs.
     expected = [c for c in collectors if not c.safe_to_stop and (fleet.jobs or c.lost)]
     started = ago(fleet.start_time.seconds)
-    if never := [c for c in expected if not c.HasField("last_poll_time")]:
+    unseen = [c for c in expected if not c.HasField("last_poll_time")]
+    if never := [c for c in unseen if c.lost or not fleet.has_peers]:
         yield Problem(
             "error" if any(c.silent or c.lost for c in never) else "warning",
             f"{named(never)} never polled.",
@@ -111,7 +113,10 @@ def _reported(sentence: str, place: str | None = None) -> Problem:
 def _of_targets(fleet: pb.ListCollectorsResponse) -> Iterator[Problem]:
     if count := fleet.suspect_targets:
         title = f"{counted(count, 'target is', 'targets are')} suspected of crashing collectors."
-        detail = "Suspects are kept together, away from the rest of the fleet."
+        detail = (
+            "Suspects are tried on a collector of their own, and are not scraped between trials. "
+            "Once the cause is fixed, steelyard clear-suspects ends the wait."
+        )
         yield Problem("error", title, detail, address("targets", only="suspect"))
     if count := fleet.oversize_targets:
         title = f"{counted(count, 'target is', 'targets are')} larger than max_load."

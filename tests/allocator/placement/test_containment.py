@@ -218,7 +218,7 @@ def test_an_operator_can_clear_suspects():
     assert simulation.assignment("ksm").reason is Reason.AWAITING_TRIAL
     simulation.emit(events.SuspectsCleared({simulation.assignment("t0").target.id}))
     assert simulation.assignment("ksm").suspect
-    simulation.emit(events.SuspectsCleared())
+    simulation.emit(events.SuspectsCleared({simulation.assignment("ksm").target.id}))
     fleet.run(120)
     assert not (fleet.unscraped)
     assert not (simulation.table.suspects)

@@ -1,6 +1,7 @@
 """AllocatorService over a socket, and the commands that call it."""
 
 import json
+import time
 
 import grpc
 import pytest
@@ -9,14 +10,16 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from allocator.placement.model import Reason, WeightSource
+from allocator.placement.model import CONFIRMED_CRASH_COUNT, Reason, WeightSource
 from allocator.targets.target import WEIGHT_ANNOTATION
 from lab import stack
 from lab.processes import free_port, wait_until
 from lab.servers import run
+from lab.simulation import Simulation
 from steelyard.connection import Endpoint
 from steelyard.v1 import allocator_pb2 as pb
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
+from tests.support.allocators import served
 from tests.support.credentials import key_pairs
 
 HOSTILE = "[red]x\x1b[2J:smile:"
@@ -262,3 +265,24 @@ def test_mutual_tls_and_a_token_are_each_required(config, tmp_path, start_alloca
     assert status("client", None) == status("client", "wrong") == "UNAUTHENTICATED"
     assert status(None, "token") == status("stranger", "token") == "UNAVAILABLE"
     assert "hunter2" not in daemon.output()
+
+
+def test_the_command_clears_a_stored_suspect(start_allocator, tmp_path):
+    simulation = Simulation(["c0"], state_dir=tmp_path / "state", metricsd={})
+    simulation.discover(["ksm", "t0"])
+    simulation.table.set_crash_count(simulation.assignment("ksm"), CONFIRMED_CRASH_COUNT)
+    simulation.table.assign(simulation.assignment("ksm"), None, Reason.AWAITING_TRIAL, time.time())
+    simulation.commit()
+    simulation.close()
+    config = {
+        "allocation_strategy": "least-weighted",
+        "steelyard": {"collectors": [{"name": "c0"}]},
+    }
+    job = {"job_name": "app", "static_configs": [{"targets": ["ksm", "t0"]}]}
+    config["config"] = {"global": {"scrape_interval": "15s"}, "scrape_configs": [job]}
+    allocator = start_allocator(config, f"--state-dir={tmp_path / 'state'}")
+
+    assert served(allocator) == {"c0": {"t0"}}
+    assert "no suspect has" in allocator.cli("clear-suspects", "t0").stderr
+    assert "cleared 1 suspect" in allocator.cli("clear-suspects", "ksm").stdout
+    assert served(allocator) == {"c0": {"ksm", "t0"}}
