@@ -26,4 +26,5 @@ steelyard:
     load_pipeline: target-load
   # Far hastier than the defaults, so that there is something to watch.
   lost_after: 30s
+  stable_after: 30s
   rebalance: {interval: 2s, tolerance: 0.04, max_moved: 1, cooldown: 0s}

@@ -52,11 +52,11 @@ class Day:
         sizes["ksm-0"] = rng.randint(30_000, 80_000)
         measures, has_max_load, is_dedicated = (rng.random() < p for p in (0.75, 0.3, 0.3))
         self._max_load = 100_000 if measures and has_max_load else math.inf
+        dedicated = {"match": {"instance": "ksm.*"}, "dedicated": True}
         settings = {
             "metricsd": {"load_pipeline": "load"} if measures else {},
             "max_load": 100_000 if measures and has_max_load else None,
-            "weight_overrides": [{"match": {"instance": "ksm.*"}, "dedicated": True}]
-            * is_dedicated,
+            "weight_overrides": [dedicated] if is_dedicated else [],
         }
         allocator: Allocator = LeastCount() if by_count else Steelyard(**settings)
         self.fleet = SimulatedFleet(allocator, sizes, has_pre_stop=rng.random() < 0.7)

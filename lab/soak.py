@@ -203,6 +203,7 @@ class Soak:
             [*STEADY, self._spare],
             "1s",
             lost_after=f"{_LOST_AFTER}s",
+            stable_after=f"{_LOST_AFTER}s",
             metricsd={"address": self._metricsd.grpc_address, "load_pipeline": "target-load"},
             rebalance={"interval": "1s", "cooldown": "0s"},
         )

@@ -13,9 +13,7 @@ MB = 10**6
 
 def limited_to(*limits, giant):
     simulation = Simulation(0, top_level={"collector_namespace": "lab"}, reports={"enabled": True})
-    pods = {
-        f"c{n}": CollectorPod(str(n), memory_limit=limit * MB) for n, limit in enumerate(limits)
-    }
+    pods = {f"c{n}": CollectorPod(str(n), memory_limit=mb * MB) for n, mb in enumerate(limits)}
     simulation.emit(events.CollectorsChanged([ListedCollector(name=n) for n in pods], (), pods))
     simulation.discover(["ksm"])
     simulation.measure({"ksm": giant})

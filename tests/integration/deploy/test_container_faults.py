@@ -30,7 +30,7 @@ def conf(tmp_path_factory):
     folder = shutil.copytree(CHECKOUT / "compose", tmp_path_factory.mktemp("stack") / "conf")
     (folder / "token").write_text(secrets.token_urlsafe())
     config = yaml.safe_load((folder / "allocator.yaml").read_text())
-    config["steelyard"]["lost_after"] = f"{LOST_AFTER}s"
+    config["steelyard"] |= {"lost_after": f"{LOST_AFTER}s", "stable_after": f"{LOST_AFTER}s"}
     config["steelyard"]["metricsd"]["token_file"] = "token"
     write_yaml(folder / "allocator.yaml", config)
     template = (folder / "collector.yaml").read_text()
