@@ -1,132 +1,90 @@
-"""Collectors' polls, beside a bare aiohttp server that holds the same replies ready."""
+"""The share of a core that the collectors' polls take, and the rate at which they would fill it."""
 
+import contextlib
+import itertools
 import re
-import selectors
+import resource
 import socket
-import sys
 import time
-from collections.abc import Iterator
-from itertools import cycle
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from aiohttp import web
-
 from benchmarks import large_fleet
-from benchmarks.large_fleet import COLLECTORS, TARGETS
-from lab import usage
-from lab.processes import free_port
-from lab.servers import HttpServer
-from steelyard import terminal
+from benchmarks.large_fleet import SEED
+from lab import fleet, usage
+from lab.servers import Daemon
 
-GOAL = 0.7
-SIZES = (COLLECTORS, 5000, TARGETS)
-CONNECTIONS = 16
-ROUNDS, ROUND_SECONDS = 15, 0.5
+GOAL = 0.3
+COLLECTORS, JOBS, TARGETS = 100, 200, 20_000
+PERIOD_SECONDS = 30
+ROUNDS = 2
+CONNECTIONS = 10_000  # collectors keep one for each list, which many machines would not allow
 
-_REQUEST = "GET {} HTTP/1.1\r\nHost: allocator\r\nX-Prometheus-Refresh-Interval-Seconds: 30\r\n\r\n"
+_REQUEST = "GET {} HTTP/1.1\r\nHost: allocator\r\nX-Prometheus-Refresh-Interval-Seconds: {}\r\n\r\n"
 _HEAD = re.compile(rb"HTTP/1.1 200 .*?Content-Length: (\d+).*?\r\n\r\n", re.DOTALL)
+_BUFFER_BYTES = 1 << 16
 
 
-class _BareServer(HttpServer):
-    probe = large_fleet.poll_path("collector-0")
+class _Poller(NamedTuple):
+    socket: socket.socket
+    path: str
 
-    def __init__(self, replies: Path) -> None:
-        port = free_port()
-        self.url = f"http://127.0.0.1:{port}"
-        super().__init__(sys.executable, "-m", __name__, port, replies, log=replies.parent / "log")
-
-
-class _Poller:
-    """One connection. It only counts a reply's bytes, so that the server is the bottleneck."""
-
-    _buffer = memoryview(bytearray(1 << 20))
-
-    def __init__(self, server: HttpServer, requests: Iterator[bytes]) -> None:
-        self.socket = socket.create_connection(("127.0.0.1", urlsplit(server.url).port))
-        self._requests = requests
-        self._awaited = 0
-
-    def ask(self) -> None:
-        self.socket.sendall(next(self._requests))
-
-    def read(self) -> bool:
-        """Returns whether the reply is now whole."""
-        received = self._buffer[: self.socket.recv_into(self._buffer)]
-        if not self._awaited:
-            head = _HEAD.match(received)
-            if not head:
-                raise RuntimeError(f"a poll was answered {bytes(received[:200])!r}")
-            self._awaited = head.end() + int(head[1])
-        self._awaited -= len(received)
-        return not self._awaited
+    def poll(self) -> int:
+        """Returns how many targets it was served."""
+        self.socket.sendall(_REQUEST.format(self.path, PERIOD_SECONDS).encode())
+        reply = self.socket.recv(_BUFFER_BYTES)
+        if not (head := _HEAD.match(reply)):
+            raise RuntimeError(f"a poll was answered {reply[:200]!r}")
+        while missing := head.end() + int(head[1]) - len(reply):
+            if not (more := self.socket.recv(missing)):
+                raise RuntimeError("a reply was cut off")
+            reply += more
+        return reply.count(b'"targets":[')
 
 
-def _rates(server: HttpServer) -> tuple[float, float]:
-    """Polls a second, and polls for each second of the server's CPU time."""
-    paths = map(large_fleet.poll_path, large_fleet.names())
-    requests = cycle([_REQUEST.format(path).encode() for path in paths])
-    pollers = [_Poller(server, requests) for _ in range(CONNECTIONS)]
-    polls, began, cpu_before = 0, time.monotonic(), usage.cpu_seconds(server)
-    with selectors.DefaultSelector() as waiting:
-        for poller in pollers:
-            waiting.register(poller.socket, selectors.EVENT_READ, poller)
-            poller.ask()
-        while waiting.get_map():
-            for poller in [key.data for key, _ in waiting.select() if key.data.read()]:
-                polls += 1
-                if time.monotonic() - began < ROUND_SECONDS:
-                    poller.ask()
-                else:
-                    waiting.unregister(poller.socket)
-                    poller.socket.close()
-    return polls / (time.monotonic() - began), polls / (usage.cpu_seconds(server) - cpu_before)
+def _jobs(folder: Path) -> list[dict[str, object]]:
+    targets, jobs = fleet.fleet(TARGETS, SEED), []
+    for n in range(JOBS):
+        fleet.write(targets[n::JOBS], folder / str(n), annotate=True)
+        files = [{"files": [str(folder / str(n) / "targets.json")]}]
+        jobs.append(large_fleet.job(job_name=f"job-{n}", file_sd_configs=files))
+    return jobs
 
 
-def measure(targets: int) -> list[float]:
-    """A reply's bytes, the two servers' rates, and their ratio by the clock and by CPU time."""
-    with large_fleet.scratch_folder() as folder:
-        config = large_fleet.configure(folder, large_fleet.job_from_file(targets, folder))
-        replies = folder / "replies"
-        replies.mkdir()
-        with large_fleet.allocator(config) as daemon:
-            lists = zip(large_fleet.names(), large_fleet.fetch_lists(daemon), strict=True)
-            size = median((replies / name).write_bytes(body) for name, body in lists)
-            with _BareServer(replies) as bare:
-                rounds = [(*_rates(daemon), *_rates(bare)) for _ in range(ROUNDS)]
-    figures = [
-        (ours, theirs, ours / theirs, our_cpu / their_cpu)
-        for ours, our_cpu, theirs, their_cpu in rounds
-    ]
-    return [size, *map(median, zip(*figures, strict=True))]
+def _share_of_a_core(daemon: Daemon, pollers: Sequence[_Poller]) -> float:
+    """CPU time for each period. A round that a busy machine draws out does not count as cheaper."""
+    began, cpu_before, served = time.monotonic(), usage.cpu_seconds(daemon), 0
+    for n, poller in enumerate([*pollers] * ROUNDS):
+        time.sleep(max(began + n * PERIOD_SECONDS / len(pollers) - time.monotonic(), 0))
+        served += poller.poll()
+    if served != ROUNDS * TARGETS:
+        raise RuntimeError(f"{served:,} of {ROUNDS * TARGETS:,} targets were served")
+    return (usage.cpu_seconds(daemon) - cpu_before) / (ROUNDS * PERIOD_SECONDS)
 
 
 def main() -> bool:
-    print(f"\nPolls by {COLLECTORS} collectors over {CONNECTIONS} connections")
-    columns = "Targets", "Reply bytes", "Allocator, a second", "Bare", "Ratio", "By CPU time"
-    table, met = terminal.table(*columns, numeric=columns), True
-    for targets in SIZES:
-        *counts, ratio, cpu_ratio = measure(targets)
-        table.add_row(
-            *(f"{n:,.0f}" for n in (targets, *counts)), f"{ratio:.2f}", f"{cpu_ratio:.2f}"
-        )
-        met &= min(ratio, cpu_ratio) >= GOAL
-    terminal.console().print(table, f"The goal is a ratio of {GOAL} at least.", sep="\n")
-    return met
-
-
-def _serve_bare(port: int, replies: Path) -> None:
-    bodies = {path.name: path.read_bytes() for path in replies.iterdir()}
-
-    async def targets(request: web.Request) -> web.Response:
-        body = bodies[request.query["collector_id"]]
-        return web.Response(body=body, content_type="application/json")
-
-    app = web.Application()
-    app.router.add_get("/jobs/{job}/targets", targets)
-    web.run_app(app, host="127.0.0.1", port=port, access_log=None)
-
-
-if __name__ == "__main__":
-    _serve_bare(int(sys.argv[1]), Path(sys.argv[2]))
+    print(f"\n{COLLECTORS} collectors poll {JOBS} jobs every {PERIOD_SECONDS} s")
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with large_fleet.scratch_folder() as folder, contextlib.ExitStack() as stack:
+        config = large_fleet.configure(folder, *_jobs(folder), collectors=COLLECTORS)
+        daemon = stack.enter_context(large_fleet.allocator(config))
+        daemon.wait_ready()
+        unpolled, address = usage.resident_bytes(daemon), ("127.0.0.1", urlsplit(daemon.url).port)
+        sockets = [
+            stack.enter_context(socket.create_connection(address, 30)) for _ in range(CONNECTIONS)
+        ]
+        lists = itertools.product(large_fleet.names(COLLECTORS), range(JOBS))
+        paths = (large_fleet.poll_path(collector, f"job-{n}") for collector, n in lists)
+        pollers = list(map(_Poller, itertools.cycle(sockets), paths))
+        for poller in pollers:
+            poller.poll()
+        share = _share_of_a_core(daemon, pollers)
+        per_connection = (usage.resident_bytes(daemon) - unpolled) / CONNECTIONS
+    rate = len(pollers) / PERIOD_SECONDS
+    print(f"{rate:,.0f} polls a second take {share:.2f} of a core; the goal is {GOAL} at most.")
+    print(f"At that cost, {rate / share:,.0f} a second would fill it.")
+    print(f"Each of the {CONNECTIONS:,} connections holds {per_connection / 1e3:.1f} KB.")
+    return share <= GOAL

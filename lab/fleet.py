@@ -48,8 +48,9 @@ def fleet(count: int, seed: int) -> list[Target]:
         ("kubelet", nodes, 2_000),
         ("node-exporter", nodes, 1_500),
     ]
-    while sum(replicas for _, replicas, _ in apps) < count:
-        replicas = math.ceil(rng.lognormvariate(1.2, 1.0))
+    total = sum(replicas for _, replicas, _ in apps)
+    while total < count:
+        total += (replicas := math.ceil(rng.lognormvariate(1.2, 1.0)))
         apps.append((f"app-{len(apps)}", replicas, rng.lognormvariate(math.log(500), 1.3)))
 
     targets: list[Target] = []
