@@ -4,8 +4,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-import msgspec
-
 from allocator.targets.packing import Entry
 from allocator.targets.target import Dropped, Target, discovered_labels
 from allocator.targets.target_set import LabelFilter
@@ -18,12 +16,11 @@ Found = TypeVar("Found", Target, Dropped)
 
 def named(name: str, candidates: Iterable[Found]) -> Iterator[Found]:
     """Those whose id, instance, discovered address or pod is `name`."""
-    quoted = msgspec.json.encode(name)  # searching the bytes first avoids most decoding
     target_id = _as_id(name)
     for found in candidates:
         is_known_as = isinstance(found, Target) and (
             found.id == target_id
-            or (quoted in found.labels_json and found.labels["instance"] == name)
+            or (found.packed_labels.may_hold(name) and found.labels["instance"] == name)
         )
         if is_known_as or (found.entry and _is_named(name, found.entry)):
             yield found
@@ -31,12 +28,12 @@ def named(name: str, candidates: Iterable[Found]) -> Iterator[Found]:
 
 def finder(text: str) -> Callable[[Target | Dropped], bool]:
     """Tells whether a search for `text` finds a target, as the API describes it."""
-    encoded, target_id = msgspec.json.encode(text)[1:-1], _as_id(text)
+    target_id = _as_id(text)
 
     def finds(found: Target | Dropped) -> bool:
         if isinstance(found, Target) and (
             found.id == target_id
-            or (encoded in found.labels_json and text in "\0".join(found.labels.values()))
+            or (found.packed_labels.may_hold(text) and text in "\0".join(found.labels.values()))
         ):
             return True
         if not (found.entry and found.entry.may_hold(text)):

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+import msgspec
+
 from allocator.config.settings import WeightOverride
 from allocator.placement.allocation import Allocation
 from allocator.placement.history import History
@@ -23,7 +25,7 @@ from allocator.state.follower_state import (
     SyncEvent,
 )
 from allocator.state.records import AssignmentRecord, CollectorRecord
-from allocator.targets.packing import entry_from_json
+from allocator.targets.packing import entry_from_json, pack
 from allocator.targets.target import Target
 from steelyard.daemon import clock
 from steelyard.v1 import allocator_pb2
@@ -198,7 +200,7 @@ def _write_target(target: Target) -> pb.MirroredTarget.Listing:
     return pb.MirroredTarget.Listing(
         job=target.job,
         entry=target.entry.json() if target.entry else b"",
-        labels=target.labels_json,
+        labels=target.packed_labels.json(),
         scrape_interval=target.interval,
         annotation=target.annotation,
         node=target.node,
@@ -212,7 +214,7 @@ def _read_target(target_id: int, listing: pb.MirroredTarget.Listing) -> Target:
         id=target_id,
         job=sys.intern(listing.job),
         entry=entry_from_json(listing.entry) if listing.entry else None,
-        labels_json=listing.labels,
+        packed_labels=pack(msgspec.json.decode(listing.labels or b"{}", type=dict[str, str])),
         interval=listing.scrape_interval,
         annotation=listing.annotation if listing.HasField("annotation") else None,
         node=sys.intern(listing.node),

@@ -11,6 +11,7 @@ import structlog
 
 from allocator.config.settings import WeightOverride
 from allocator.placement.model import Collector
+from allocator.placement.sorting import sorted_in_runs
 from allocator.placement.table import AssignmentTable, Changes
 from allocator.state import records
 from allocator.state.records import AssignmentRecord, CollectorRecord
@@ -160,7 +161,7 @@ def _write_changes(
     db.executemany(
         "DELETE FROM targets WHERE id = ?", [(i,) for i in changes.stored if i not in assignments]
     )
-    present = sorted([i for i in changes.stored if i in assignments])
+    present = sorted_in_runs([i for i in changes.stored if i in assignments])
     rows = (_assignment_row(AssignmentRecord.of(assignments[i]).shifted(step)) for i in present)
     db.executemany(_replace_into("targets", AssignmentRecord), rows)
     if changes.overrides:

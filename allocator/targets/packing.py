@@ -6,6 +6,7 @@ once, in a template of the JSON, and each label set holds only the values that f
 
 import functools
 import sys
+from collections.abc import Sequence
 
 import msgspec
 
@@ -21,8 +22,8 @@ class _Layout(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     size: int  # by how much the JSON is longer than the values
 
 
-class Entry(msgspec.Struct, frozen=True, gc=False):
-    """One target's discovered labels. Two are equal if their labels are, in whatever order."""
+class Packed(msgspec.Struct, frozen=True, gc=False):
+    """Two are equal if their JSON is."""
 
     layout: _Layout
     values: bytes  # JSON strings, one on each line
@@ -33,9 +34,8 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
         return self.layout.size + len(self.values)
 
     def json(self) -> bytes:
-        """The target group that collectors are served."""
         pieces = list(self.layout.template)
-        pieces[1::2] = self.values.split(b"\n")
+        pieces[1::2] = self.values.split(b"\n") if self.values else ()
         return b"".join(pieces)
 
     def labels(self) -> Labels:
@@ -52,29 +52,51 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
         return msgspec.json.encode(text)[1:-1] in self.values
 
 
+Entry = Packed  # discovered labels, whose JSON is the target group that collectors are served
+
+
 class _Group(msgspec.Struct):
     labels: Labels
 
 
+def pack(labels: Labels) -> Packed:
+    """Its JSON is an object, sorted by name."""
+    return _fill(_object_layout(tuple(labels)), labels)
+
+
 def entry_of(discovered: Labels) -> Entry:
-    layout = _layout(tuple(discovered))
-    # The slice is a copy of the exact size. What msgspec returns has room to spare.
-    return Entry(layout, _encode_lines([discovered[name] for name in layout.names])[:-1])
+    return _fill(_entry_layout(tuple(discovered)), discovered)
 
 
 def entry_from_json(text: bytes) -> Entry:
-    """The reverse of `Entry.json`."""
     return entry_of(msgspec.json.decode(text, type=_Group).labels)
 
 
+def _fill(layout: _Layout, labels: Labels) -> Packed:
+    # The slice is a copy of the exact size. What msgspec returns has room to spare.
+    return Packed(layout, _encode_lines([labels[name] for name in layout.names])[:-1])
+
+
 @functools.lru_cache(maxsize=4096)
-def _layout(unsorted: tuple[str, ...]) -> _Layout:
-    names = sorted(map(sys.intern, unsorted))
-    first, *others = (msgspec.json.encode(name) + b":" for name in names)
-    before_values = [b'{"labels":{' + first, *(b"," + key for key in others), b'},"targets":[']
-    template = (*(piece for text in before_values for piece in (text, b"")), b"]}")
-    size = sum(map(len, template)) - len(names)  # less the line breaks
-    return _Layout((*names, "__address__"), template, size)
+def _object_layout(names: tuple[str, ...]) -> _Layout:
+    return _layout(sorted(names), _object_text(names))
+
+
+@functools.lru_cache(maxsize=4096)
+def _entry_layout(names: tuple[str, ...]) -> _Layout:
+    text = b'{"labels":' + _object_text(names) + b',"targets":[\n]}'
+    return _layout([*sorted(names), "__address__"], text)
+
+
+def _object_text(names: Sequence[str]) -> bytes:
+    return b"{" + b",".join(msgspec.json.encode(name) + b":\n" for name in sorted(names)) + b"}"
+
+
+def _layout(names: Sequence[str], text: bytes) -> _Layout:
+    """`text` is JSON with a line break in the place of each value."""
+    template = [piece for between in text.split(b"\n") for piece in (between, b"")][:-1]
+    size = sum(map(len, template)) - max(len(names) - 1, 0)  # less the values' line breaks
+    return _Layout(tuple(map(sys.intern, names)), tuple(template), size)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -10,7 +10,7 @@ import msgspec
 from allocator.config.jobs import Job
 from allocator.config.rules import Action, Rule
 from allocator.targets import relabel
-from allocator.targets.packing import Entry
+from allocator.targets.packing import Entry, Packed, pack
 from allocator.targets.relabel import Labels
 from allocator.targets.screen import Screen
 from steelyard import durations
@@ -27,17 +27,16 @@ _HISTOGRAM_SETTINGS = (
     "convert_classic_histograms_to_nhcb",
 )
 
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode_into
-_decode_labels = msgspec.json.Decoder(dict[str, str]).decode
+_NO_LABELS = pack({})
 
 
 class Target(msgspec.Struct, frozen=True, gc=False):
-    """A target that relabeling kept. Labels are held as JSON: a third of the size of a dict."""
+    """A target that relabeling kept."""
 
     id: int  # 63 bits of a hash of the job's name and the final labels
     job: str
     entry: Entry | None = None  # None while only the stored state knows it
-    labels_json: bytes = b"{}"
+    packed_labels: Packed = _NO_LABELS
     interval: float = 60.0
     annotation: str | None = None  # the pod's weight annotation, as written
     node: str = ""
@@ -47,7 +46,7 @@ class Target(msgspec.Struct, frozen=True, gc=False):
     @property
     def labels(self) -> Labels:
         """The final labels."""
-        return _decode_labels(self.labels_json)
+        return self.packed_labels.labels()
 
     @property
     def annotated_weight(self) -> int | None:
@@ -69,13 +68,6 @@ class Dropped(msgspec.Struct, frozen=True, gc=False):
 
 def format_id(target_id: int) -> str:
     return f"{target_id:016x}"
-
-
-def _encode(value: object) -> bytes:
-    """As JSON. Through a buffer, because the bytes that msgspec returns waste memory."""
-    buffer = bytearray(4096)
-    _encode_sorted(value, buffer)
-    return bytes(buffer)
 
 
 def discovered_labels(target: Target | Dropped) -> Labels:
@@ -134,15 +126,15 @@ class TargetBuilder:
         for name in _meta_among(tuple(labels)):
             del labels[name]
         instance = labels.setdefault("instance", labels.get("__address__", ""))
-        labels_json = _encode(labels)
-        digest = hashlib.sha256(self._id_prefix + labels_json).digest()
+        packed = pack(labels)
+        digest = hashlib.sha256(self._id_prefix + packed.json()).digest()
         node = _node(discovered)
         workload, replica_key = _workload_of(discovered, labels, node)
         return Target(
             id=int.from_bytes(digest[:8]) >> 1,
             job=self._job,
             entry=entry,
-            labels_json=labels_json,
+            packed_labels=packed,
             interval=interval,
             annotation=discovered.get(WEIGHT_ANNOTATION),
             node=sys.intern(node),

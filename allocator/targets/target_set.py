@@ -75,7 +75,7 @@ class TargetSet:
         kept, size = {}, 0
         for entry, target in self._keep(found, old.kept, old.discovered.entries):
             kept[entry] = target
-            check_size(size := size + len(target.labels_json))
+            check_size(size := size + target.packed_labels.size)
         return Outcomes(found, kept)
 
     def commit(self, updates: dict[Hashable, Outcomes]) -> Difference:

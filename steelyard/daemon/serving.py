@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import resource
 import signal
 import ssl
 import sys
@@ -70,6 +71,7 @@ async def serve(
     Create `config_files` before first loading the configuration, or a change in between is missed.
     """
     _favour_the_event_loop()
+    _allow_many_connections()
     stop, reload_wanted = asyncio.Event(), asyncio.Event()
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, stop.set)
@@ -100,6 +102,13 @@ def _favour_the_event_loop() -> None:
     sys.setswitchinterval(_SWITCH_INTERVAL_SECONDS)
     # A full garbage collection stops every thread. Shorten it by exempting start-up's objects.
     gc.freeze()
+
+
+def _allow_many_connections() -> None:
+    """As Go programs do. A collector keeps one open for each job, and the usual limit is 1,024."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):  # macOS refuses "unlimited"
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 async def _flag_changes(files: FileWatch, changed: asyncio.Event) -> None:

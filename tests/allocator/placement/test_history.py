@@ -14,7 +14,7 @@ def table_of(count):
     table = AssignmentTable()
     c0, *_ = map(table.ensure_collector, ["c0", "c1", "c2"])
     for n in range(count):
-        table.add(assignment := Assignment(Target(n, "app", labels_json=b"{}"), weight=n + 1))
+        table.add(assignment := Assignment(Target(n, "app"), weight=n + 1))
         table.assign(assignment, c0, Reason.LEAST_LOADED, 0)
     record(table, 0)
     return table

@@ -1,7 +1,6 @@
 """What waits for a sample, and what does not. The test plays the sampler, so nothing is fetched."""
 
 import asyncio
-import json
 
 import pytest
 
@@ -12,14 +11,14 @@ from allocator.placement.events import TargetsChanged, TargetsListed, TargetsSam
 from allocator.sampling.counting import SampleCounter
 from allocator.sampling.outcomes import Outcome, Result
 from allocator.sampling.schedule import Survey
-from allocator.targets.packing import entry_of
+from allocator.targets.packing import entry_of, pack
 from allocator.targets.target import Target
 
 ENTRY = entry_of({"__address__": "a:1"})
 
 
 def target(number, workload="", port=None, entry=ENTRY):
-    labels = json.dumps({"__address__": f"127.0.0.1:{port or number}"}).encode()
+    labels = pack({"__address__": f"127.0.0.1:{port or number}"})
     return Target(number, "app", entry, labels, workload=workload)
 
 
