@@ -35,13 +35,14 @@ class Spec:
     uses_target_allocator: bool = False  # in Steelyard's place
 
 
+def controller(folder: Path, plane: ControlPlane) -> ControllerManager:
+    return ControllerManager(folder, plane.kubeconfig, "statefulset-controller")
+
+
 @contextlib.contextmanager
 def cluster(folder: Path) -> Iterator[ControlPlane]:
     """A control plane with the StatefulSet controller, which several sets can share."""
-    with (
-        ControlPlane(folder) as plane,
-        ControllerManager(folder, plane.kubeconfig, "statefulset-controller"),
-    ):
+    with ControlPlane(folder) as plane, controller(folder, plane):
         yield plane
 
 
@@ -55,7 +56,12 @@ class CollectorSet:
     def lists(self) -> dict[str, set[str]]:
         """The addresses that each pod is served now."""
         pods = self.plane.api.call("GET", self.kubelet.pods_path)["items"]
-        return {name: self._list(name) for name in (pod["metadata"]["name"] for pod in pods)}
+        # With no `collector_id`, which would count as that collector's poll.
+        served = self.allocator.get(f"/jobs/{_JOB}/targets").json()
+        return {
+            name: {group["targets"][0] for group in served.get(name, {}).get("targets") or ()}
+            for name in (pod["metadata"]["name"] for pod in pods)
+        }
 
     def roll(self, pods: int) -> None:
         """Has the controller replace the last `pods` of them, and waits for that."""
@@ -75,14 +81,8 @@ class CollectorSet:
             lambda: wanted.items() <= self.plane.api.call("GET", self.path)["status"].items(),
             f"the StatefulSet to have {wanted}",
             timeout=600,
-            pause=0.5,
+            pause=1,
         )
-
-    def _list(self, name: str) -> set[str]:
-        # With no `collector_id`, which would count as that collector's poll.
-        reply = self.allocator.get(f"/jobs/{_JOB}/targets")
-        groups = reply.json().get(name, {}).get("targets") if reply.ok else None
-        return {address for group in groups or () for address in group["targets"]}
 
 
 @contextlib.contextmanager
@@ -104,6 +104,7 @@ def running(
             setup = Setup({}, reports="reports" in spec.settings)
             stack.write_yaml(folder / f"{name}.yaml", otel.render(choices, setup, None).config)
         kubelet = started.enter_context(Kubelet(folder, plane.api, namespace))
+        wait_until(lambda: allocator.answers("/readyz"), "the allocator")
         plane.api.call("POST", sets, _stateful_set(folder, spec))
         wait_until(lambda: all(e.scraped_at for e in exporters), "the first scrapes", timeout=180)
         yield CollectorSet(plane, f"{sets}/{_NAME}", kubelet, allocator)

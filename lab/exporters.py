@@ -1,6 +1,5 @@
 """Scrape targets that serve whatever text they are given, and a sink for their samples."""
 
-import contextlib
 import itertools
 import time
 from collections import Counter
@@ -32,8 +31,7 @@ class Exporter(loopback.Server):
                 self.send_header("Content-Type", content_type)
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()
-                with contextlib.suppress(ConnectionError):
-                    self.wfile.write(body)
+                self.wfile.write(body)
 
         super().__init__(Handler, listen)
 

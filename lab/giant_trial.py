@@ -26,7 +26,8 @@ class Outcome:
     # By innocent target. Neighbours are those that shared the giant's first collector.
     missed_by_neighbours: list[int]
     missed_by_others: list[int]
-    last_miss: float  # seconds from the first kill until the last innocent's last gap ended
+    # Seconds from the first kill to the end of the last gap. None if that gap has not ended.
+    recovery: float | None
 
 
 def trial(folder: Path, plane: ControlPlane, spec: Spec, *, targets: int, seconds: int) -> Outcome:
@@ -42,7 +43,10 @@ def trial(folder: Path, plane: ControlPlane, spec: Spec, *, targets: int, second
             is_settled = sum(map(len, lists)) == targets
             return next(each for each in lists if giant.address in each) if is_settled else None
 
-        neighbours = wait_until(first_list, "any handoffs to end", pause=0.5)
+        if "reports" in spec.settings:
+            measured = "steelyard_allocator_measured_ratio"
+            wait_until(lambda: collectors.allocator.metric(measured) == 1, "reports", pause=1)
+        neighbours = wait_until(first_list, "any handoffs to end", pause=1)
         if kills:
             raise RuntimeError(f"{spec.memory_limit} is too little even without the giant")
         giant.text = exposition(GIANT_SAMPLES)
@@ -57,12 +61,13 @@ def trial(folder: Path, plane: ControlPlane, spec: Spec, *, targets: int, second
             for start, end in itertools.pairwise(each)
             if missed_scrapes([start, end], interval)
         )
+        last_end = max(gap_ends, default=began)
         return Outcome(
             kills=len(kills),
             collectors_killed=len({kill.pod for kill in kills}),
             missed_by_neighbours=[n for address, n in missed.items() if address in neighbours],
             missed_by_others=[n for address, n in missed.items() if address not in neighbours],
-            last_miss=max(gap_ends, default=began) - began,
+            recovery=None if last_end == ended else last_end - began,
         )
 
 

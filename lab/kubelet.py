@@ -24,7 +24,7 @@ NODE = "lab"  # give it as a pod's `nodeName`
 
 _BACKOFF_SECONDS = (0, 10, 20, 40, 80, 160, 300)
 _LIST_SECONDS = 0.25
-_CHECK_SECONDS = 0.02
+_CHECK_SECONDS = 0.05
 _MAX_PODS = 100
 
 
@@ -60,15 +60,16 @@ class Kubelet:
 
     def _follow_pods(self) -> None:
         workers: dict[str, _PodWorker] = {}
-        while not self.closing.wait(_LIST_SECONDS):
-            listed = self.api.call("GET", f"{self.pods_path}?fieldSelector=spec.nodeName={NODE}")
-            for pod in listed["items"]:
-                uid = pod["metadata"]["uid"]
-                if uid not in workers:
-                    workers[uid] = _PodWorker(self, pod)
-                    self._work.append(self._threads.submit(workers[uid].run))
-                if "deletionTimestamp" in pod["metadata"]:
-                    workers[uid].terminate(pod["metadata"]["deletionGracePeriodSeconds"])
+        url = f"{self.api.url}{self.pods_path}?fieldSelector=spec.nodeName={NODE}"
+        with self.api.session() as session:
+            while not self.closing.wait(_LIST_SECONDS):
+                for pod in session.get(url, timeout=30).json()["items"]:
+                    uid = pod["metadata"]["uid"]
+                    if uid not in workers:
+                        workers[uid] = _PodWorker(self, pod)
+                        self._work.append(self._threads.submit(workers[uid].run))
+                    if "deletionTimestamp" in pod["metadata"]:
+                        workers[uid].terminate(pod["metadata"]["deletionGracePeriodSeconds"])
 
 
 class _PodWorker:

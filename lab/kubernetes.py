@@ -105,10 +105,15 @@ class ApiServer(HttpServer):
         path.write_text(yaml.safe_dump(config))
         return path
 
+    def session(self) -> requests.Session:
+        """The administrator's. It saves a caller that polls a TLS handshake each time."""
+        session = loopback.session()
+        session.verify = str(self.ca_file)
+        session.headers["Authorization"] = f"Bearer {self.token}"
+        return session
+
     def _send(self, method: str, path: str, **settings: Any) -> requests.Response:
-        with loopback.session() as session:
-            session.verify = str(self.ca_file)
-            session.headers["Authorization"] = f"Bearer {self.token}"
+        with self.session() as session:
             return session.request(method, self.url + path, timeout=30, **settings)
 
 

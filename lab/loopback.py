@@ -1,6 +1,8 @@
 """HTTP within this machine: servers that run in a thread, and a client that ignores proxies."""
 
+import contextlib
 import http.server
+import socket
 import socketserver
 import threading
 from typing import Self
@@ -16,6 +18,10 @@ def session() -> requests.Session:
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):  # the client was killed, or has given up
+            super().handle()
+
     def read_body(self) -> bytes:
         return self.rfile.read(int(self.headers["Content-Length"] or 0))
 
@@ -32,12 +38,22 @@ class Server(http.server.HTTPServer):
         self.url = f"http://{self.address}"
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
+        self._is_open = True
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.shutdown()
+        self._is_open = False
+        with socket.socket(self.address_family) as waking:
+            waking.connect_ex(self.server_address)
+        self._thread.join()
         self.server_close()
+
+    def _serve(self) -> None:
+        """`serve_forever` polls, and with hundreds of servers that starves them all."""
+        while self._is_open:
+            self.handle_request()
 
 
 class ThreadingServer(socketserver.ThreadingMixIn, Server):

@@ -49,4 +49,4 @@ def _counts(collectors: CollectorSet, targets: int) -> list[int]:
         is_even = sum(counts) == targets and max(counts) - min(counts) <= 1
         return counts if is_even or time.monotonic() > deadline else None
 
-    return wait_until(final_counts, "the lists", timeout=2 * _EVENING_OUT_SECONDS, pause=0.5)
+    return wait_until(final_counts, "the lists", timeout=2 * _EVENING_OUT_SECONDS, pause=1)
