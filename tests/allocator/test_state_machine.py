@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from allocator.config.settings import WeightOverride
-from allocator.placement import events
+from allocator.placement import events, what_if
 from allocator.placement.health import scrape_status, survey
 from allocator.placement.model import Collector, Handoff, Reason
 from allocator.placement.outcomes import Unscraped
@@ -171,6 +171,14 @@ class Allocator(RuleBasedStateMachine):
     def override(self, pattern, weight):
         override = WeightOverride.model_validate({"match": {"instance": pattern}, "weight": weight})
         self.simulation.emit(events.OverrideRequested(override.patterns, override))
+
+    @rule()
+    def a_forecast_changes_nothing(self):
+        simulation, rule = self.simulation, WeightOverride(match={"job": ".*"}, weight=9)
+        before = records_of(simulation.table), self.snapshot()
+        copy = simulation.leader.core.snapshot(simulation.now)
+        what_if.forecast(copy, [events.OverrideRequested(rule.patterns, rule)])
+        assert (records_of(simulation.table), self.snapshot()) == before
 
     @rule(name=collector_names)
     def poll(self, name):
