@@ -58,12 +58,17 @@ class Scheduler(Process):
         instances: int = 1,
         rebuild: bool = False,
         worker: int = 0,
+        **spec: Any,
     ) -> Outcome:
-        """Each host is a name, or the arguments of `lab.nova_scheduler.host_state`."""
+        """Each host is a name, or the arguments of `lab.nova_scheduler.host_state`.
+
+        `spec` goes to its `request_spec`. Without an `instance`, each boot is a retry of the last.
+        """
         request = {
             "hosts": [{"host": host} if isinstance(host, str) else host for host in hosts],
             "instances": instances,
             "rebuild": rebuild,
+            **spec,
         }
         port = list(self.workers().values())[worker]
         with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:

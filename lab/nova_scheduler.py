@@ -49,15 +49,19 @@ def configure() -> None:
 
 
 def host_state(
-    host: str, nodename: str = "", builds: int = 0, aggregate: dict[str, str] | None = None
+    host: str,
+    nodename: str = "",
+    builds: int = 0,
+    aggregate: dict[str, str] | None = None,
+    instances: int = 0,
 ) -> Any:
-    """A healthy, empty hypervisor. `aggregate` is the metadata of one that it belongs to."""
+    """A healthy hypervisor. `aggregate` is the metadata of one that it belongs to."""
     state = host_manager.HostState(host, nodename or host, str(uuid.uuid4()))
     node = objects.ComputeNode(
         uuid=str(uuid.uuid4()),
         updated_at=None,
         vcpus=64,
-        vcpus_used=0,
+        vcpus_used=2 * instances,
         memory_mb=262_144,
         free_ram_mb=262_144,
         local_gb=2000,
@@ -76,7 +80,7 @@ def host_state(
         cpu_info="",
         supported_hv_specs=[],
         metrics=None,
-        stats={"io_workload": str(builds)},
+        stats={"io_workload": str(builds), "num_instances": str(instances)},
     )
     state.update(
         compute=node,
@@ -86,10 +90,14 @@ def host_state(
     return state
 
 
-def request_spec(rebuild: bool = False) -> Any:
+def request_spec(
+    rebuild: bool = False, instance: str = "", project_id: str = "demo", **flavor: Any
+) -> Any:
+    sizes = {"vcpus": 2, "memory_mb": 4096, "root_gb": 20, "ephemeral_gb": 0}
     return objects.RequestSpec(
-        instance_uuid=str(uuid.uuid4()),
-        flavor=objects.Flavor(vcpus=2, memory_mb=4096, root_gb=20, ephemeral_gb=0, extra_specs={}),
+        instance_uuid=str(uuid.uuid5(uuid.NAMESPACE_OID, instance)),
+        project_id=project_id,
+        flavor=objects.Flavor(**{"name": "m1.medium", "extra_specs": {}, **sizes, **flavor}),
         image=objects.ImageMeta(properties=objects.ImageMetaProps()),
         scheduler_hints={"_nova_check_type": ["rebuild"]} if rebuild else {},
         ignore_hosts=None,
@@ -102,10 +110,12 @@ def request_spec(rebuild: bool = False) -> Any:
     )
 
 
-def schedule(hosts_manager: Any, hosts: list[Any], instances: int, rebuild: bool) -> dict[str, Any]:
+def schedule(
+    hosts_manager: Any, hosts: list[Any], instances: int, **request: Any
+) -> dict[str, Any]:
     """One request, as SchedulerManager runs it between its calls to Placement."""
     scheduler = types.SimpleNamespace(host_manager=hosts_manager)
-    states, spec = [host_state(**host) for host in hosts], request_spec(rebuild)
+    states, spec = [host_state(**host) for host in hosts], request_spec(**request)
     picks = []
     began = time.monotonic()
     for index in range(instances):

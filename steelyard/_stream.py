@@ -7,6 +7,7 @@ from itertools import compress
 from operator import not_
 from typing import Literal
 
+from steelyard.attributes import Size
 from steelyard.decisions import Decisions, Filter, Key, Scale, Weigher
 from steelyard.v1 import metricsd_pb2 as pb
 
@@ -76,6 +77,7 @@ def _merge(
                 weight=rule.weight,
                 scale=Scale(rule.scale.low, rule.scale.high) if rule.HasField("scale") else None,
                 fallback=rule.fallback,
+                minmax=rule.minmax,
             )
             for index, rule in enumerate(rules.weighers)
         ),
@@ -87,7 +89,12 @@ def _merge(
         penalty_amount=rules.penalty_amount,
         penalty_window=rules.penalty_window.ToNanoseconds() / 1e9,
         version=version,
+        penalty_size=_size(rules.penalty_size),
     )
+
+
+def _size(size: pb.RequestSize) -> Size | None:
+    return Size(size.attribute, size.factor) if size.attribute else None
 
 
 def _keys(parts: Iterable[str], width: int) -> list[Key]:

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
+from steelyard.attributes import Attributes, Size, UnusableError
+
 __all__ = [
     "Contribution",
     "Decisions",
@@ -109,6 +111,8 @@ class Weigher:
     """None if values are used as they are."""
     fallback: float
     """The scaled value of a subject that has no fresh one."""
+    minmax: bool = False
+    """Whether the scale follows the values, and is not a fixed one."""
 
     def score(self, key: Key) -> float:
         """What this weigher adds to the subject's score."""
@@ -174,11 +178,19 @@ class Decisions:
     penalty_window: float
     """In seconds."""
     version: int = field(default=0, compare=False)
+    penalty_size: Size | None = None
 
     @property
     def stale_steps(self) -> list[str]:
         steps: list[Filter | Weigher] = [*self.filters, *self.weighers]
         return list(dict.fromkeys(step.id for step in steps if step.stale))
+
+    def placement_size(self, attributes: Attributes) -> float:
+        """How many placements a request counts as. One, if the penalty has no use for its size."""
+        try:
+            return self.penalty_size.of(attributes) if self.penalty_size else 1.0
+        except UnusableError:
+            return 1.0
 
     def excludes(self, key: Key) -> bool:
         """Whether any filter, hard or soft, excludes the subject."""
@@ -202,11 +214,11 @@ class Decisions:
         self,
         hosts: Sequence[str],
         weights: Sequence[float] = (),
-        placements: Mapping[str, int] | None = None,
+        placements: Mapping[str, float] | None = None,
     ) -> Ranking:
         """Filters and orders `hosts`. Ties keep their order, and repeats are dropped.
 
-        `weights` are the caller's own, one per host. `placements` counts those in progress on each
+        `weights` are the caller's own, one per host. `placements` counts the recent ones on each
         host, and each costs it `penalty_amount`. Raises ValueError if the weights are malformed or
         the pipeline has compound keys.
         """

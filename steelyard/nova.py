@@ -19,6 +19,8 @@ from nova.scheduler import filters, utils, weights
 from oslo_config import cfg
 from oslo_log import log as logging
 
+from steelyard import attributes
+from steelyard._recent import Choice, Choices, Growth
 from steelyard.client import Decisions, Endpoint, Follower
 from steelyard.decisions import Filter
 
@@ -30,6 +32,13 @@ _EXAMPLES = 5
 _PORT = re.compile(r":\d+$")
 
 _T = TypeVar("_T")
+
+# A host's usage, in the unit of each attribute that a penalty may be sized by.
+_USAGE: dict[str, Callable[[Any], float]] = {
+    "vcpus": operator.attrgetter("vcpus_used"),
+    "memory_mb": lambda host: host.total_usable_ram_mb - host.free_ram_mb,
+    "disk_gb": lambda host: host.disk_mb_used / 1024,
+}
 
 _OPTIONS = [
     cfg.StrOpt(
@@ -125,7 +134,7 @@ class SteelyardFilter(filters.BaseHostFilter):  # type: ignore[misc]
 
 
 class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
-    """Prefers the hosts that the pipeline scores highest, less its penalty for builds under way."""
+    """Prefers the hosts that the pipeline scores highest, less its penalty for placements."""
 
     # Without fixed bounds Nova would stretch any difference, however small, to the whole range.
     minval = 0.0
@@ -136,6 +145,7 @@ class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
         self._multiplier: float = cfg.CONF.steelyard.weight_multiplier
         self._mismatch = _Warning()
         self._bad_multiplier = _Warning()
+        self._placements = _Placements()
 
     def weight_multiplier(self, host_state: Any) -> float:
         key = "steelyard_weight_multiplier"
@@ -156,25 +166,40 @@ class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
         return self._multiplier
 
     def weigh_objects(self, weighed_obj_list: list[Any], weight_properties: Any) -> list[float]:
-        return self._weigh([weighed.obj for weighed in weighed_obj_list])
+        weigh = functools.partial(self._weigh_and_remember, weight_properties)
+        return self._pipeline.decide(weigh, weighed_obj_list) or [0.0] * len(weighed_obj_list)
 
     def _weigh_object(self, host_state: Any, weight_properties: Any) -> float:
-        return self._weigh([host_state])[0]
+        weigh = functools.partial(self._weigh, weight_properties)
+        return (self._pipeline.decide(weigh, [host_state]) or [0.0])[0]
 
-    def _weigh(self, hosts: list[Any]) -> list[float]:
-        return self._pipeline.decide(self._score, hosts) or [0.0] * len(hosts)
+    def _weigh_and_remember(
+        self, spec: Any, decisions: Decisions, weighed: list[Any]
+    ) -> list[float]:
+        hosts = [each.obj for each in weighed]
+        ours = self._weigh(spec, decisions, hosts)
+        if decisions.penalty_amount and hosts:
+            # Nova does not say which host wins. But each has the sum of the earlier weighers, so
+            # the last weigher can tell.
+            totals = [
+                each.weight + self.weight_multiplier(each.obj) * weight
+                for each, weight in zip(weighed, ours)  # noqa: B905
+            ]
+            self._placements.remember(decisions, spec, hosts[totals.index(max(totals))])
+        return ours
 
-    def _score(self, decisions: Decisions, hosts: list[Any]) -> list[float]:
+    def _weigh(self, spec: Any, decisions: Decisions, hosts: list[Any]) -> list[float]:
         names = list(map(self._pipeline.name_of, hosts))
         self._check_names(decisions, names)
+        scores = decisions.score_hosts(names)
+        if penalty := decisions.penalty_amount:
+            recent = self._placements.count(decisions, spec, hosts)
+            scores = [score - penalty * count for score, count in zip(scores, recent)]  # noqa: B905
         # Scores are shrunk to fit 0..1, never stretched. The penalty may take one below 0, since
         # a floor would let a burst pile up on whichever host reached it.
-        lowest, penalty = decisions.min_score, decisions.penalty_amount
+        lowest = decisions.min_score
         span = max(decisions.max_score - lowest, 1.0)
-        return [
-            (score - lowest - penalty * host.num_io_ops) / span
-            for host, score in zip(hosts, decisions.score_hosts(names))  # noqa: B905
-        ]
+        return [(score - lowest) / span for score in scores]
 
     def _check_names(self, decisions: Decisions, names: list[str]) -> None:
         """Warns if the pipeline knows none of the hosts. metricsd cannot: it never sees them."""
@@ -186,6 +211,49 @@ class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
                 names[0],
                 next(iter(known))[0],
             )
+
+
+class _Placements:
+    """Each host's recent placements. Nova makes this before it forks, so workers share choices."""
+
+    def __init__(self) -> None:
+        self._choices = Choices()
+        # By the penalty's size, which a reload may change: usage in two units cannot be compared.
+        self._growth: dict[attributes.Size | None, Growth] = {}
+
+    def count(self, decisions: Decisions, spec: Any, hosts: list[Any]) -> list[float]:
+        size, window, now = decisions.penalty_size, decisions.penalty_window, time.monotonic()
+        keys = [hash((host.host, host.nodename, size)) for host in hosts]
+        usage = dict(zip(keys, self._usage(size, hosts)))  # noqa: B905
+        instance = hash(attributes.field(spec, "instance_uuid"))
+        choices = self._choices.made_after(now - window, besides=instance)
+        counts = self._growth.setdefault(size, Growth()).placements(usage, choices, now, window)
+        if size:
+            return [counts[key] for key in keys]
+        # Builds in progress are all that a scheduler knows of the time before it started.
+        return [max(counts[key], host.num_io_ops) for key, host in zip(keys, hosts)]  # noqa: B905
+
+    def remember(self, decisions: Decisions, spec: Any, host: Any) -> None:
+        instance, size = attributes.field(spec, "instance_uuid"), decisions.penalty_size
+        # After a multi-create Nova weighs the last instance again, only to list alternate hosts.
+        if instance is None or getattr(spec, "_steelyard_placed", None) == instance:
+            return
+        spec._steelyard_placed = instance
+        choice = Choice(
+            instance=hash(instance),
+            host=hash((host.host, host.nodename, size)),
+            made_at=time.monotonic(),
+            size=decisions.placement_size(attributes.of_request_spec(spec)),
+            usage=self._usage(size, [host])[0],
+        )
+        self._choices.add(choice)
+
+    @staticmethod
+    def _usage(size: attributes.Size | None, hosts: list[Any]) -> list[float]:
+        if size is None:
+            return [host.num_instances for host in hosts]
+        used = _USAGE.get(size.attribute, lambda host: 0.0)
+        return [used(host) * size.factor for host in hosts]
 
 
 class _Offenders:

@@ -89,8 +89,6 @@ async def _decode(kind: type[_MessageT], body: bytes, context: _Context) -> _Mes
 
 def rank(state: PipelineState, request: pb.RankRequest) -> pb.RankResponse:
     """Answers a Rank call. It never awaits, so ranking and reserving are one atomic step."""
-    if len(request.reserve_id) > limits.RESERVE_ID_LENGTH:
-        raise ValueError(f"reserve_id is over the limit of {limits.RESERVE_ID_LENGTH} characters")
     decisions = state.decisions
     ranking = state.rank(request.hosts[:], request.weights[:], request.reserve_id)
     response = pb.RankResponse(
@@ -106,14 +104,12 @@ def rank(state: PipelineState, request: pb.RankRequest) -> pb.RankResponse:
     if request.explain:
         placements = state.placements(besides=request.reserve_id)
         response.explanations.extend(_explanations(decisions, ranking, placements))
-    if request.reserve_id and ranking.hosts and decisions.penalty_amount:
-        response.reserved_host = ranking.hosts[0]
-        state.reserve(request.reserve_id, response.reserved_host)
+    response.reserved_host = state.reserve(request.reserve_id, ranking, request.attributes)
     return response
 
 
 def _explanations(
-    decisions: Decisions, ranking: Ranking, placements: Mapping[str, int]
+    decisions: Decisions, ranking: Ranking, placements: Mapping[str, float]
 ) -> list[pb.Explanation]:
     return [
         pb.Explanation(

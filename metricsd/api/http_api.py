@@ -1,14 +1,16 @@
 """Two HTTP protocols, for schedulers that cannot speak gRPC: Cortex's and kube-scheduler's."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from aiohttp import typedefs, web
 
+from metricsd.api.pods import Pod
 from metricsd.engine import Engine, UnknownPipelineError
 from metricsd.pipelines.state import NotReadyError
-from steelyard.decisions import Scale
+from steelyard import attributes
+from steelyard.decisions import Decisions, Ranking
 
 _BEST_PRIORITY = 10
 
@@ -19,11 +21,27 @@ class _Host(msgspec.Struct):
     host: str
 
 
+class _Options(msgspec.Struct):
+    read_only: bool | None = None
+
+
 class _CortexRequest(msgspec.Struct):
     hosts: list[_Host] | None
     weights: dict[str, float] | None = None
     pipeline: str | None = None
+    spec: Any = None
+    """Nova's RequestSpec. Cinder's and Manila's have no fixed form."""
+    options: _Options | None = None
     rebuild: bool | None = None
+    resize: bool | None = None
+    live: bool | None = None
+
+    def attributes(self) -> dict[str, str]:
+        found = attributes.of_request_spec(self.spec)
+        flags = {"rebuild": self.rebuild, "live_migrate": self.live, "resize": self.resize}
+        if found["operation"] != "rebuild":
+            found["operation"] = next(filter(flags.get, flags), found["operation"])
+        return found
 
 
 class _Metadata(msgspec.Struct):
@@ -39,6 +57,7 @@ class _NodeList(msgspec.Struct):
 
 
 class _ExtenderArgs(msgspec.Struct, rename="pascal"):
+    pod: Pod | None = None
     nodes: _NodeList | None = None
     node_names: list[str] | None = None
 
@@ -81,11 +100,16 @@ def _schedule(engine: Engine, request: web.Request, body: _CortexRequest) -> obj
     weights = body.weights or {}
     if weights and (odd := weights.keys() ^ set(hosts)):
         raise ValueError(f"{min(odd)[:100]!r} must be in both hosts and weights, or in neither")
+    placed = body.attributes()
     # A rebuild stays on its host, so excluding that host could only make it fail.
-    if body.rebuild:
+    if placed["operation"] == "rebuild":
         return {"hosts": list(dict.fromkeys(hosts))}
+    instance = str(attributes.field(body.spec, "instance_uuid") or "")
+    ranking = state.rank(hosts, [weights[host] for host in hosts] if weights else (), instance)
+    if not (body.options and body.options.read_only):
+        state.reserve(instance, ranking, placed)
     # Callers discard a reply that has any other key.
-    return {"hosts": state.rank(hosts, [weights[host] for host in hosts] if weights else ()).hosts}
+    return {"hosts": ranking.hosts}
 
 
 def _default_pipeline(engine: Engine, domain: str) -> str:
@@ -100,9 +124,11 @@ def _default_pipeline(engine: Engine, domain: str) -> str:
 
 
 def _filter(engine: Engine, request: web.Request, body: _ExtenderArgs) -> object:
-    names = body.names()
-    ranking = engine.pipeline_state(request.match_info["pipeline"]).rank(names)
-    failed = {host: f"{step}: {reason}" for host, step, reason in ranking.rejected}
+    names, pod = body.names(), body.pod or Pod()
+    state = engine.pipeline_state(request.match_info["pipeline"])
+    # A pinned pod can go nowhere else, and may be the exporter whose data would clear its node.
+    rejected = [] if pod.is_pinned() else state.rank(names).rejected
+    failed = {host: f"{step}: {reason}" for host, step, reason in rejected}
     # "Unresolvable" stops the scheduler from preempting pods, which would not change the verdict.
     reply: dict[str, object] = {"FailedNodes": failed, "FailedAndUnresolvableNodes": failed}
     # Reply in the form of the request, NodeNames or Nodes: the scheduler ignores the other.
@@ -114,11 +140,30 @@ def _filter(engine: Engine, request: web.Request, body: _ExtenderArgs) -> object
 
 
 def _prioritize(engine: Engine, request: web.Request, body: _ExtenderArgs) -> object:
-    names = body.names()
-    ranking = engine.pipeline_state(request.match_info["pipeline"]).rank(names)
-    scale = Scale(min(ranking.scores, default=0.0), max(ranking.scores, default=0.0))
-    priorities = {
-        host: round(_BEST_PRIORITY * scale.apply(score))
-        for host, score in zip(ranking.hosts, ranking.scores, strict=True)
-    }
+    names, pod = body.names(), body.pod or Pod()
+    state = engine.pipeline_state(request.match_info["pipeline"])
+    ranking = state.rank(names, (), pod.metadata.uid)
+    state.reserve(pod.metadata.uid, ranking, pod.attributes())
+    priorities = _priorities(ranking, state.decisions)
     return [{"Host": name, "Score": priorities.get(name, 0)} for name in names]
+
+
+def _priorities(ranking: Ranking, decisions: Decisions) -> dict[str, int]:
+    """Whole numbers from 0 to 10. They span the candidates' scores, unless a scale is fixed."""
+    if not ranking.hosts:
+        return {}
+    best = ranking.scores[0]
+    low, high = ranking.scores[-1], best
+    if any(step.scale and not step.minmax for step in decisions.weighers):
+        low, high = decisions.min_score, decisions.max_score
+    span = high - low
+
+    def points(difference: float) -> int:
+        return round(_BEST_PRIORITY * min(max(difference / (span or 1.0), 0.0), 1.0))
+
+    # Round the distance from the best. Rounding each score could part two that are nearly equal,
+    # and one point outweighs the scheduler's own spreading.
+    behind = [points(best - score) for score in ranking.scores]
+    top = points(best - low) if span else _BEST_PRIORITY // 2
+    top = max(top, behind[-1])  # The penalty may have taken scores below the range.
+    return {host: top - gap for host, gap in zip(ranking.hosts, behind, strict=True)}

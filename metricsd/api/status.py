@@ -83,7 +83,7 @@ def _pipeline(pipeline: config.Pipeline, state: PipelineState, now: float) -> pb
         status.version = state.decisions.version
         status.subjects = len(state.decisions.scores)
         status.excluded = evaluation.excluded
-        status.reservations = sum(state.placements().values())
+        status.reservations = state.count_reservations()
         status.filters.extend(map(_step, evaluation.filters))
         status.weighers.extend(map(_step, evaluation.weighers))
         for step, rule in zip(status.filters, state.decisions.filters, strict=True):

@@ -205,6 +205,13 @@ class SubjectMapping(_Model):
         return self
 
 
+class RequestSize(_Model):
+    attribute: Name
+    """A numeric attribute of the request, such as vcpus or memory_mb."""
+    factor: Annotated[_Weight, Field(gt=0)] = 1.0
+    """The attribute is multiplied by this."""
+
+
 class _Params(_Model):
     datasource: Name
     """A Datasource's name or alias."""
@@ -256,9 +263,11 @@ class WeigherStep(_Step):
 
 class PlacementPenalty(_Model):
     amount: Annotated[_Weight, Field(gt=0)]
-    """Taken off a host's score for each reservation."""
+    """Taken off a host's score for each placement."""
     window: PositiveDuration
-    """How long a reservation counts: the time that a placement takes to show in the query."""
+    """How long a placement counts: the time that it takes to show in the query."""
+    size: RequestSize | None = None
+    """A placement counts as this many. By default, each counts as one."""
 
 
 class PipelineSpec(_Spec):

@@ -8,8 +8,9 @@ from itertools import chain
 from operator import add
 
 from metricsd.config import loading as config
-from metricsd.config.resources import Fallback
+from metricsd.config.resources import Fallback, RequestSize
 from metricsd.evaluation.mapping import Mapped, Series, Table, learn_table, map_series
+from steelyard.attributes import Size
 from steelyard.decisions import Decisions, Filter, Key, Scale, Weigher
 
 Values = Mapping[Key, float]
@@ -110,7 +111,12 @@ def _decide(
         input_weight=pipeline.spec.input_weight,
         penalty_amount=penalty.amount if penalty else 0.0,
         penalty_window=penalty.window if penalty else 0.0,
+        penalty_size=_size(penalty.size if penalty else None),
     )
+
+
+def _size(size: RequestSize | None) -> Size | None:
+    return Size(size.attribute, size.factor) if size else None
 
 
 def _scores(filters: tuple[Filter, ...], weighers: tuple[Weigher, ...]) -> Values:
@@ -144,7 +150,7 @@ def _weigher(step: config.WeigherStep, report: StepReport) -> Weigher:
         scale = _span(values)
     policy = step.params.on_stale if report.stale else step.params.on_missing
     fallback = _fallback(policy, step.weight, scale, values)
-    return Weigher(step.id, values, report.stale, step.weight, scale, fallback)
+    return Weigher(step.id, values, report.stale, step.weight, scale, fallback, scaling == "minmax")
 
 
 def _fallback(policy: Fallback, weight: float, scale: Scale | None, values: Values) -> float:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 from itertools import chain, filterfalse, repeat
 
+from steelyard.attributes import Size
 from steelyard.decisions import Decisions, Filter, Key, Weigher
 from steelyard.v1 import metricsd_pb2 as pb
 
@@ -94,6 +95,7 @@ def _rules(decisions: Decisions) -> pb.PipelineRules:
                 weight=step.weight,
                 scale=pb.Scale(low=step.scale.low, high=step.scale.high) if step.scale else None,
                 fallback=step.fallback,
+                minmax=step.minmax,
             )
             for step in decisions.weighers
         ],
@@ -103,9 +105,14 @@ def _rules(decisions: Decisions) -> pb.PipelineRules:
         max_score=decisions.max_score,
         input_weight=decisions.input_weight,
         penalty_amount=decisions.penalty_amount,
+        penalty_size=_size(decisions.penalty_size),
     )
     rules.penalty_window.FromTimedelta(timedelta(seconds=decisions.penalty_window))
     return rules
+
+
+def _size(size: Size | None) -> pb.RequestSize | None:
+    return pb.RequestSize(attribute=size.attribute, factor=size.factor) if size else None
 
 
 def _fill(table: pb.SubjectTable, decisions: Decisions, scores: _Column) -> None:

@@ -9,6 +9,7 @@ from metricsd import limits
 from metricsd.evaluation.scoring import Evaluation
 from metricsd.pipelines import encoding
 from metricsd.pipelines.reservations import Reservations
+from steelyard.attributes import Attributes
 from steelyard.daemon import waiting
 from steelyard.decisions import Decisions, Ranking
 
@@ -100,10 +101,14 @@ class PipelineState:
         self._closed = True
         self._wake_watchers()
 
-    def placements(self, besides: str = "") -> Mapping[str, int]:
-        """Reservations in force, per host, not counting the id `besides`."""
+    def placements(self, besides: str = "") -> Mapping[str, float]:
+        """The size of the reservations in force, per host, not counting the id `besides`."""
         cutoff = time.monotonic() - self.decisions.penalty_window
         return self._reservations.made_after(cutoff, besides)
+
+    def count_reservations(self) -> int:
+        self.placements()  # forgets those that have expired
+        return len(self._reservations)
 
     def rank(
         self, hosts: Sequence[str], weights: Sequence[float] = (), reserve_id: str = ""
@@ -112,6 +117,10 @@ class PipelineState:
 
         The reservation of `reserve_id` itself is ignored, so that a retry can get the same host.
         """
+        if len(reserve_id) > limits.RESERVE_ID_LENGTH:
+            raise ValueError(
+                f"reserve_id is over the limit of {limits.RESERVE_ID_LENGTH} characters"
+            )
         if len(hosts) > limits.HOSTS_PER_CALL:
             raise ValueError(
                 f"{len(hosts):,} hosts are over the limit of {limits.HOSTS_PER_CALL:,}"
@@ -124,8 +133,13 @@ class PipelineState:
         self.usage.count(ranking, stale=bool(self.decisions.stale_steps))
         return ranking
 
-    def reserve(self, reserve_id: str, host: str) -> None:
-        self._reservations.reserve(reserve_id, host, time.monotonic())
+    def reserve(self, reserve_id: str, ranking: Ranking, attributes: Attributes) -> str:
+        """Reserves the winner and returns it, if there is an id, a winner and a penalty."""
+        if not (reserve_id and ranking.hosts and self.decisions.penalty_amount):
+            return ""
+        size = self.decisions.placement_size(attributes)
+        self._reservations.reserve(reserve_id, ranking.hosts[0], time.monotonic(), size)
+        return ranking.hosts[0]
 
     async def watch(self) -> AsyncGenerator[bytes]:
         """Encoded stream messages. Nothing is queued: a slow reader gets whatever is latest."""

@@ -14,8 +14,13 @@ _QUANTITY = re.compile(
 
 def parse_bytes(quantity: str) -> int:
     """Rounds a fraction of a byte up, as Kubernetes does. Raises ValueError."""
+    return math.ceil(parse(quantity, "an amount of memory, such as 512Mi"))
+
+
+def parse(quantity: str, expected: str = "a quantity, such as 250m or 512Mi") -> float:
+    """Raises ValueError."""
     if not (match := _QUANTITY.fullmatch(quantity)):
-        raise ValueError(f"{quantity!r} is not an amount of memory, such as 512Mi")
+        raise ValueError(f"{quantity!r} is not {expected}")
     exponent = match["exponent"] or _POWERS_OF_TEN.get(match["decimal"], 0)
     unit = 1 << _POWERS_OF_TWO.get(match["binary"], 0)
-    return math.ceil(min(unit * float(f"{match['number']}e{exponent}"), _MAX))
+    return min(unit * float(f"{match['number']}e{exponent}"), _MAX)

@@ -127,11 +127,28 @@ class RankRequest(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing_extensions.final
+    class AttributesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     PIPELINE_FIELD_NUMBER: builtins.int
     HOSTS_FIELD_NUMBER: builtins.int
     WEIGHTS_FIELD_NUMBER: builtins.int
     EXPLAIN_FIELD_NUMBER: builtins.int
     RESERVE_ID_FIELD_NUMBER: builtins.int
+    ATTRIBUTES_FIELD_NUMBER: builtins.int
     pipeline: builtins.str
     @property
     def hosts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -145,6 +162,9 @@ class RankRequest(google.protobuf.message.Message):
     """If set, and the pipeline has a placement penalty, reserves the winner. An id holds one
     reservation at most: a call that repeats it replaces the earlier one, so retries are safe.
     """
+    @property
+    def attributes(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """What is being placed, such as flavor or memory_mb. An empty value is the same as none."""
     def __init__(
         self,
         *,
@@ -153,8 +173,9 @@ class RankRequest(google.protobuf.message.Message):
         weights: collections.abc.Iterable[builtins.float] | None = ...,
         explain: builtins.bool = ...,
         reserve_id: builtins.str = ...,
+        attributes: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["explain", b"explain", "hosts", b"hosts", "pipeline", b"pipeline", "reserve_id", b"reserve_id", "weights", b"weights"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["attributes", b"attributes", "explain", b"explain", "hosts", b"hosts", "pipeline", b"pipeline", "reserve_id", b"reserve_id", "weights", b"weights"]) -> None: ...
 
 global___RankRequest = RankRequest
 
@@ -429,8 +450,8 @@ class PipelineRules(google.protobuf.message.Message):
      2. Apply each soft filter in order, unless it would leave no candidate.
      3. To each score add input_weight times the caller's weight, if there are any, min-max scaled
         over all candidates (0.5 if they are equal).
-     4. Take off penalty_amount for each placement in progress on the host. Reservations made through
-        Rank are not streamed: a reader counts its own placements.
+     4. Take off penalty_amount for each placement on the host within penalty_window. Reservations
+        made through Rank are not streamed: a reader counts its own placements.
      5. Sort by descending score, keeping the order of ties.
     """
 
@@ -447,6 +468,7 @@ class PipelineRules(google.protobuf.message.Message):
     INPUT_WEIGHT_FIELD_NUMBER: builtins.int
     PENALTY_AMOUNT_FIELD_NUMBER: builtins.int
     PENALTY_WINDOW_FIELD_NUMBER: builtins.int
+    PENALTY_SIZE_FIELD_NUMBER: builtins.int
     pipeline: builtins.str
     @property
     def key_labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -466,6 +488,9 @@ class PipelineRules(google.protobuf.message.Message):
     """Both are zero if the pipeline has no placement penalty."""
     @property
     def penalty_window(self) -> google.protobuf.duration_pb2.Duration: ...
+    @property
+    def penalty_size(self) -> global___RequestSize:
+        """If set, a placement counts as this many. If its attribute is unusable, it counts as one."""
     def __init__(
         self,
         *,
@@ -480,11 +505,32 @@ class PipelineRules(google.protobuf.message.Message):
         input_weight: builtins.float = ...,
         penalty_amount: builtins.float = ...,
         penalty_window: google.protobuf.duration_pb2.Duration | None = ...,
+        penalty_size: global___RequestSize | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["penalty_window", b"penalty_window"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["filters", b"filters", "input_weight", b"input_weight", "key_labels", b"key_labels", "max_score", b"max_score", "min_score", b"min_score", "penalty_amount", b"penalty_amount", "penalty_window", b"penalty_window", "pipeline", b"pipeline", "unknown_score", b"unknown_score", "unknown_verdict", b"unknown_verdict", "weighers", b"weighers"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["penalty_size", b"penalty_size", "penalty_window", b"penalty_window"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["filters", b"filters", "input_weight", b"input_weight", "key_labels", b"key_labels", "max_score", b"max_score", "min_score", b"min_score", "penalty_amount", b"penalty_amount", "penalty_size", b"penalty_size", "penalty_window", b"penalty_window", "pipeline", b"pipeline", "unknown_score", b"unknown_score", "unknown_verdict", b"unknown_verdict", "weighers", b"weighers"]) -> None: ...
 
 global___PipelineRules = PipelineRules
+
+@typing_extensions.final
+class RequestSize(google.protobuf.message.Message):
+    """How large a request is: one of its attributes, a decimal number from 0 to 1e18, times a factor."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ATTRIBUTE_FIELD_NUMBER: builtins.int
+    FACTOR_FIELD_NUMBER: builtins.int
+    attribute: builtins.str
+    factor: builtins.float
+    def __init__(
+        self,
+        *,
+        attribute: builtins.str = ...,
+        factor: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["attribute", b"attribute", "factor", b"factor"]) -> None: ...
+
+global___RequestSize = RequestSize
 
 @typing_extensions.final
 class FilterRule(google.protobuf.message.Message):
@@ -527,6 +573,7 @@ class WeigherRule(google.protobuf.message.Message):
     WEIGHT_FIELD_NUMBER: builtins.int
     SCALE_FIELD_NUMBER: builtins.int
     FALLBACK_FIELD_NUMBER: builtins.int
+    MINMAX_FIELD_NUMBER: builtins.int
     id: builtins.str
     stale: builtins.bool
     weight: builtins.float
@@ -535,6 +582,8 @@ class WeigherRule(google.protobuf.message.Message):
         """Unset if values are used as they are."""
     fallback: builtins.float
     """The scaled value of a subject that has no fresh value."""
+    minmax: builtins.bool
+    """Whether the scale is that of the lowest and highest values, and is not a fixed one."""
     def __init__(
         self,
         *,
@@ -543,9 +592,10 @@ class WeigherRule(google.protobuf.message.Message):
         weight: builtins.float = ...,
         scale: global___Scale | None = ...,
         fallback: builtins.float = ...,
+        minmax: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["scale", b"scale"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["fallback", b"fallback", "id", b"id", "scale", b"scale", "stale", b"stale", "weight", b"weight"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["fallback", b"fallback", "id", b"id", "minmax", b"minmax", "scale", b"scale", "stale", b"stale", "weight", b"weight"]) -> None: ...
 
 global___WeigherRule = WeigherRule
 

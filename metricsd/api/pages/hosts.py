@@ -46,7 +46,9 @@ def row(decisions: Decisions, key: Key) -> Row:
     return Row(key, *verdict, score, checks, decisions.explain(key))
 
 
-def ranked_rows(decisions: Decisions, ranking: Ranking, placements: Mapping[str, int]) -> list[Row]:
+def ranked_rows(
+    decisions: Decisions, ranking: Ranking, placements: Mapping[str, float]
+) -> list[Row]:
     passed = [
         replace(
             row(decisions, (host,)),

@@ -1,6 +1,7 @@
 """A real kube-scheduler, configured as the manual says, with metricsd as its extender."""
 
 import itertools
+from collections import Counter
 
 import pytest
 import yaml
@@ -17,6 +18,10 @@ PODS = "/api/v1/namespaces/default/pods"
 pod_names = (f"pod-{n}" for n in itertools.count())
 
 
+NODES = "/api/v1/nodes"
+SIZE = {"allocatable": {"cpu": "64", "memory": "256Gi", "pods": "110"}}
+
+
 def rules(**idle):
     return [
         datasource("idle", constant(**idle)),
@@ -25,15 +30,17 @@ def rules(**idle):
     ]
 
 
+def add_node(cluster, node, **labels):
+    cluster.api.call("POST", NODES, {"metadata": {"name": node, "labels": labels}, "status": SIZE})
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     for program in kubernetes.PROGRAMS:
         require(program, "run scripts/get-kubernetes")
     with kubernetes.ControlPlane(tmp_path_factory.mktemp("kubernetes")) as cluster:
         for name in IDLE:
-            metadata = {"name": name, "labels": {"name": name}}
-            status = {"allocatable": {"cpu": "64", "memory": "256Gi", "pods": "110"}}
-            cluster.api.call("POST", "/api/v1/nodes", {"metadata": metadata, "status": status})
+            add_node(cluster, name, name=name)
         yield cluster
 
 
@@ -56,11 +63,20 @@ def start_scheduler(cluster, metricsd, start, tmp_path):
     cluster.api.call("DELETE", f"{PODS}?gracePeriodSeconds=0")
 
 
-def schedule(cluster, **spec):
-    """Makes a pod, and gives its node, or else the scheduler's reason for finding none."""
+def create(cluster, metadata=None, **spec):
     name = next(pod_names)
-    spec["containers"] = [{"name": "app", "image": "app"}]
-    cluster.api.call("POST", PODS, {"metadata": {"name": name}, "spec": spec})
+    resources = {"requests": {"cpu": "1", "memory": "2Gi"}}
+    spec["containers"] = [{"name": "app", "image": "app", "resources": resources}]
+    cluster.api.call("POST", PODS, {"metadata": {"name": name, **(metadata or {})}, "spec": spec})
+    return name
+
+
+def schedule(cluster, metadata=None, **spec):
+    return decision_on(cluster, create(cluster, metadata, **spec))
+
+
+def decision_on(cluster, name):
+    """The pod's node, or else the scheduler's reason for finding none."""
 
     def outcome():
         pod = cluster.api.call("GET", f"{PODS}/{name}")
@@ -83,6 +99,62 @@ def test_pods_go_to_the_best_node_and_never_to_an_excluded_one(
 
     refusal = schedule(cluster, nodeSelector={"name": "hot"})
     assert "pressure: the query returned it, with value 9" in refusal
+
+
+def thirty_at_once(cluster, metricsd, start_scheduler, idle, **spec):
+    metricsd.reload(
+        datasource("idle", constant(**idle)),
+        pipeline(weighers=[step("idle", scale=[0, 1], onMissing="worst")], **spec),
+    )
+    wait_until(lambda: metricsd.rank(idle).scores == list(idle.values()), "the new query's result")
+    pods = [create(cluster) for _ in range(30)]
+    start_scheduler()
+    return Counter(decision_on(cluster, pod) for pod in pods)
+
+
+@pytest.mark.parametrize("idle", [(0.8, 0.79, 0.78), (0.76, 0.74, 0.73)])
+def test_a_burst_spreads_over_nodes_that_are_nearly_alike(cluster, metricsd, start_scheduler, idle):
+    idle = dict(zip(["good", "fair", "busy"], idle, strict=True))
+    placed = thirty_at_once(cluster, metricsd, start_scheduler, idle)
+    assert placed.keys() == idle.keys()
+    assert max(placed.values()) <= 15
+
+
+def test_the_penalty_spreads_a_burst_over_nodes_that_differ(cluster, metricsd, start_scheduler):
+    idle, penalty = {"good": 0.9, "fair": 0.7, "busy": 0.5}, {"amount": 0.05, "window": "5m"}
+    placed = thirty_at_once(cluster, metricsd, start_scheduler, idle, placementPenalty=penalty)
+    assert 15 >= placed["good"] >= placed["fair"] >= placed["busy"] > 0
+    assert metricsd.status().pipelines[0].reservations == 30
+
+
+def test_a_daemon_sets_pod_reaches_its_excluded_node(cluster, start_scheduler):
+    def bound_for(*nodes):
+        terms = [
+            {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+            for node in nodes
+        ]
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+        return schedule(cluster, affinity={"nodeAffinity": required})
+
+    start_scheduler()
+    assert bound_for("hot") == "hot"
+    assert bound_for("hot", "busy") == "busy"
+
+
+def test_the_only_healthy_nodes_of_a_large_cluster_are_found(cluster, metricsd, start_scheduler):
+    healthy = {"many-200": 0, "many-201": 0}
+    metricsd.reload(
+        datasource("hot", constant(**healthy)),
+        pipeline(filters=[step("hot", onMissing="exclude")]),
+    )
+    wait_until(lambda: metricsd.rank(["good", *healthy]).hosts == list(healthy), "the new rule")
+    try:
+        for n in range(250):
+            add_node(cluster, f"many-{n:03}", many="true")
+        start_scheduler()
+        assert {schedule(cluster) for _ in range(6)} == healthy.keys()
+    finally:
+        cluster.api.call("DELETE", f"{NODES}?labelSelector=many")
 
 
 def test_pods_are_still_placed_while_metricsd_is_away(cluster, metricsd, start_scheduler):

@@ -225,7 +225,7 @@ BAD_REQUESTS = {
     "the pipelines are: brief": ("/extender/typo/filter", {"NodeNames": []}, 404),
     "either Nodes or NodeNames": ("/extender/soft/filter", {"Pod": {}}, 400),
     "`metadata`": ("/extender/soft/filter", {"Nodes": {"items": [{}]}}, 400),
-    "recursion": ("/extender/soft/filter", b'{"Pod":' + b"[" * 100_000, 400),
+    "recursion": ("/extender/soft/filter", b'{"Other":' + b"[" * 100_000, 400),
     "Maximum request body size": ("/extender/soft/filter", b" " * (MAX_REQUEST_BYTES + 1), 413),
 }
 

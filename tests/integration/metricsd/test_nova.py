@@ -1,6 +1,7 @@
 """Real Nova, set up from docs/nova.md, fed by a real metricsd and Prometheus."""
 
 import signal
+import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -210,6 +211,53 @@ def test_twenty_boots_spread_because_of_the_penalty(scheduler, edit_rules):
 
     edit_rules("placementPenalty: {amount: 0.05, window: 5m}", "")
     wait_until(lambda: scheduler.boot(TEN, instances=20).picks == ["twin-0"] * 20, "a herd")
+
+
+def boot_in_turn(scheduler, hosts, count, **flavor):
+    """Each is a new instance, on alternate workers. No compute node ever claims one."""
+    return [
+        scheduler.boot(hosts, instance=str(uuid.uuid4()), worker=n % nova.WORKERS, **flavor).picks[
+            0
+        ]
+        for n in range(count)
+    ]
+
+
+def test_overlapping_boots_on_several_workers_spread_like_one_multi_create(scheduler):
+    def hosts(service):
+        """The same nodes under other services, which have had no placement."""
+        return [{"host": f"{service}/{name}", "nodename": name} for name in TEN]
+
+    together = scheduler.boot(hosts("together"), instances=30).picks
+    assert set(Counter(together).values()) == {3}
+    overlapping = boot_in_turn(scheduler, hosts("overlapping"), 30)
+    assert [host.replace("overlapping", "together") for host in overlapping] == together
+
+
+def test_what_another_scheduler_placed_counts_until_the_window_ends(scheduler, edit_rules):
+    def winner(instances):
+        hosts = [{"host": "a", "nodename": "idle", "instances": instances}, "fair"]
+        return scheduler.boot(hosts).picks[0]
+
+    # They score 0.9 and 0.5, and a placement costs 0.05.
+    assert [winner(instances) for instances in (20, 27, 29, 27, 29)] == [
+        "a",
+        "a",
+        "fair",
+        "a",
+        "fair",
+    ]
+    edit_rules("window: 5m", "window: 1s")
+    wait_until(lambda: winner(29) == "a", "the window's end")
+
+
+def test_a_placement_can_count_by_its_size(scheduler, edit_rules):
+    edit_rules("window: 5m", "window: 5m, size: {attribute: vcpus, factor: 0.5}")
+    building = [{"host": "idle", "builds": 40}, "fair"]  # Builds have no size, and stop counting.
+    for worker in range(nova.WORKERS):
+        wait_until(lambda w=worker: scheduler.boot(building, worker=w).picks == ["idle"], "sizes")
+    hosts = [{"host": "b", "nodename": "idle"}, {"host": "c", "nodename": "fair"}]
+    assert boot_in_turn(scheduler, hosts, 4, vcpus=6) == ["b", "b", "b", "c"]
 
 
 def test_the_penalty_still_counts_below_the_lowest_score(scheduler):
