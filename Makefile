@@ -44,9 +44,9 @@ conformance: $(VENV) ## Compare the allocator with the real Target Allocator (ne
 	STEELYARD_TEST_REQUIRE_ALL=1 $(BIN)/pytest conformance $(ARGS)
 
 lock: ## Pin the dependencies anew (needs uv)
-	uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \
+	uv pip compile --quiet pyproject.toml --all-extras --universal --python-version 3.11 \
 		--generate-hashes --no-header --no-annotate --output-file requirements/dev.lock
-	uv pip compile --quiet pyproject.toml --constraint requirements/dev.lock --universal --python-version 3.11 \
+	uv pip compile --quiet pyproject.toml --extra aws --constraint requirements/dev.lock --universal --python-version 3.11 \
 		--generate-hashes --no-header --no-annotate --output-file requirements/runtime.lock
 
 $(VENV): pyproject.toml requirements/dev.lock

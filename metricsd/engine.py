@@ -8,7 +8,8 @@ import structlog
 
 from metricsd.config.loading import Config
 from metricsd.datasources.poller import Poller
-from metricsd.datasources.prometheus import QueryPool, Result
+from metricsd.datasources.prometheus import QueryPool
+from metricsd.datasources.replies import Result
 from metricsd.evaluation import scoring
 from metricsd.evaluation.mapping import Table
 from metricsd.pipelines.state import PipelineState

@@ -18,6 +18,7 @@ _POLLER = [
     ("datasource_query_duration_seconds", "query_seconds", "Time that the last query took."),
     ("datasource_query_successes_total", "successes", "Queries that gave a result."),
     ("datasource_query_failures_total", "failures", "Queries that gave none."),
+    ("datasource_unmatched_selectors", "unmatched_selectors", "Selectors that match no series."),
 ]
 _KNOWLEDGE = [
     ("knowledge_entries", "entries", "Names in the table."),

@@ -55,6 +55,7 @@ def _datasource(poller: Poller, now: float) -> pb.DatasourceStatus:
         error=poller.error,
         warnings=result.warnings if result else (),
         series=len(result.series) if result else 0,
+        unmatched_selectors=poller.selectors.unmatched,
     )
 
 

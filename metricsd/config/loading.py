@@ -172,11 +172,14 @@ class _Linker:
             ("certFile",): spec.cert_file,
             ("keyFile",): spec.key_file,
         }
+        if spec.oauth2:
+            paths["oauth2", "clientSecretFile"] = spec.oauth2.client_secret_file
+            paths["oauth2", "caFile"] = spec.oauth2.ca_file
         for key, path in paths.items():
             try:
                 if path:
                     (folder / path).open("rb").close()
-                    if key == ("caFile",):
+                    if key[-1] == "caFile":
                         ssl.create_default_context(cafile=folder / path)
             except ssl.SSLError:
                 self._report(document, ("spec", "prometheus", *key), "holds no PEM certificate")

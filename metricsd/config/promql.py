@@ -1,8 +1,10 @@
-"""Checks a query's syntax, and infers from it which values a filter should exclude."""
+"""Checks a query's syntax, and reads from it what it selects and what a filter should exclude."""
 
 import json
 import re
+from collections.abc import Iterator
 from enum import Enum, auto
+from functools import partial
 from typing import Literal, cast
 
 import promql_parser as ast
@@ -11,6 +13,14 @@ from metricsd import limits
 from steelyard.regex import Regex
 
 _COMPARISONS = frozenset(("==", "!=", ">", "<", ">=", "<="))
+_ABSENT = ("absent", "absent_over_time")
+_OPERATORS = {
+    str(ast.MatchOp.Equal): "=",
+    str(ast.MatchOp.NotEqual): "!=",
+    str(ast.MatchOp.Re): "=~",
+    str(ast.MatchOp.NotRe): "!~",
+}
+_PLAIN_LABEL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Comments and strings. The closing quote is optional, or an unclosed string takes quadratic time.
 _QUOTED = re.compile(r"""#[^\r\n]*|`[^`]*`?|"(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?""")
 _OPERATION = re.compile(
@@ -39,14 +49,59 @@ def default_exclude(query: str) -> Literal["present", "nonzero"]:
     return "present" if _yields(_parse(query)) is _Yields.OFFENDERS else "nonzero"
 
 
-def _parse(query: str) -> ast.Expr:
+def selectors(query: str) -> list[str]:
+    """The selectors, with their ranges, that should match some series whatever the fleet's state.
+
+    That leaves out those within `absent`, and Prometheus's own series of alerts.
+    """
+    regexes: list[str] = []
+    found = (_spell(node, regexes) for node in _selectors_in(_parse(query, regexes)))
+    return list(dict.fromkeys(found))
+
+
+def _selectors_in(node: object) -> Iterator[ast.VectorSelector | ast.MatrixSelector]:
+    match node:
+        case (
+            ast.VectorSelector(name=name)
+            | ast.MatrixSelector(vector_selector=ast.VectorSelector(name=name))
+        ) if name not in ("ALERTS", "ALERTS_FOR_STATE"):
+            yield node
+        case ast.BinaryExpr():
+            yield from _selectors_in(node.lhs)
+            yield from _selectors_in(node.rhs)
+        case ast.ParenExpr() | ast.UnaryExpr() | ast.AggregateExpr() | ast.SubqueryExpr():
+            yield from _selectors_in(node.expr)
+        case ast.Call() if node.func.name not in _ABSENT:
+            for argument in node.args:
+                yield from _selectors_in(argument)
+
+
+def _spell(node: ast.VectorSelector | ast.MatrixSelector, regexes: list[str]) -> str:
+    if isinstance(node, ast.MatrixSelector):
+        return f"{_spell(node.vector_selector, regexes)}[{ast.display_duration(node.range)}]"
+    matchers = []
+    for matcher in node.matchers.matchers:
+        name, operator, value = matcher.name, _OPERATORS[str(matcher.op)], matcher.value
+        if "~" in operator:
+            value = regexes[int(value.rstrip("|"))]
+        name = name if _PLAIN_LABEL.fullmatch(name) else _quoted(name)
+        matchers.append(f"{name}{operator}{_quoted(value)}")
+    return (node.name or "") + (f"{{{', '.join(matchers)}}}" if matchers else "")
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _parse(query: str, regexes: list[str] | None = None) -> ast.Expr:
+    """In the tree, each regex is replaced by its index in `regexes`, which this fills."""
     if len(query) > limits.QUERY_LENGTH:
         raise ValueError(f"longer than the limit of {limits.QUERY_LENGTH:,} characters")
     # The parser is native code, and a deep enough expression overflows its stack.
     if len(_OPERATION.findall(_QUOTED.sub("", query))) > limits.QUERY_OPERATIONS:
         raise ValueError(f"over the limit of {limits.QUERY_OPERATIONS} operators and brackets")
     try:
-        return ast.parse(_LITERAL.sub(_respell, query))
+        return ast.parse(_LITERAL.sub(partial(_respell, [] if regexes is None else regexes), query))
     except BaseException as error:
         # On `x offset 1e30` the parser raises Rust's PanicException, a BaseException that cannot
         # be imported.
@@ -55,18 +110,19 @@ def _parse(query: str) -> ast.Expr:
         raise
 
 
-def _respell(literal: re.Match[str]) -> str:
+def _respell(regexes: list[str], literal: re.Match[str]) -> str:
     """Rewrites what Prometheus accepts and the parser would not."""
     if literal["number"]:
         return literal["number"].replace("_", "")
     quoted = literal["quoted"]
     if quoted[0] == "`" and quoted.count("`") == 2:
-        quoted = json.dumps(quoted[1:-1], ensure_ascii=False)  # the parser unescapes raw strings
+        quoted = _quoted(quoted[1:-1])  # the parser unescapes raw strings
     if literal["regex"] and quoted[0] != "#":
         # The parser's regex dialect is Rust's, not Go's. Check the regex here, and give the parser
         # a stand-in: it only needs to know whether the regex matches "".
         regex = Regex(cast("ast.StringLiteral", ast.parse(quoted)).val, anchored=True)
-        quoted = '""' if regex.matches("") else '"a"'
+        quoted = f'"{len(regexes)}|"' if regex.matches("") else f'"{len(regexes)}"'
+        regexes.append(regex.pattern)
     return (literal["regex"] or "") + quoted
 
 
@@ -85,7 +141,7 @@ def _yields(node: ast.Expr) -> _Yields:
             return _binary_yields(node)
         case ast.ParenExpr() | ast.UnaryExpr() | ast.AggregateExpr() | ast.SubqueryExpr():
             return _yields(node.expr)
-        case ast.Call() if node.func.name in ("absent", "absent_over_time"):
+        case ast.Call() if node.func.name in _ABSENT:
             # So that `up == 0 or absent(up)` still excludes a host whose value is 0.
             return _Yields.OFFENDERS
         case ast.Call():

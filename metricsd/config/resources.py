@@ -1,5 +1,6 @@
 """The three kinds of resource, as they are written. docs/metricsd.md describes each key."""
 
+import importlib.util
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -34,6 +35,14 @@ def check_url(url: str) -> str:
     return url.rstrip("/")
 
 
+def _check_token_url(url: str) -> str:
+    try:
+        check_url(url.partition("?")[0])
+    except ValueError:
+        raise ValueError("expected an http or https URL, with no user or password") from None
+    return url
+
+
 def _scale(value: object) -> object:
     if value in ("minmax", "raw"):
         return value
@@ -56,6 +65,14 @@ _Transform = Annotated[
 _Scaling = Annotated[
     Literal["minmax", "raw"] | Scale,
     PlainValidator(_scale, json_schema_input_type=Literal["minmax", "raw"] | tuple[float, float]),
+]
+_AwsName = Annotated[str, Field(pattern="^[a-z0-9-]+$")]
+_OneOrMore = Annotated[
+    list[str],
+    pydantic.BeforeValidator(
+        lambda value: [value] if isinstance(value, str) else value,
+        json_schema_input_type=str | float | bool | list[str | float | bool],
+    ),
 ]
 ExcludeRule = Literal["nonzero", "present", "zero"]
 Fallback = Literal["neutral", "worst", "best"]
@@ -96,6 +113,38 @@ class BasicAuth(_Model):
     """Relative to this resource's file. It is read again for each query."""
 
 
+class OAuth2(_Model):
+    token_url: Annotated[str, AfterValidator(_check_token_url)]
+    """Where the client credentials grant is served."""
+    client_id: Name
+    """As the token server knows metricsd."""
+    client_secret_file: Path
+    """Relative to this resource's file. It is read again for each token."""
+    scopes: list[Name] = Field(default_factory=list)
+    """What to ask the token for."""
+    endpoint_params: dict[Name, str] = Field(default_factory=dict)
+    """More fields for the token request, such as audience."""
+    auth_style: Literal["header", "body"] = "header"
+    """Whether the client's id and secret go in a Basic header, or in the request's body."""
+    ca_file: Path | None = None
+    """Verifies the token server, in place of the public CAs."""
+
+
+class SigV4(_Model):
+    region: _AwsName
+    """Such as eu-west-1."""
+    service: _AwsName = "aps"
+    """The name under which the service checks signatures. aps is Amazon's managed Prometheus."""
+    profile: Name | None = None
+    """A profile in AWS's config files, which may assume a role. By default, AWS's usual search."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not importlib.util.find_spec("botocore"):
+            raise ValueError("needs botocore: install Steelyard with its extra, as '.[aws]'")
+        return self
+
+
 class PrometheusQuery(_Model):
     query: Name
     """PromQL that gives an instant vector. Averaging over time belongs here."""
@@ -113,9 +162,13 @@ class PrometheusQuery(_Model):
     max_age: PositiveDuration | None = None
     """How long the last result is used while queries fail. By default, three intervals."""
     basic_auth: BasicAuth | None = None
-    """Instead of bearerTokenFile."""
+    """A user and password. Set at most one of this, bearerTokenFile, oauth2 and sigv4."""
     bearer_token_file: Path | None = None
-    """Instead of basicAuth."""
+    """Holds a token. It is read again for each query."""
+    oauth2: OAuth2 | None = Field(None, alias="oauth2")
+    """Obtains tokens by OAuth2's client credentials grant."""
+    sigv4: SigV4 | None = Field(None, alias="sigv4")
+    """Signs each query for AWS."""
     ca_file: Path | None = None
     """Verifies the server, in place of the public CAs."""
     cert_file: Path | None = None
@@ -124,13 +177,26 @@ class PrometheusQuery(_Model):
     """The private key of certFile."""
     headers: dict[str, SecretStr] = Field(default_factory=dict)
     """For example X-Scope-OrgID. Values are treated as secrets."""
+    query_params: dict[Name, _OneOrMore] = Field(default_factory=dict)
+    """Added to the URL of each query, such as partial_response: false. A list repeats the name."""
+    allow_partial: bool = False
+    """Use a reply that the server marks as partial. By default it counts as a failed query."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.max_age is not None and self.max_age <= self.interval:
             raise InvalidKey("maxAge", "must be longer than interval, or every result goes stale")
-        if self.basic_auth and self.bearer_token_file:
-            raise InvalidKey("bearerTokenFile", "cannot be combined with basicAuth")
+        ways = {
+            "basicAuth": self.basic_auth,
+            "bearerTokenFile": self.bearer_token_file,
+            "oauth2": self.oauth2,
+            "sigv4": self.sigv4,
+        }
+        given = [key for key, value in ways.items() if value]
+        if len(given) > 1:
+            raise InvalidKey(given[1], f"cannot be combined with {given[0]}")
+        for name in sorted(self.query_params.keys() & {"query", "timeout"}):
+            raise InvalidKey(("queryParams", name), "set the datasource's own key of this name")
         if bool(self.cert_file) != bool(self.key_file):
             raise InvalidKey("certFile", "certFile and keyFile go together")
         for name, value in self.headers.items():

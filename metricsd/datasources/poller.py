@@ -7,7 +7,10 @@ from collections.abc import Callable
 import structlog
 
 from metricsd.config.loading import Datasource
-from metricsd.datasources.prometheus import QueryError, QueryPool, Result
+from metricsd.datasources.prometheus import QueryPool
+from metricsd.datasources.replies import Result
+from metricsd.datasources.selectors import SelectorCheck
+from metricsd.datasources.transport import QueryError
 
 _FIRST_RETRY_SECONDS = 1.0
 
@@ -30,10 +33,13 @@ class Poller:
         self.successes = 0
         self.failures = 0
         self.query_seconds = 0.0
+        self.selectors = SelectorCheck(datasource)
+        self.tried = False
+        """Whether the first query, and the check of its selectors, have an outcome."""
 
     @property
-    def tried(self) -> bool:
-        return self.successes + self.failures > 0
+    def unmatched_selectors(self) -> int:
+        return len(self.selectors.unmatched)
 
     @property
     def expires_at(self) -> float:
@@ -46,15 +52,23 @@ class Poller:
         """Queries at each interval. After a failure it tries sooner, and backs off."""
         interval = self.datasource.spec.interval
         retry = _FIRST_RETRY_SECONDS
-        while True:
-            await self._query(pool)
-            on_outcome()
-            if self.error:
-                await asyncio.sleep(min(retry, interval))
-                retry = min(2 * retry, interval)
-            else:
-                await asyncio.sleep(interval - self.query_seconds)
-                retry = _FIRST_RETRY_SECONDS
+        async with asyncio.TaskGroup() as checks:
+            while True:
+                next_query = time.monotonic() + interval
+                await self._query(pool)
+                if self.result and not self.error and self.selectors.is_due(self.result):
+                    # Later checks run on the side, so that a slow one cannot make a result stale.
+                    check = checks.create_task(self.selectors.run(pool))
+                    if not self.tried:
+                        await check
+                self.tried = True
+                on_outcome()
+                if self.error:
+                    await asyncio.sleep(min(retry, interval))
+                    retry = min(2 * retry, interval)
+                else:
+                    await asyncio.sleep(next_query - time.monotonic())
+                    retry = _FIRST_RETRY_SECONDS
 
     async def _query(self, pool: QueryPool) -> None:
         started = time.monotonic()

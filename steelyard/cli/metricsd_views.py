@@ -122,6 +122,8 @@ def _problems(reply: pb.GetStatusResponse) -> Iterator[str]:
     for source in reply.datasources:
         for warning in source.warnings:
             yield f"{source.name}: the server warns: {warning}"
+        for selector in source.unmatched_selectors:
+            yield f"{source.name}: no series matches {selector}; is it misspelt, or not scraped?"
     for knowledge in reply.knowledges:
         if knowledge.stale:
             yield f"{knowledge.name}: stale, and so is each step that uses it"

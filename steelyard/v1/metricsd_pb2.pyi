@@ -748,6 +748,7 @@ class DatasourceStatus(google.protobuf.message.Message):
     ERROR_FIELD_NUMBER: builtins.int
     WARNINGS_FIELD_NUMBER: builtins.int
     SERIES_FIELD_NUMBER: builtins.int
+    UNMATCHED_SELECTORS_FIELD_NUMBER: builtins.int
     name: builtins.str
     alias: builtins.str
     query: builtins.str
@@ -767,6 +768,9 @@ class DatasourceStatus(google.protobuf.message.Message):
         """What the server said beside the last result."""
     series: builtins.int
     """Series in the last result."""
+    @property
+    def unmatched_selectors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Selectors in the query that match no series at all, as when a metric is misspelt."""
     def __init__(
         self,
         *,
@@ -781,9 +785,10 @@ class DatasourceStatus(google.protobuf.message.Message):
         error: builtins.str = ...,
         warnings: collections.abc.Iterable[builtins.str] | None = ...,
         series: builtins.int = ...,
+        unmatched_selectors: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["age", b"age", "interval", b"interval", "max_age", b"max_age"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["age", b"age", "alias", b"alias", "error", b"error", "interval", b"interval", "max_age", b"max_age", "name", b"name", "query", b"query", "series", b"series", "state", b"state", "url", b"url", "warnings", b"warnings"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["age", b"age", "alias", b"alias", "error", b"error", "interval", b"interval", "max_age", b"max_age", "name", b"name", "query", b"query", "series", b"series", "state", b"state", "unmatched_selectors", b"unmatched_selectors", "url", b"url", "warnings", b"warnings"]) -> None: ...
 
 global___DatasourceStatus = DatasourceStatus
 

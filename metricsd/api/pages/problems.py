@@ -45,6 +45,9 @@ def of_datasources(sources: Sequence[pb.DatasourceStatus]) -> Iterator[Problem]:
         place = address("datasource", name=source.name)
         for warning in source.warnings:
             yield Problem("warning", f"The server warns about {source.name}:", warning, place)
+        for selector in source.unmatched_selectors:
+            title = f"Datasource {source.name} selects a metric that is misspelt, or not scraped."
+            yield Problem("warning", title, f"No series matches {selector}.", place)
 
 
 def of_knowledges(knowledges: Iterable[pb.KnowledgeStatus]) -> Iterator[Problem]:

@@ -8,7 +8,8 @@ import yaml
 from lab import loopback
 from lab.processes import Process, free_port, wait_until
 from metricsd.config import loading as config
-from metricsd.datasources.prometheus import QueryError, QueryPool
+from metricsd.datasources.prometheus import QueryPool
+from metricsd.datasources.transport import QueryError
 from steelyard.client import Endpoint, Follower
 from tests.metricsd.builders import constant, datasource, load, pipeline, write
 from tests.support.credentials import key_pairs
@@ -84,7 +85,7 @@ def test_private_ca_client_certificate_and_password(guarded_url, tmp_path, start
     right, wrong, no_ca, no_certificate, anonymous, _ = metricsd.status().datasources
     assert (right.series, right.error) == (1, "")
     assert wrong.error == "HTTP 401: the server did not accept the credentials"
-    assert "sets no basicAuth or bearerTokenFile" in anonymous.error
+    assert "sets no credentials" in anonymous.error
     # Prometheus may reset the connection before its refusal of plain HTTP has been read.
     hint = "begin its URL with https://"
     wait_until(lambda: hint in metricsd.status().datasources[-1].error, "the hint")

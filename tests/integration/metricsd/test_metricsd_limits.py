@@ -144,7 +144,7 @@ def test_queries_past_the_limit_wait_their_turn(metricsd, server):
         return [each.name for each in metricsd.status().datasources if each.error]
 
     server.reply, server.asked = gzip.compress(vector([series()])), []
-    patient = [datasource(f"p{n}", timeout="1m") for n in range(limits.CONCURRENT_QUERIES)]
+    patient = [datasource(f"p{n}", timeout="1m") for n in range(limits.QUERIES_PER_SERVER)]
     server.may_answer.clear()
     try:
         metricsd.reload(*patient, datasource("late", timeout="1s"))

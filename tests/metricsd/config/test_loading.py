@@ -10,6 +10,7 @@ from tests.metricsd.builders import datasource, load, pipeline, resource, step, 
 
 EXAMPLE = CHECKOUT / "examples/nova-pipeline.yaml"
 URL = "http://127.0.0.1:9090"
+OAUTH2 = {"tokenUrl": URL, "clientId": "me", "clientSecretFile": "absent"}
 
 
 def weigher(**params):
@@ -33,6 +34,12 @@ BROKEN = {
     "interval: '30' is not a duration": [datasource("d", interval=30)],
     "maxAge: must be longer than interval": [datasource("d", maxAge="30s")],
     "url: expected a base URL": [datasource("d", url="prometheus:9090")],
+    "queryParams.query: set the datasource's own": [datasource("d", queryParams={"query": "x"})],
+    "oauth2.clientSecretFile: cannot be read": [datasource("d", oauth2=OAUTH2)],
+    "oauth2.tokenUrl: expected an http": [datasource("d", oauth2=OAUTH2 | {"tokenUrl": "a/b"})],
+    "sigv4: cannot be combined with oauth2": [
+        datasource("d", oauth2=OAUTH2, sigv4={"region": "a"})
+    ],
     "caFile: cannot be read": [datasource("d", caFile="absent.pem")],
     "certFile: certFile and keyFile go together": [datasource("d", keyFile="k")],
     "spec: set either mapping, or datasource": [resource("Knowledge", "k", description="")],
