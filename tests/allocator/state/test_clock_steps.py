@@ -1,14 +1,16 @@
 """The system's clock is set while the allocator runs."""
 
 import contextlib
+import json
 import time
 
 import pytest
 
-from allocator.api import messages
+from allocator.api import messages, report_intake
 from allocator.placement import events
 from allocator.placement.model import Poll
 from allocator.replication import wire
+from allocator.reports.decoding import Compression, Format, Report
 from allocator.state.core import Core
 from allocator.state.store import Store
 from allocator.state.writer import Writer
@@ -105,3 +107,13 @@ async def test_times_leave_as_wall_times_and_come_back_as_they_were(tmp_path, ah
     assert [copy.handoff.ends_at, batch.at] == pytest.approx(
         [moved.handoff.ends_at, moved.since], abs=0.001
     )
+
+
+def test_a_report_from_a_collector_whose_clock_was_set_too_is_timely(ahead, step):
+    ahead.wall = step
+    point = {"timeUnixNano": str(int(ahead.time() * 1e9)), "asDouble": 1}
+    memory = {"name": "otelcol_process_memory_rss", "gauge": {"dataPoints": [point]}}
+    scope = {"scope": {"name": "go.opentelemetry.io/collector/service"}, "metrics": [memory]}
+    body = json.dumps({"resourceMetrics": [{"scopeMetrics": [scope]}]}).encode()
+    event = report_intake._decode(Report("c0", Format("OTLP JSON"), Compression("identity"), body))
+    assert event.own.at == pytest.approx(clock.now(), abs=60)

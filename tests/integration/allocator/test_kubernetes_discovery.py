@@ -35,7 +35,7 @@ def wait_to_serve(daemon, *numbers):
 def discover(control_plane, namespace, tmp_path, start_allocator):
     """discover(role) starts an allocator whose job `app` finds that role in the namespace."""
 
-    def discover(role, token=None, **job):
+    def discover(role, token=None, ready=True, **job):
         kubeconfig = control_plane.api.write_kubeconfig(tmp_path / "kubeconfig", token)
         discovery = {
             "role": role,
@@ -44,7 +44,7 @@ def discover(control_plane, namespace, tmp_path, start_allocator):
         }
         config = stack.allocator_config({"app": []}, ["c0"], "15s")
         config["config"]["scrape_configs"][0] |= {"kubernetes_sd_configs": [discovery], **job}
-        return start_allocator(config)
+        return start_allocator(config, ready=ready)
 
     return discover
 
@@ -151,7 +151,7 @@ def test_a_403_on_one_resource_is_named_and_shrinks_nothing(discover, control_pl
     token = namespace.account("reader", "endpoints", "pods")
     # With no services to read, this rule would drop every target.
     rule = {"action": "keep", "source_labels": ["__meta_kubernetes_service_name"], "regex": "app"}
-    daemon = discover("endpoints", token, relabel_configs=[rule])
+    daemon = discover("endpoints", token, ready=False, relabel_configs=[rule])
     refusal = f"missing permission to list services in namespace {namespace.name}"
 
     wait_until(lambda: refusal in problems(daemon), "the refusal")
