@@ -20,9 +20,11 @@ from allocator.inputs.generated_jobs import GeneratedJobs
 from allocator.inputs.jobs import Context, JobDiscovery
 from allocator.inputs.last_served import LastServed
 from allocator.inputs.metricsd import MetricsdWatcher, watchers_for
+from allocator.inputs.node_zones import NodeZones
 from allocator.inputs.own_replicas import OwnReplicas
 from allocator.inputs.sampling import Sampler, fetch_counter
 from allocator.inputs.sampling_gate import Gate
+from allocator.inputs.sizing import SizingLoop
 from allocator.placement import events
 from allocator.state.core import Core, RoleChanged
 from allocator.state.leadership import Leadership
@@ -80,6 +82,7 @@ class Engine:
         self.jobs: dict[str, JobDiscovery] = {}
         self.watchers: list[MetricsdWatcher] = []
         self.generated: GeneratedJobs | None = None
+        self.sizing: SizingLoop | None = None
         self.sampling_fetches = fetch_counter()
         self.refused_reload: str | None = None
         self.refused_reports: dict[str, tuple[float, str]] = {}  # when and why, by collector
@@ -90,6 +93,7 @@ class Engine:
         self._generated_jobs: Sequence[Job] | None = None
         self._pods: CollectorPods | None = None
         self._replicas: OwnReplicas | None = None
+        self._nodes: NodeZones | None = None
         self._is_elected = leadership is not None
         self._sampler: Sampler | None = None
         self._tasks: dict[Input, asyncio.Task[None]] = {}
@@ -150,8 +154,8 @@ class Engine:
         self.leads = False
         async with self._switching:
             self._stop_discovery()
-            self._stop(self._pods, *self.watchers)
-            self._pods, self.watchers = None, []
+            self._stop(self._pods, self._nodes, self.sizing, *self.watchers)
+            self._pods, self._nodes, self.sizing, self.watchers = None, None, None, []
             await self.writer.emit(RoleChanged(leads=False))
             await self._switch()
         self.started.set()
@@ -202,6 +206,12 @@ class Engine:
         if differs("collector_namespace", *selection):
             self._stop(self._pods, self._replicas)
             self._pods = self._replicas = None
+        if differs("selects_collectors") or not self._config.steelyard.zones.enabled:
+            self._stop(self._nodes)
+            self._nodes = None
+        if not self._config.steelyard.sizing.target_load:
+            self._stop(self.sizing)
+            self.sizing = None
         if self._replicas:
             self._replicas.config = self._config
         limits_differ = old.steelyard.discovery != self._config.steelyard.discovery
@@ -250,15 +260,29 @@ class Engine:
                 name = os.environ.get("HOSTNAME") or socket.gethostname()
                 cluster = self._clusters.default()
                 self._replicas = OwnReplicas(config, name, cluster, self.writer.emit)
+        if self._pods and config.steelyard.zones.enabled and not self._nodes:
+            self._nodes = NodeZones(self._clusters.default(), self.writer.emit)
+        if self.leads and config.steelyard.sizing.target_load and not self.sizing:
+            self.sizing = SizingLoop(self.writer, self.started, self._is_discovery_failing)
         if config.prometheus_cr.enabled and not self.generated:
             self.generated = GeneratedJobs(
                 config, self._clusters, self._regenerate, lambda: self._config.can_serve_secrets
             )
         if self.leads and not self.watchers:
             self.watchers = watchers_for(config.steelyard, self._folder, self.writer.emit)
-        for each in self._pods, self._replicas, self.generated, *self.watchers:
+        for each in (
+            self._pods,
+            self._replicas,
+            self._nodes,
+            self.sizing,
+            self.generated,
+            *self.watchers,
+        ):
             if each and each not in self._tasks:
                 self._tasks[each] = self._group.create_task(each.run())
+
+    def _is_discovery_failing(self) -> bool:
+        return any(job.problems for job in self.jobs.values())
 
     async def _regenerate(self, jobs: Sequence[Job]) -> None:
         async with self._switching:

@@ -12,7 +12,7 @@ import structlog
 import typer
 from aiohttp import web
 
-from allocator.api import grpc_api, pages
+from allocator.api import grpc_api, pages, sizing_api
 from allocator.api.http_api import CollectorApi
 from allocator.api.leader_proxy import LeaderProxy
 from allocator.api.metrics_push import MetricsPusher
@@ -38,6 +38,7 @@ from steelyard.daemon.files import FileWatch
 from steelyard.daemon.https import HttpsListener
 from steelyard.daemon.listeners import Address, GrpcListener
 from steelyard.terminal import Version, command_line, option, printable
+from steelyard.v1.allocator_pb2 import GetSizingRequest
 
 app = command_line()
 log = structlog.get_logger()
@@ -64,7 +65,8 @@ class Allocator:
         self._beside_engine = [pusher.run for pusher in pushers] + ([counts.run] if counts else [])
 
     def routes(self) -> list[web.AbstractRouteDef]:
-        return [*self._http.routes(), *self._reports.routes(), *pages.routes(self._proxy)]
+        sizing = sizing_api.route(lambda: self._proxy.unary(Service.GetSizing, GetSizingRequest()))
+        return [*self._http.routes(), sizing, *self._reports.routes(), *pages.routes(self._proxy)]
 
     def add_grpc_service(self, server: grpc.aio.Server) -> str:
         grpc_api.ReplicationService(self._engine, self._replica, self._intake).add_to(server)

@@ -13,6 +13,7 @@ NAMES = (
     "handoff",
     "roll",
     "giant",
+    "zones",
     "fleet_days",
     "crashes",
     "failover",

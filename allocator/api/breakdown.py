@@ -10,7 +10,7 @@ from itertools import chain
 from allocator.placement.allocation import Allocation
 from allocator.placement.fair_share import FairShare
 from allocator.placement.model import Assignment, Collector
-from allocator.placement.summary import loads_by_count
+from allocator.placement.summary import balanced_together, loads_by_count
 from steelyard.v1 import allocator_pb2 as pb
 
 HEAVIEST_JOBS = 5
@@ -18,22 +18,22 @@ HEAVIEST_JOBS = 5
 
 def by_collector(allocation: Allocation) -> dict[str, pb.LoadBreakdown]:
     collectors, counted = allocation.table.collectors, loads_by_count(allocation.table)
-    breakdowns, sharing = {}, {}
+    breakdowns, weights = {}, {}
     for name, collector in collectors.items():
         by_job = {job: [a.weight for a in each.values()] for job, each in collector.owned.items()}
         breakdowns[name] = pb.LoadBreakdown(
             heaviest_jobs=_heaviest_jobs(by_job), load_by_count=counted.get(name, 0)
         )
-        if collector.in_service and not (collector.quarantine or collector.fault):
-            sharing[collector] = list(chain.from_iterable(by_job.values()))
+        weights[collector] = list(chain.from_iterable(by_job.values()))
 
-    dedicated = [a for a in allocation.table.exclusive if a.dedicated and a.owner in sharing]
-    share, giant = _fair_share(list(sharing), dedicated, chain.from_iterable(sharing.values()))
-    exclusive = {assignment.owner for assignment in dedicated}
-    for collector, weights in sharing.items():
-        breakdown = breakdowns[collector.name]
-        breakdown.fair_share = round(share.of(collector.capacity))
-        breakdown.holds_giant = collector in exclusive or max(weights, default=0) >= giant
+    for sharing in balanced_together(allocation.table):
+        dedicated = [a for a in allocation.table.exclusive if a.dedicated and a.owner in sharing]
+        share, giant = _fair_share(sharing, dedicated, (w for c in sharing for w in weights[c]))
+        exclusive = {assignment.owner for assignment in dedicated}
+        for collector in sharing:
+            breakdown, heaviest = breakdowns[collector.name], max(weights[collector], default=0)
+            breakdown.fair_share = round(share.of(collector.capacity))
+            breakdown.holds_giant = collector in exclusive or heaviest >= giant
     return breakdowns
 
 

@@ -33,6 +33,10 @@ _PLACEMENTS = {
     Reason.RETURNED: "{owner} had it before, and has come back",
     Reason.AWAITING_COLLECTOR: "it must not share a collector, and waits for one to be emptied, "
     "or for the pod that it replaces to leave",
+    Reason.JOINED_POOL: "it was moved to {owner} because its last owner was not in its pool",
+    Reason.OWN_ZONE: "it was moved to {owner} to be in its own zone",
+    Reason.SPILLED: "it was moved to {owner} because the zone where it was had too much load",
+    Reason.NO_COLLECTOR_IN_POOL: "no collector of its pool is in service",
     Reason.NO_COLLECTOR: "no collector is in service and free to take it",
     Reason.NO_ROOM: "it fits on no collector under max_load",
     Reason.NO_COLLECTOR_ON_NODE: "it has no node, or its node has no collector",

@@ -34,6 +34,7 @@ def health(found: Health) -> pb.Health:
         shared_key_example=found.shared_key_example,
         sampling_errors=found.sampling_errors,
         faults_are_widespread=found.faults_are_widespread,
+        cross_zone_ratio=found.cross_zone_ratio,
         memory=_memory(found.memory) if found.memory else None,
     )
 

@@ -64,6 +64,7 @@ def collectors(
         size_sources=health_messages.size_sources(allocation.config.steelyard),
         load_unit=allocation.config.steelyard.load_unit,
         has_peers=allocation.has_peers,
+        problems=allocation.partition_problems,
         recent_crashes=history_messages.recent_crashes(allocation.table.history, now),
     )
     if request.include_breakdown:
@@ -85,6 +86,8 @@ def collector(c: Collector, allocation: Allocation, started: float, now: float) 
         terminating=c.is_being_replaced,
         on_probation=c.on_probation and not c.lost,
         memory_limit_bytes=c.memory_limit,
+        pool=c.pool_key.pool if allocation.config.steelyard.pools else "",
+        zone=c.pool_key.zone,
         targets=c.target_count,
         leaving_targets=sum(map(len, c.leaving.values())),
         last_poll_time=None if c.last_poll is None else timestamp(c.last_poll),
@@ -128,6 +131,8 @@ def target(assignment: Assignment, allocation: Allocation, now: float) -> pb.Tar
     return pb.Target(
         assignment=assignment_message(assignment),
         labels=found.labels,
+        pool=assignment.home.pool if allocation.config.steelyard.pools else "",
+        zone=assignment.home.zone,
         weight=assignment.weight,
         weight_source=pb.WeightSource.Value(f"WEIGHT_SOURCE_{assignment.source.name}"),
         dedicated=assignment.dedicated,

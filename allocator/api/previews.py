@@ -5,9 +5,12 @@ import heapq
 from collections.abc import Callable
 from typing import TypeVar
 
-from allocator.config.settings import WeightOverride
+from allocator.config.settings import DEFAULT_POOL, WeightOverride
+from allocator.placement import what_if
 from allocator.placement.events import OverrideRequested
+from allocator.placement.health import cross_zone_ratio
 from allocator.placement.model import Assignment, heaviest_first
+from allocator.placement.plans import GROWTH, MAX_COLLECTORS, Plan
 from allocator.placement.snapshot import Snapshot
 from allocator.placement.what_if import Forecast, forecast
 from allocator.state.writer import Writer
@@ -52,20 +55,60 @@ def override(
     )
 
 
+def parse_plan(request: pb.PlanRequest) -> Plan:
+    """Raises ValueError."""
+    least, most = GROWTH
+    if request.HasField("collectors") and not 1 <= request.collectors <= MAX_COLLECTORS:
+        raise ValueError(f"collectors: must be from 1 to {MAX_COLLECTORS:,}")
+    if request.HasField("grow") and not least <= request.grow <= most:
+        raise ValueError(f"grow: must be from {least:g} to {most:g}, where 1.3 means 30% more")
+    if request.pool and not request.HasField("collectors"):
+        raise ValueError("pool: it says which pool to resize, so give collectors too")
+    return Plan(
+        collectors=request.collectors or None,
+        pool=request.pool or DEFAULT_POOL,
+        without=frozenset(request.without),
+        without_zones=frozenset(request.without_zones),
+        growth=request.grow or 1.0,
+    )
+
+
+def plan(snapshot: Snapshot, change: Plan) -> pb.PlanResponse:
+    """Raises UnknownName or Unplannable."""
+    outcome = what_if.plan(snapshot, change)
+    table, settings = outcome.allocation.table, outcome.allocation.config.steelyard
+    unplaced = heapq.nsmallest(MAX_LISTED, table.unassigned, key=heaviest_first)
+    return pb.PlanResponse(
+        forecast=forecast_message(outcome),
+        unplaced_targets=len(table.unassigned),
+        unplaced_load=sum(each.weight for each in table.unassigned),
+        unplaced=(_move(each, "") for each in unplaced),
+        target_load=settings.sizing.target_load or 0,
+        cross_zone_ratio=cross_zone_ratio(table) if settings.zones.enabled else None,
+        rebalancing=settings.rebalances,
+    )
+
+
 def forecast_message(outcome: Forecast) -> pb.Forecast:
     table = outcome.allocation.table
+    gone = outcome.loads_before.keys() - table.collectors.keys()
     return pb.Forecast(
         total_targets=len(table.assignments),
         moved_targets=len(outcome.moves),
         moved_load=sum(each.weight for each, _ in outcome.moves),
         unassigned_targets=sum(each.owner is None for each, _ in outcome.moves),
         moves=(_move(*move) for move in outcome.moves[:MAX_LISTED]),
+        removed=(
+            pb.Forecast.Collector(name=name, load_before=outcome.loads_before[name])
+            for name in sorted(gone)
+        ),
         collectors=(
             pb.Forecast.Collector(
                 name=name,
                 load_before=outcome.loads_before.get(name, 0),
                 load=collector.load,
                 targets=collector.target_count,
+                added=name not in outcome.loads_before,
             )
             for name, collector in sorted(table.collectors.items())
         ),

@@ -23,6 +23,7 @@ class SelfMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._placement()
         yield from self._health()
+        yield from self._sizing()
         yield from self._reports()
         yield from self._inputs()
         yield from self._as_the_target_allocator()
@@ -76,8 +77,16 @@ class SelfMetrics(Collector):
         yield _gauge("stale_size_targets", "Measured once, but not lately.", stale)
         yield _gauge("shared_load_key_targets", "With another's key.", health.shared_load_keys)
         yield _gauge("sampling_error_targets", "That sampling cannot size.", health.sampling_errors)
+        if (crossing := health.cross_zone_ratio) is not None:
+            yield _gauge("cross_zone_load_ratio", "The share of load that crosses zones.", crossing)
         if memory := health.memory:
             yield _gauge("outgrowing_targets", "Near the largest memory limit.", memory.outgrowing)
+
+    def _sizing(self) -> Iterator[Metric]:
+        if self._engine.sizing and (advice := self._engine.sizing.advice):
+            yield _gauge("desired_collectors", "How many an autoscaler should run.", advice.desired)
+            by_pool = advice.desired_by_pool
+            yield _gauges("pool_desired_collectors", "The same, for each pool.", "pool", by_pool)
 
     def _reports(self) -> Iterator[Metric]:
         fleet = self._engine.writer.published.latest.summary.collectors

@@ -8,7 +8,7 @@ from typing import TypeVar
 import structlog
 from grpc import StatusCode
 
-from allocator.api import history_messages, job_messages, messages, previews, search
+from allocator.api import history_messages, job_messages, messages, previews, search, sizing_api
 from allocator.api.watching import Watch
 from allocator.config.settings import WeightOverride
 from allocator.engine import Engine
@@ -18,6 +18,7 @@ from allocator.placement.allocation import Allocation
 from allocator.placement.events import DrainRequested, OverrideRequested, SuspectsCleared
 from allocator.placement.model import Collector
 from allocator.placement.placer import Refused
+from allocator.placement.plans import UnknownName, Unplannable
 from allocator.replication.wire import override_message
 from allocator.state.writer import Query
 from steelyard.daemon import clock, schema
@@ -176,6 +177,24 @@ class Service:
                 self._engine.writer, lambda snapshot: previews.override(snapshot, rule, event)
             )
 
+    async def Plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
+        async with self._answering():
+            change = previews.parse_plan(request)
+            self._check_is_placing()
+            return await self._previewer.run(
+                self._engine.writer, lambda snapshot: previews.plan(snapshot, change)
+            )
+
+    async def GetSizing(self, _: pb.GetSizingRequest) -> pb.GetSizingResponse:
+        engine = self._engine
+        if not engine.writer.published.latest.config.steelyard.sizing.target_load:
+            message = "sizing is off: set steelyard.sizing.target_load"
+            raise CallError(StatusCode.FAILED_PRECONDITION, message)
+        self._check_is_placing()
+        if not (engine.sizing and engine.sizing.advice):
+            raise CallError(StatusCode.UNAVAILABLE, "the collectors have not been listed yet")
+        return sizing_api.message(engine.sizing.advice)
+
     async def ListWeightOverrides(
         self, _: pb.ListWeightOverridesRequest
     ) -> pb.ListWeightOverridesResponse:
@@ -215,7 +234,9 @@ class Service:
         await self._engine.started.wait()
         try:
             yield
-        except Refused as error:
+        except UnknownName as error:
+            raise _not_found(str(error)) from None
+        except (Refused, Unplannable) as error:
             raise CallError(StatusCode.FAILED_PRECONDITION, str(error)) from None
         except ValueError as error:
             raise CallError(StatusCode.INVALID_ARGUMENT, str(error)[: 5 * _QUOTED]) from None

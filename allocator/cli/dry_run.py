@@ -33,6 +33,8 @@ async def report(config: ConfigFile, source: ConfigSource, adoption: Adoption | 
     engine.writer.close()
     core.commit(clock.now())
     _print(core.allocation, engine)
+    for warning in core.allocation.partition_problems:
+        terminal.console().print(f"warning: {terminal.printable(warning)}", style="yellow")
     if adoption:
         _print_migration(adoption, core)
     for problem in problems:

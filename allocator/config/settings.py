@@ -1,7 +1,7 @@
 """The `steelyard:` section, and the Target Allocator's top-level keys."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Annotated, Literal, Self
 
@@ -29,6 +29,7 @@ from steelyard.daemon.tls_profile import TlsProfile
 from steelyard.kubernetes.selectors import LabelSelector
 
 MAX_WEIGHT = 10**12
+DEFAULT_POOL = "default"  # of the targets and collectors that no pool selects
 
 Weight = Annotated[int, pydantic.Field(ge=1, le=MAX_WEIGHT), MayHaveExponent]
 
@@ -46,6 +47,86 @@ class ListedCollector(Model):
     """Its node, for the per-node strategy."""
     capacity: float = pydantic.Field(1.0, ge=0.001, le=1e9)
     """Relative: 2 gets twice the load."""
+    zone: str = ""
+    """Its zone, for steelyard.zones."""
+    labels: dict[Name, str] = {}
+    """What steelyard.pools selects it by."""
+
+
+def _all_match(patterns: Mapping[str, AnchoredRegex], labels: Mapping[str, str]) -> bool:
+    return all(regex.matches(labels.get(name, "")) for name, regex in patterns.items())
+
+
+def _refuse_meta_labels(key: str, names: Iterable[str], what: str) -> None:
+    for name in names:
+        if name.startswith("__meta_"):
+            message = f"{what} see final labels only; copy it to one with a relabel rule"
+            raise InvalidKey((key, name), message)
+
+
+def _refuse_repeats(kind: str, names: Iterable[str]) -> None:
+    seen = set()
+    for index, name in enumerate(names):
+        if name in seen:
+            message = f"another {kind} is already named {name!r}"
+            raise InvalidKey((f"{kind}s", index, "name"), message)
+        seen.add(name)
+
+
+class CollectorPool(Model):
+    name: Name
+    """For the pages, the metrics and /sizing."""
+    targets: dict[Name, AnchoredRegex] = pydantic.Field(min_length=1)
+    """Anchored RE2 patterns, by final label. All of them must match."""
+    collectors: dict[Name, AnchoredRegex] = pydantic.Field(min_length=1)
+    """The same, by a collector's label: its pod's, or one of its `labels` in the list."""
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.name == DEFAULT_POOL:
+            raise InvalidKey("name", f"{DEFAULT_POOL!r} is the name of what no pool selects")
+        _refuse_meta_labels("targets", self.targets, "pools")
+        return self
+
+    @property
+    def collector_patterns(self) -> dict[str, str]:
+        return {name: regex.pattern for name, regex in self.collectors.items()}
+
+    def takes(self, target_labels: Mapping[str, str]) -> bool:
+        return _all_match(self.targets, target_labels)
+
+    def selects(self, collector_labels: Mapping[str, str]) -> bool:
+        return _all_match(self.collectors, collector_labels)
+
+
+class Zones(Model):
+    enabled: bool = False
+    """Keep each target in its own zone. In Kubernetes this needs list and watch on nodes."""
+    tolerance: float = pydantic.Field(0.25, ge=0, le=1000)
+    """How far above the fleet's fair share a zone's collectors may be, before load leaves it."""
+    target_label: str = ""
+    """The label that holds a target's zone: a final or a __meta_ one. Else its node's is used."""
+
+
+class Sizing(Model):
+    target_load: Weight | None = None
+    """The most that a collector should carry. Setting it turns sizing on; it sheds nothing."""
+    spare: int = pydantic.Field(1, ge=0, le=1000)
+    """How many collectors may be lost, in each pool, with the rest still under target_load."""
+    min: int = pydantic.Field(1, ge=1, le=10_000)
+    """The fewest collectors to ask for."""
+    max: int = pydantic.Field(10_000, ge=1, le=10_000)
+    """The most."""
+    scale_down_after: PositiveDuration = 600.0
+    """For how long fewer must have been enough, before fewer are asked for."""
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.model_fields_set and self.target_load is None:
+            raise InvalidKey("target_load", "required, to turn sizing on")
+        if self.min > self.max:
+            raise InvalidKey("min", f"is above max, which is {self.max}")
+        return self
 
 
 class WeightOverride(Model):
@@ -60,10 +141,7 @@ class WeightOverride(Model):
     def _check(self) -> Self:
         if self.weight is None and not self.dedicated:
             raise ValueError("an override needs a weight, or dedicated: true")
-        for name in self.match:
-            if name.startswith("__meta_"):
-                message = "overrides see final labels only; copy it to one with a relabel rule"
-                raise InvalidKey(("match", name), message)
+        _refuse_meta_labels("match", self.match, "overrides")
         return self
 
     @property
@@ -71,7 +149,7 @@ class WeightOverride(Model):
         return {name: regex.pattern for name, regex in self.match.items()}
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(regex.matches(labels.get(name, "")) for name, regex in self.match.items())
+        return _all_match(self.match, labels)
 
 
 def _addresses(value: object) -> str:
@@ -196,15 +274,19 @@ class Settings(Model):
     """overlap: the old owner scrapes until the new one has begun. immediate leaves gaps."""
     max_load: Weight | None = None
     """A hard cap per collector. What fits nowhere is not scraped."""
+    zones: Zones = Zones()
+    """Keeping scrapes within a zone."""
+    pools: list[CollectorPool] = pydantic.Field([], max_length=100)
+    """Collectors that are kept for certain targets. The first pool that matches wins."""
+    sizing: Sizing = Sizing()
+    """How many collectors to ask an autoscaler for."""
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
-        names = set()
-        for index, collector in enumerate(self.collectors):
-            if collector.name in names:
-                message = f"another collector is already named {collector.name!r}"
-                raise InvalidKey(("collectors", index, "name"), message)
-            names.add(collector.name)
+        _refuse_repeats("collector", [each.name for each in self.collectors])
+        _refuse_repeats("pool", [each.name for each in self.pools])
+        if self.max_load and (self.sizing.target_load or 0) > self.max_load:
+            raise InvalidKey(("sizing", "target_load"), f"is above max_load, {self.max_load}")
         return self
 
     @property
@@ -347,7 +429,8 @@ class ConfigFile(Section):
         strategies = {self.allocation_strategy}
         if self.allocation_strategy is StrategyName.PER_NODE and self.allocation_fallback_strategy:
             strategies.add(self.allocation_fallback_strategy)
-        return StrategyName.LEAST_WEIGHTED not in strategies and not self.steelyard.reports.enabled
+        has_memory = self.steelyard.reports.enabled or self.steelyard.zones.enabled
+        return StrategyName.LEAST_WEIGHTED not in strategies and not has_memory
 
     @property
     def can_serve_secrets(self) -> bool:

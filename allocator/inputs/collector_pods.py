@@ -54,12 +54,17 @@ def fleet_of(pods: Iterable[DetailedPod], grace: float, now: float, last: Fleet)
     }
     changes = *deadlines.values(), *map(_stopped_by, placed)
     return Fleet(
-        [ListedCollector(name=pod.metadata.name, node=pod.spec.node_name) for pod in placed],
+        list(map(_listed, placed)),
         frozenset(name for name, deadline in deadlines.items() if deadline <= now),
         {pod.metadata.name: describe(pod) for pod in placed},
         excused_until,
         min((moment for moment in changes if moment > now), default=math.inf),
     )
+
+
+def _listed(pod: Pod) -> ListedCollector:
+    metadata = pod.metadata
+    return ListedCollector(name=metadata.name, node=pod.spec.node_name, labels=metadata.labels)
 
 
 def _stopped_by(pod: DetailedPod) -> float:

@@ -36,7 +36,7 @@ class OwnReplicas:
             return []
         return [
             f"replicas: {self._count} run with no election, and they cannot agree under "
-            "least-weighted or with reports, so targets are scraped twice or not at all; "
+            "least-weighted or with reports or zones, so targets are scraped twice or not at all; "
             "run one, or start them with --leader-elect"
         ]
 

@@ -1,6 +1,6 @@
 """What an allocator knows. Leader and follower both hold it; only the leader has a Placer."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from allocator.config.jobs import Job
@@ -35,6 +35,7 @@ class Allocation:
     # The keys that have a load and belong to several targets, and to how many.
     shared_load_keys: Mapping[tuple[str, ...], int] = field(default_factory=dict)
     placing_since: float = 0.0
+    partition_problems: Sequence[str] = ()  # pools and zones that match nothing
     health: Health | None = None
     weight_unit: int = 1  # what 1 in an annotation or an override is worth: the median load
 

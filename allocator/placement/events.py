@@ -33,6 +33,12 @@ class CollectorsChanged:
     members: Sequence[ListedCollector]
     unready: Collection[str] = ()  # these count as lost, whether or not they poll
     pods: Mapping[str, CollectorPod] = field(default_factory=dict)  # by name, in Kubernetes
+    has_labels: bool = True  # false from a new leader, until it has listed them itself
+
+
+@dataclass(frozen=True)
+class NodesChanged:
+    zones: Mapping[str, str]  # of every node that has one
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,13 @@ class LoadsReported:
 
     key_labels: tuple[str, ...]
     loads: Mapping[tuple[str, ...], float]  # by a target's values of those labels
+
+
+@dataclass(frozen=True)
+class LoadsScaled:
+    """Only for a what-if: every target is now this many times as large."""
+
+    factor: float
 
 
 @dataclass(frozen=True)
@@ -153,11 +166,13 @@ Event = (
     | JobsChanged
     | CollectorsChanged
     | CollectorsFiltered
+    | NodesChanged
     | CollectorsPolled
     | TargetsAdopted
     | TargetsListed
     | TargetsChanged
     | LoadsReported
+    | LoadsScaled
     | LoadsInterrupted
     | ScrapesReported
     | TargetsSampled

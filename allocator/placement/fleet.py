@@ -65,7 +65,11 @@ class FleetTracker:
         for name, member in self._members.items():
             self._has_grown |= name not in table.collectors
             collector = table.ensure_collector(name)
-            collector.node = member.node
+            collector.node, collector.zone, collector.labels = (
+                member.node,
+                member.zone,
+                member.labels,
+            )
             self._set_pod(collector, pods.get(name))
             if name in self._unready and name not in unready:
                 self._restore(collector, now)
@@ -155,7 +159,7 @@ class FleetTracker:
         has_suspects = self._note_loss(collector, cause, now, evidence)
         collector.crashed_at = now
         if evidence and not collector.lost and (has_suspects or is_looping):
-            if any(c.in_service for c in self._table.collectors.values() if c is not collector):
+            if self._table.has_stand_in(collector):
                 self._lose(collector, cause, now)
             else:
                 for assignment in [a for a in collector.assignments() if a.suspect]:

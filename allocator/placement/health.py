@@ -9,6 +9,7 @@ from allocator.placement.allocation import Allocation
 from allocator.placement.handoffs import APPLY_SECONDS
 from allocator.placement.model import Assignment, Collector
 from allocator.placement.outcomes import Health, Unscraped, report_timeout
+from allocator.placement.table import AssignmentTable
 from allocator.placement.weights import has_fresh_size
 
 _POLL_MARGIN_SECONDS = 10.0
@@ -90,7 +91,14 @@ def survey(allocation: Allocation, now: float, *, faults_are_widespread: bool) -
         ),
         faults_are_widespread=faults_are_widespread,
         memory=memory.outlook(table),
+        cross_zone_ratio=cross_zone_ratio(table) if settings.zones.enabled else None,
     )
+
+
+def cross_zone_ratio(table: AssignmentTable) -> float:
+    """The share of the load that is scraped from another zone than its own."""
+    crossing = sum([each.weight for each in table.assignments.values() if each.crosses_zones])
+    return crossing / (sum(collector.load for collector in table.collectors.values()) or 1)
 
 
 def _count(

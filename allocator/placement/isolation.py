@@ -33,7 +33,7 @@ class Isolation:
         self.isolated: set[Assignment] = set()  # other steps must not place or move these
 
         self._total = sum(c.load for c in pool.collectors.values())
-        self._total += sum(map(_weight, pool.unassigned))
+        self._total += sum(map(_weight, (*pool.unassigned, *pool.strays)))
         # The targets that do not count as needing room on a shared collector, and their load.
         self._apart = {*pool.suspects, *filter(self._table.is_oversize, pool.exclusive)}
         self._apart_load = sum(map(_weight, self._apart))
@@ -41,13 +41,18 @@ class Isolation:
     def reserve(self, planned_giants: Collection[Assignment]) -> None:
         """`planned_giants` are those that rebalancing wants on another collector."""
         pool = self._pool
-        trial_collector = next((c for c in pool.collectors.values() if c.quarantine), None)
+        flagged = (collector for collector in pool.collectors.values() if collector.quarantine)
+        trial_collector = next(flagged, None)
+        for collector in flagged:  # two pools or zones have become one
+            self._table.update_collector(collector, quarantine=False)
         on_trial = self._continue_trial(trial_collector)
 
         lone = [next(c.assignments()) for c in self._usable if c.has_one_target]
+        lone = list(filter(pool.has, lone))
         successors = self._awaiting_predecessors({*lone, *pool.exclusive, *pool.suspects})
         exclusive = {a for a in pool.exclusive if not a.suspect} - successors
         leaving = [a for c in pool.collectors.values() if c.is_emptying for a in c.assignments()]
+        leaving = [*filter(pool.has, leaving), *pool.strays]
         self.giants = self._find_giants(
             {*lone, *self._heaviest(pool.unassigned), *self._heaviest(leaving), *planned_giants},
             set_aside=exclusive,
@@ -173,7 +178,7 @@ class Isolation:
     def _continue_trial(self, collector: Collector | None) -> list[Assignment]:
         pool = self._pool
         for each in pool.suspects:
-            if each.owner and each.owner.is_emptying:
+            if each.owner and (each.owner.is_emptying or each in pool.strays):
                 self._table.assign(each, None, Reason.AWAITING_TRIAL, self._now)
         on_trial = [a for a in pool.suspects if collector and a.owner is collector]
         if collector and on_trial:

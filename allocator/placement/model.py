@@ -1,11 +1,11 @@
 """The records that placement works on. Change their stored fields only through AssignmentTable."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from allocator.config.settings import WeightOverride
+from allocator.config.settings import DEFAULT_POOL, WeightOverride
 from allocator.placement.outcomes import (
     REFUSING_SECONDS,
     CollectorReports,
@@ -53,12 +53,16 @@ class Reason(StrEnum):
     OVER_MAX_LOAD = "over_max_load"
     OWNER_FAILING = "owner_failing"
     RETURNED = "returned"
+    JOINED_POOL = "joined_pool"
+    OWN_ZONE = "own_zone"
+    SPILLED = "spilled"
     # Why it has no owner.
     NO_COLLECTOR = "no_collector"
     NO_ROOM = "no_room"
     NO_COLLECTOR_ON_NODE = "no_collector_on_node"
     AWAITING_TRIAL = "awaiting_trial"
     AWAITING_COLLECTOR = "awaiting_collector"
+    NO_COLLECTOR_IN_POOL = "no_collector_in_pool"
 
 
 PLANNED_MOVES = (Reason.REBALANCED, Reason.MADE_ROOM, Reason.DRAINED, Reason.OVER_MAX_LOAD)
@@ -100,6 +104,14 @@ class CollectorPod:
     last_exit: str = ""  # the kubelet's reason for the latest of those, such as OOMKilled
 
 
+class PoolKey(NamedTuple):
+    pool: str = DEFAULT_POOL
+    zone: str = ""  # empty if it has none, or zones are off
+
+
+WHOLE_FLEET = PoolKey()
+
+
 class Unfetched(NamedTuple):
     """A job's list has lost a target since the collector last fetched it."""
 
@@ -112,6 +124,9 @@ class Collector:
     name: str
     node: str = ""
     capacity: float = 1.0
+    zone: str = ""  # as listed; `pool_key` has its node's, too
+    labels: Mapping[str, str] = field(default_factory=dict)
+    pool_key: PoolKey = WHOLE_FLEET
     last_poll: float | None = None
     job_polls: dict[str, "Poll"] = field(default_factory=dict)  # the last that got each job's list
     reports: CollectorReports | None = None
@@ -234,6 +249,8 @@ class Assignment:
     avoided: dict[str, float] | None = None  # collectors that failed it, and until when they count
     highest: int = 0  # its largest measurement since it last fell by half
     former_owners: tuple[str, ...] = ()  # it goes back to the first of these that returns
+    home: PoolKey = WHOLE_FLEET  # its pool, and its own zone
+    pool_key: PoolKey = WHOLE_FLEET  # its pool, and the zone in which it is to be placed
 
     @property
     def discovered(self) -> bool:
@@ -249,6 +266,11 @@ class Assignment:
     def confirmed(self) -> bool:
         """Whether it has crashed a collector that held nothing else."""
         return self.crash_count >= CONFIRMED_CRASH_COUNT
+
+    @property
+    def crosses_zones(self) -> bool:
+        zone = self.home.zone
+        return bool(zone) and self.owner is not None and self.owner.pool_key.zone != zone
 
     @property
     def scrapers(self) -> tuple[Collector, ...]:

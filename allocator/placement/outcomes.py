@@ -131,3 +131,4 @@ class Health:
     sampling_errors: int
     faults_are_widespread: bool
     memory: MemoryOutlook | None
+    cross_zone_ratio: float | None  # None unless zones are on

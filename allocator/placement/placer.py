@@ -1,5 +1,6 @@
 """The leader's policy: what each event does to the allocation."""
 
+import dataclasses
 from collections.abc import Collection, Container, Iterable, Sequence
 from typing import assert_never
 
@@ -11,14 +12,18 @@ from allocator.placement.faults import FaultFinder, FaultReview
 from allocator.placement.fleet import FleetTracker
 from allocator.placement.model import (
     SUSPECT_CRASH_COUNT,
+    WHOLE_FLEET,
     Assignment,
+    PoolKey,
     Reason,
     SizeSource,
     WeightSource,
 )
+from allocator.placement.partition import Partition
 from allocator.placement.pool import Pool
 from allocator.placement.replacements import Predecessor, ReplacementTracker
 from allocator.placement.scrapes import ScrapeTracker
+from allocator.placement.strategies.base import Strategy
 from allocator.placement.weights import WeightResolver
 from allocator.targets.target import Target
 
@@ -42,7 +47,9 @@ class Placer:
     def __init__(self, allocation: Allocation, now: float) -> None:
         self._allocation, self._table = allocation, allocation.table
         allocation.placing_since = self._next_review = now
-        self._strategy = strategies.create(allocation.config, now)
+        self._strategies: dict[PoolKey, Strategy] = {}
+        self._partition = Partition(allocation)
+        self._knows_labels = True  # the collectors'
         self._weights = WeightResolver(allocation)
         self._faults = FaultFinder(self._table)
         self._scrapes = ScrapeTracker(self._table, self._weights, self._faults)
@@ -62,8 +69,11 @@ class Placer:
                 self._configure(config, now)
             case events.JobsChanged(jobs):
                 self._set_jobs(jobs, now)
-            case events.CollectorsChanged(members, unready, pods):
+            case events.CollectorsChanged(members, unready, pods, has_labels):
+                self._knows_labels = has_labels
                 self._fleet.set_members(members, unready, pods, now)
+            case events.NodesChanged(zones):
+                self._partition.set_node_zones(zones)
             case events.CollectorsFiltered(names):
                 self._allocation.filtered_out = names
             case events.CollectorsPolled(polls):
@@ -76,6 +86,8 @@ class Placer:
                 self._update_targets(changed, removed, now)
             case events.LoadsReported(key_labels, loads):
                 self._weights.set_loads(key_labels, loads, now)
+            case events.LoadsScaled(factor):
+                self._weights.scale(factor)
             case events.LoadsInterrupted():
                 self._weights.interrupt_loads(now)
             case events.ScrapesReported():
@@ -102,7 +114,9 @@ class Placer:
         if is_review_due:
             self._weights.review(now)
             self._weights.update()
-        if self._allocation.fleet_is_known:
+        settings = self._allocation.config.steelyard
+        awaits_labels = not self._knows_labels and (settings.pools or settings.zones.enabled)
+        if self._allocation.fleet_is_known and not awaits_labels:
             self._review_fleet(now)
             if not self._allocation.sees_every_poll:
                 handoffs.assume_fetches(self._table, now)
@@ -118,31 +132,47 @@ class Placer:
         """Removes from the table what only a leader keeps up to date. Do not use it afterwards."""
         self._scrapes.forget()
         for collector in self._table.collectors.values():
-            collector.job_polls = {}
+            collector.job_polls, collector.pool_key = {}, WHOLE_FLEET
             collector.pod = collector.away_since = None
             collector.terminating = collector.on_probation = False
         for assignment in self._table.assignments.values():
             assignment.size_source, assignment.has_load = None, False
+            assignment.home = assignment.pool_key = WHOLE_FLEET
             self._table.set_former_owners(assignment, ())
 
     def _review_fleet(self, now: float) -> None:
         settings, evidence = self._allocation.config.steelyard, None
-        if self._strategy.isolates_suspects:
+        if self._new_strategy().isolates_suspects:
             has_sizes = self._table.by_source[WeightSource.MEASURED] > 0
             evidence = suspects.Evidence(settings.stable_after, has_sizes)
         self._fleet.review(now, evidence)
 
     def _arrange(self, findings: FaultReview, now: float) -> None:
         self._replacements.forget_old(now)
-        self._strategy.arrange(self._pool(findings), now)
+        whole, partition = self._whole_fleet(findings), self._partition
+        if partition.update(now, fleet_changed=whole.fleet_changed):
+            whole = dataclasses.replace(whole, fleet_changed=True)
+        pools = list(partition.split(whole)) if partition.is_split else [whole]
+        last, self._strategies = self._strategies, {}
+        for pool in pools:
+            strategy = last.get(pool.key) or self._new_strategy()
+            self._strategies[pool.key] = strategy
+            is_new = pool.key not in last
+            strategy.arrange(dataclasses.replace(pool, fleet_changed=True) if is_new else pool, now)
+        partition.enforce_pools(now)
         self._preferred, self._settings_changed = {}, False
 
-    def _pool(self, findings: FaultReview) -> Pool:
+    def _new_strategy(self) -> Strategy:
+        return strategies.create(self._allocation.config, self._allocation.placing_since)
+
+    def _whole_fleet(self, findings: FaultReview) -> Pool:
         table, settings = self._table, self._allocation.config.steelyard
         expects_loads = settings.measures and not self._weights.has_measured
         fleet = self._fleet.take_changes()
         return Pool(
             table=table,
+            key=WHOLE_FLEET,
+            strays=(),
             settings=settings,
             collectors=table.collectors,
             assignments=table.assignments,
@@ -168,7 +198,8 @@ class Placer:
 
     def _configure(self, config: ConfigFile, now: float) -> None:
         if strategies.chosen_by(config) != strategies.chosen_by(self._allocation.config):
-            self._strategy = strategies.create(config, self._allocation.placing_since)
+            self._strategies = {}
+        self._partition.invalidate()
         self._allocation.set_config(config)
         if not config.prometheus_cr.enabled:
             self._set_jobs(config.config.jobs(), now)
@@ -208,9 +239,9 @@ class Placer:
             raise Refused(f"{name} is no longer a collector")
         if draining and self._allocation.has_peers:
             raise Refused("the other replicas would not know of it: start all with --leader-elect")
-        others = (c for c in collectors.values() if c is not collector)
-        if draining and collector.owned and not any(c.in_service for c in others):
-            raise Refused(f"no other collector is in service to take over from {name}")
+        if draining and collector.owned and not self._table.has_stand_in(collector):
+            other = "of its pool " if self._allocation.config.steelyard.pools else ""
+            raise Refused(f"no other collector {other}is in service to take over from {name}")
         self._table.update_collector(collector, draining=draining)
         self._settings_changed = True
 
@@ -238,6 +269,7 @@ class Placer:
         for target, names in served:
             if target.id not in table.assignments:
                 table.add(assignment := Assignment(target, since=now))
+                self._partition.add(assignment)
                 # Two collectors mean a handoff. Finishing it in either direction is safe.
                 for name in names[:2]:
                     if not self._allocation.fleet_is_known:  # trust the name until they are listed
@@ -278,6 +310,7 @@ class Placer:
                 if not was_discovered:
                     self._scrapes.add(assignment)
             self._weights.add(assignment)
+            self._partition.add(assignment)
 
     def _note_samples(self, event: events.TargetsSampled, now: float) -> None:
         for target_id in (*event.sizes, *event.errors):
@@ -292,6 +325,7 @@ class Placer:
             self._inherit(*replacement)
         self._preferred.pop(assignment, None)
         self._weights.remove(assignment)
+        self._partition.remove(assignment)
         self._scrapes.remove(assignment)
         self._table.remove(assignment)
 

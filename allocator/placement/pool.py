@@ -3,28 +3,32 @@
 from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass
 
-from allocator.config.settings import Settings
+from allocator.config.settings import DEFAULT_POOL, Settings
 from allocator.placement import suspects
-from allocator.placement.model import Assignment, Collector, Reason
+from allocator.placement.model import Assignment, Collector, PoolKey, Reason
 from allocator.placement.replacements import ReplacementTracker
 from allocator.placement.table import AssignmentTable
 
 
 @dataclass(frozen=True)
 class Pool:
-    """Some collectors, and the targets to be shared among them. The fleet is one pool.
+    """Some collectors, and the targets to be shared among them.
+
+    Each zone of each configured pool is one. With neither, the whole fleet is.
 
     A strategy finds collectors and targets here, and changes them through `table`. The collections
     are live views, so they show each change at once.
     """
 
     table: AssignmentTable
+    key: PoolKey
     settings: Settings
     collectors: Mapping[str, Collector]
     assignments: Mapping[int, Assignment]
     unassigned: Collection[Assignment]
     exclusive: Collection[Assignment]  # dedicated or oversize
     suspects: Collection[Assignment]
+    strays: Collection[Assignment]  # those that another pool's or zone's collector still owns
     displaced: Mapping[str, Collection[Assignment]]  # by each of their former owners
     placing_since: float
     filtered_out: Container[str]  # collectors that should get no new targets
@@ -53,6 +57,16 @@ class Pool:
         stable = [collector for collector in collectors if not collector.on_probation]
         return stable if 2 * len(stable) >= len(collectors) else collectors
 
+    def has(self, assignment: Assignment) -> bool:
+        """One of its collectors may still own a target that now belongs elsewhere."""
+        return assignment.pool_key == self.key
+
+    @property
+    def why_none(self) -> Reason:
+        """Why a target has no owner, when no collector is in service."""
+        is_default = self.key.pool == DEFAULT_POOL
+        return Reason.NO_COLLECTOR if is_default else Reason.NO_COLLECTOR_IN_POOL
+
     def is_faulty(self, collector: Collector) -> bool:
         return self.heeds_faults and collector.fault is not None
 
@@ -72,8 +86,18 @@ class Pool:
             # Only while both scrape it can the reports show which is at fault.
             overlap |= assignment.owner is not None and assignment.fails_on(assignment.owner)
         last = assignment.owner
+        if owner and last and last.pool_key != owner.pool_key and last.in_service:
+            reason = _why_it_crosses(assignment, last, owner) or reason
         if last and assignment.crash_count:
             suspects.clear_survivors(self.table, [assignment], self.settings.stable_after)
         self.table.assign(assignment, owner, reason, now, overlap=overlap)
         if last and last.is_emptying:
             self.table.add_former_owner(assignment, last.name)
+
+
+def _why_it_crosses(assignment: Assignment, last: Collector, owner: Collector) -> Reason | None:
+    if last.pool_key.pool != owner.pool_key.pool:
+        return Reason.JOINED_POOL
+    if not assignment.home.zone or last.fault:
+        return None
+    return Reason.OWN_ZONE if owner.pool_key == assignment.home else Reason.SPILLED

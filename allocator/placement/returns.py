@@ -18,6 +18,7 @@ def send_back(
     share = (1 + tolerance) * sum(c.load for c in accepting) / sum(c.capacity for c in accepting)
     limits = {c: min(share * c.capacity if c.owned else math.inf, max_load) for c in ready.values()}
     displaced = {each for name in ready for each in pool.displaced[name] if each.discovered}
+    displaced = set(filter(pool.has, displaced))
     for each in sorted(displaced, key=heaviest_first):
         former = next(ready[name] for name in each.former_owners if name in ready)
         is_free = not (each in isolated or each.suspect or each.avoids(former))

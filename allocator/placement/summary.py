@@ -2,13 +2,14 @@
 
 import copy
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from allocator.placement.allocation import Allocation
 from allocator.placement.fair_share import FairShare
-from allocator.placement.model import Collector, Reason, WeightSource
+from allocator.placement.model import Collector, PoolKey, Reason, WeightSource
 from allocator.placement.outcomes import CollectorReports, Fault, Health
 from allocator.placement.table import AssignmentTable
 
@@ -55,10 +56,19 @@ def summarize(allocation: Allocation) -> Summary:
         oversize=sum(map(table.is_oversize, table.exclusive)),
         suspects=len(table.suspects),
         invalid_annotations=len(table.badly_annotated),
-        imbalance=imbalance(c for c in collectors if c.in_service and not c.fault),
+        imbalance=max(map(imbalance, balanced_together(table)), default=1.0),
         advised_collectors=_advise(allocation),
         health=allocation.health,
     )
+
+
+def balanced_together(table: AssignmentTable) -> list[list[Collector]]:
+    """The collectors that can take targets, by pool and zone."""
+    found: defaultdict[PoolKey, list[Collector]] = defaultdict(list)
+    for collector in table.collectors.values():
+        if collector.in_service and not (collector.fault or collector.quarantine):
+            found[collector.pool_key].append(collector)
+    return list(found.values())
 
 
 def imbalance(collectors: Iterable[Collector]) -> float:

@@ -80,7 +80,8 @@ def keep_for_trials(table: AssignmentTable, dead: Collector, cause: LossCause) -
         table.update_collector(dead, quarantine=False)
     verdicts = [assignment.suspect for assignment in dead.assignments()]
     was_killed = any(verdicts) and (all(verdicts) or cause is LossCause.OOM_KILLED)
-    if was_killed and not any(c.quarantine for c in table.collectors.values()):
+    neighbours = (c for c in table.collectors.values() if c.pool_key == dead.pool_key)
+    if was_killed and not any(collector.quarantine for collector in neighbours):
         table.update_collector(dead, quarantine=True)
 
 

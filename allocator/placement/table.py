@@ -105,6 +105,11 @@ class AssignmentTable:
                 setattr(collector, name, value)
                 self.changes.collectors.add(collector.name)
 
+    def has_stand_in(self, collector: Collector) -> bool:
+        """Whether another collector of its pool is in service."""
+        others = (c for c in self.collectors.values() if c is not collector and c.in_service)
+        return any(other.pool_key.pool == collector.pool_key.pool for other in others)
+
     def note_loss(self, loss: Loss) -> None:
         """Call it before taking the collector's targets away."""
         self.history.note_loss(loss)

@@ -87,6 +87,18 @@ class WeightResolver:
         allocation.loads_at, allocation.loads_are_current = now, True
         self._estimates_are_stale = True
 
+    def scale(self, factor: float) -> None:
+        """Until the next measurement. Estimates and static weights follow the sizes."""
+        self.update()
+        self._peaks = PeakTracker()
+        self._allocation.loads = {}
+        for each in self._table.assignments.values():
+            self._table.set_inherited(each, min(math.ceil(each.inherited * factor), MAX_WEIGHT))
+            if each.measured:
+                self._table.set_measured(each, min(math.ceil(each.measured * factor), MAX_WEIGHT))
+                self._weigh(each)
+        self._estimates_are_stale = True
+
     def interrupt_loads(self, now: float) -> None:
         self.update()
         if self._allocation.loads_are_current:

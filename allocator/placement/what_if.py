@@ -1,5 +1,6 @@
 """What some events would lead to, found by running the real placer on a copy of its state."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from allocator.placement.allocation import Allocation
 from allocator.placement.events import CollectorsPolled, Event
 from allocator.placement.liveness import DEFAULT_PERIOD
 from allocator.placement.model import Assignment, Poll, heaviest_first
+from allocator.placement.plans import Plan
 from allocator.placement.snapshot import Snapshot
 
 MAX_ROUNDS = 30
@@ -27,20 +29,26 @@ class Forecast:
 
 
 def forecast(snapshot: Snapshot, events: Sequence[Event]) -> Forecast:
-    """Supposes that nothing else happens, and that collectors go on polling. Raises Refused."""
-    changed = _Run(snapshot)
-    owners, loads = changed.owners(), changed.loads()
-    is_settled = changed.settle(events)
-    moved = {i: owner for i, owner in changed.owners().items() if owner != owners.get(i, "")}
-    if moved:  # leave out what was going to move there anyway
-        unchanged = _Run(snapshot)
-        unchanged.settle(())
-        moved = dict(moved.items() - unchanged.owners().items())
-    assignments = sorted(
-        map(changed.allocation.table.assignments.__getitem__, moved), key=heaviest_first
-    )
-    moves = [(each, owners.get(each.target.id, "")) for each in assignments]
-    return Forecast(changed.allocation, changed.now, moves, loads, is_settled)
+    """Supposes that nothing else happens, and that collectors go on polling. Raises Refused.
+
+    It leaves out the moves that were going to be made anyway.
+    """
+    outcome = _Run(snapshot).forecast(events)
+    if not outcome.moves:
+        return outcome
+    anyway = _Run(snapshot).forecast(()).allocation.table.assignments
+    moves = [move for move in outcome.moves if _owner(move[0]) != _owner(anyway[move[0].target.id])]
+    return dataclasses.replace(outcome, moves=moves)
+
+
+def plan(snapshot: Snapshot, change: Plan) -> Forecast:
+    """As `forecast`, with every move. Raises UnknownName or Unplannable."""
+    run = _Run(snapshot)
+    return run.forecast(change.events(run.allocation))
+
+
+def _owner(assignment: Assignment) -> str:
+    return assignment.owner.name if assignment.owner else ""
 
 
 class _Run:
@@ -54,13 +62,15 @@ class _Run:
                 # No more reports will come, which must not count against it.
                 collector.reports.scrapes_at = 0
 
-    def owners(self) -> dict[int, str]:
-        return {i: a.owner.name if a.owner else "" for i, a in self._table.assignments.items()}
+    def forecast(self, events: Sequence[Event]) -> Forecast:
+        owners = {each: each.owner for each in self._table.assignments.values()}
+        loads = {name: collector.load for name, collector in self._table.collectors.items()}
+        is_settled = self._settle(events)
+        moves = [(a, old.name if old else "") for a, old in owners.items() if a.owner is not old]
+        moves.sort(key=lambda move: heaviest_first(move[0]))
+        return Forecast(self.allocation, self.now, moves, loads, is_settled)
 
-    def loads(self) -> dict[str, int]:
-        return {name: collector.load for name, collector in self._table.collectors.items()}
-
-    def settle(self, events: Sequence[Event]) -> bool:
+    def _settle(self, events: Sequence[Event]) -> bool:
         """Applies the events, then runs rounds of rebalancing. Returns whether the moves stop."""
         for event in events:
             self._placer.apply(event, self.now)

@@ -106,7 +106,7 @@ class Core:
                 ListedCollector(name=c.name, node=c.node, capacity=c.capacity)
                 for c in table.collectors.values()
             ]
-            placer.apply(events.CollectorsChanged(pods), now)
+            placer.apply(events.CollectorsChanged(pods, has_labels=False), now)
 
     def _demote(self, placer: Placer) -> None:
         placer.resign()

@@ -187,6 +187,31 @@ def weight(
     allocator.show(reply, lambda reply: preview_views.done(request, reply, preview))
 
 
+@daemon.command("plan --collectors 6", "plan --without-zone eu-west-1a --grow 1.3")
+def plan(
+    allocator: Allocator,
+    collectors: Annotated[
+        int | None, terminal.option("collectors", "With this many.", min=1, max=10_000)
+    ] = None,
+    pool: Annotated[str, terminal.option("pool", "The pool that --collectors resizes.")] = "",
+    without: Annotated[
+        list[str] | None, typer.Option("--without", metavar="NAME", help="With this one lost.")
+    ] = None,
+    without_zone: Annotated[
+        list[str] | None, typer.Option("--without-zone", metavar="ZONE", help="With this one lost.")
+    ] = None,
+    grow: Annotated[
+        float | None, typer.Option("--grow", help="With every target this many times as large.")
+    ] = None,
+) -> None:
+    """Tell what another fleet, or more load, would lead to. It changes nothing."""
+    request = pb.PlanRequest(
+        collectors=collectors, pool=pool, without=without, without_zones=without_zone, grow=grow
+    )
+    reply = allocator.call(allocator.stub.Plan, request, _DRY_RUN_SECONDS)
+    allocator.show(reply, preview_views.plan)
+
+
 def _preview(
     allocator: Allocator, request: pb.SetWeightOverrideRequest, timeout: float
 ) -> pb.PreviewWeightOverrideResponse:

@@ -36,7 +36,7 @@ def predates_health(reply: pb.ListCollectorsResponse) -> bool:
 
 def collectors(reply: pb.ListCollectorsResponse) -> RenderableType:
     figures = "Targets", "Load", "By count", "Memory"
-    reported = _report_columns(reply)
+    reported = _optional_columns(reply)
     columns = "Collector", "Targets", "Load", "", "By count", "Last poll", *reported, "State"
     table = terminal.table(*columns, numeric=figures)
     full = max((c.load / c.capacity for c in reply.collectors), default=0)
@@ -57,6 +57,8 @@ def collectors(reply: pb.ListCollectorsResponse) -> RenderableType:
     )
     if reply.strategy == "least-weighted" and not reply.rebalancing:
         total += "; rebalancing is off"
+    if reply.health.HasField("cross_zone_ratio"):
+        total += f"; crossing zones: {reply.health.cross_zone_ratio:.1%}"
     if reply.advised_collectors:
         total += f"; collectors needed: {reply.advised_collectors}"
     legend = f"Loads are in {findings.load_unit(reply)}. {BY_COUNT}"
@@ -176,8 +178,8 @@ def _read_by_rule(drop: pb.DroppedTarget) -> str:
     )
 
 
-def _report_columns(reply: pb.ListCollectorsResponse) -> dict[str, Callable[[pb.Collector], str]]:
-    """The columns that some collector's reports can fill."""
+def _optional_columns(reply: pb.ListCollectorsResponse) -> dict[str, Callable[[pb.Collector], str]]:
+    """The columns that some collector can fill."""
 
     def last_report(c: pb.Collector) -> str:
         return ago(c.reports.last_report_time.seconds) if c.HasField("reports") else "never"
@@ -190,6 +192,10 @@ def _report_columns(reply: pb.ListCollectorsResponse) -> dict[str, Callable[[pb.
         columns["Last report"] = last_report
     if any(map(memory, reply.collectors)):
         columns["Memory"] = memory
+    if any(c.pool for c in reply.collectors):
+        columns["Pool"] = lambda c: printable(c.pool)
+    if any(c.zone for c in reply.collectors):
+        columns["Zone"] = lambda c: printable(c.zone)
     return columns
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 
 from steelyard import terminal
-from steelyard.phrases import enum_words
+from steelyard.phrases import counted, enum_words, some
 from steelyard.terminal import printable
 from steelyard.v1 import allocator_pb2 as pb
 
@@ -28,6 +28,30 @@ def done(
     if preview is None:
         return heading
     return Group(heading, *_matches(preview), *_forecast(preview.forecast, "will"))
+
+
+def plan(reply: pb.PlanResponse) -> RenderableType:
+    forecast, lines = reply.forecast, ["A plan: nothing has changed."]
+    if over := [c.name for c in forecast.collectors if c.load > reply.target_load > 0]:
+        lines.append(f"Above the target_load of {reply.target_load:,}: {some(over)}.")
+    if reply.HasField("cross_zone_ratio"):
+        lines.append(f"{reply.cross_zone_ratio:.1%} of the load would cross zones.")
+    if not reply.rebalancing and any(c.added and not c.targets for c in forecast.collectors):
+        lines.append("Rebalancing is off, so a new collector would get only new targets.")
+    loads = [] if forecast.moved_targets else ["", _loads(forecast)]
+    return Group(*map(printable, lines), *_forecast(forecast, "would"), *loads, *_unplaced(reply))
+
+
+def _unplaced(reply: pb.PlanResponse) -> list[RenderableType]:
+    if not reply.unplaced_targets:
+        return ["", "Every target would have a collector."]
+    table = terminal.table("Job", "Instance", "Weight", "Why", numeric=("Weight",))
+    for each in reply.unplaced[:_ROWS]:
+        why = enum_words(pb.PlacementReason, each.reason)
+        table.add_row(printable(each.job), printable(each.instance), f"{each.weight:,}", why)
+    count = counted(reply.unplaced_targets, "target")
+    heading = f"{count} would have no collector, with a load of {reply.unplaced_load:,}:"
+    return ["", heading, table, *_more(reply.unplaced_targets)]
 
 
 def _matched(
@@ -68,12 +92,19 @@ def _forecast(forecast: pb.Forecast, verb: str) -> Iterator[RenderableType]:
         owners = move.from_collector or "none", move.to_collector or "none"
         row = move.job, move.instance, f"{move.weight:,}", *owners
         moves.add_row(*map(printable, row), enum_words(pb.PlacementReason, move.reason))
+    tables: list[RenderableType] = ["", moves, *_more(forecast.moved_targets), "", _loads(forecast)]
+    yield from tables
+
+
+def _loads(forecast: pb.Forecast) -> RenderableType:
     columns = "Load before", "Load after", "Targets after"
-    loads = terminal.table("Collector", *columns, numeric=columns)
+    table = terminal.table("Collector", *columns, numeric=columns)
     for each in forecast.collectors:
-        figures = each.load_before, each.load, each.targets
-        loads.add_row(printable(each.name), *(f"{figure:,}" for figure in figures))
-    yield from ("", moves, *_more(forecast.moved_targets), "", loads)
+        before = "new" if each.added else f"{each.load_before:,}"
+        table.add_row(printable(each.name), before, f"{each.load:,}", f"{each.targets:,}")
+    for each in forecast.removed:
+        table.add_row(printable(each.name), f"{each.load_before:,}", "gone", "")
+    return table
 
 
 def _more(total: int) -> list[str]:

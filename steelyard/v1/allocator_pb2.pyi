@@ -198,6 +198,14 @@ class _PlacementReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper
     """The owner had it before, and has come back."""
     PLACEMENT_REASON_AWAITING_COLLECTOR: _PlacementReason.ValueType  # 20
     """Unassigned: it must not share a collector, and waits for one to be empty."""
+    PLACEMENT_REASON_JOINED_POOL: _PlacementReason.ValueType  # 21
+    """Its last owner was not in its pool."""
+    PLACEMENT_REASON_OWN_ZONE: _PlacementReason.ValueType  # 22
+    """It was moved into its own zone."""
+    PLACEMENT_REASON_SPILLED: _PlacementReason.ValueType  # 23
+    """It was moved to a zone that is not its own, to relieve the one where it was."""
+    PLACEMENT_REASON_NO_COLLECTOR_IN_POOL: _PlacementReason.ValueType  # 24
+    """Unassigned: no collector of its pool is in service."""
 
 class PlacementReason(_PlacementReason, metaclass=_PlacementReasonEnumTypeWrapper):
     """Why a target has its owner, or has none. Later versions may add values."""
@@ -243,6 +251,14 @@ PLACEMENT_REASON_RETURNED: PlacementReason.ValueType  # 19
 """The owner had it before, and has come back."""
 PLACEMENT_REASON_AWAITING_COLLECTOR: PlacementReason.ValueType  # 20
 """Unassigned: it must not share a collector, and waits for one to be empty."""
+PLACEMENT_REASON_JOINED_POOL: PlacementReason.ValueType  # 21
+"""Its last owner was not in its pool."""
+PLACEMENT_REASON_OWN_ZONE: PlacementReason.ValueType  # 22
+"""It was moved into its own zone."""
+PLACEMENT_REASON_SPILLED: PlacementReason.ValueType  # 23
+"""It was moved to a zone that is not its own, to relieve the one where it was."""
+PLACEMENT_REASON_NO_COLLECTOR_IN_POOL: PlacementReason.ValueType  # 24
+"""Unassigned: no collector of its pool is in service."""
 global___PlacementReason = PlacementReason
 
 class _LossCause:
@@ -304,6 +320,8 @@ class Collector(google.protobuf.message.Message):
     TERMINATING_FIELD_NUMBER: builtins.int
     ON_PROBATION_FIELD_NUMBER: builtins.int
     MEMORY_LIMIT_BYTES_FIELD_NUMBER: builtins.int
+    POOL_FIELD_NUMBER: builtins.int
+    ZONE_FIELD_NUMBER: builtins.int
     name: builtins.str
     """What it sends as collector_id."""
     node: builtins.str
@@ -349,6 +367,10 @@ class Collector(google.protobuf.message.Message):
     """It was lost, and is not refilled until it has polled for stable_after."""
     memory_limit_bytes: builtins.int
     """Of its pod's container. 0 if there is none, or it is not a pod."""
+    pool: builtins.str
+    """Empty unless pools are configured. "default" if none selects it."""
+    zone: builtins.str
+    """Empty unless zones are on, and it has one."""
     def __init__(
         self,
         *,
@@ -373,9 +395,11 @@ class Collector(google.protobuf.message.Message):
         terminating: builtins.bool = ...,
         on_probation: builtins.bool = ...,
         memory_limit_bytes: builtins.int = ...,
+        pool: builtins.str = ...,
+        zone: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["breakdown", b"breakdown", "last_poll_time", b"last_poll_time", "reports", b"reports"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["breakdown", b"breakdown", "capacity", b"capacity", "draining", b"draining", "fault", b"fault", "filtered_out", b"filtered_out", "holds_suspects", b"holds_suspects", "last_poll_time", b"last_poll_time", "leaving_load", b"leaving_load", "leaving_targets", b"leaving_targets", "load", b"load", "lost", b"lost", "memory_limit_bytes", b"memory_limit_bytes", "name", b"name", "node", b"node", "on_probation", b"on_probation", "reports", b"reports", "safe_to_stop", b"safe_to_stop", "silent", b"silent", "targets", b"targets", "terminating", b"terminating", "unscraped_targets", b"unscraped_targets"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["breakdown", b"breakdown", "capacity", b"capacity", "draining", b"draining", "fault", b"fault", "filtered_out", b"filtered_out", "holds_suspects", b"holds_suspects", "last_poll_time", b"last_poll_time", "leaving_load", b"leaving_load", "leaving_targets", b"leaving_targets", "load", b"load", "lost", b"lost", "memory_limit_bytes", b"memory_limit_bytes", "name", b"name", "node", b"node", "on_probation", b"on_probation", "pool", b"pool", "reports", b"reports", "safe_to_stop", b"safe_to_stop", "silent", b"silent", "targets", b"targets", "terminating", b"terminating", "unscraped_targets", b"unscraped_targets", "zone", b"zone"]) -> None: ...
 
 global___Collector = Collector
 
@@ -483,6 +507,7 @@ class Health(google.protobuf.message.Message):
     SAMPLING_ERRORS_FIELD_NUMBER: builtins.int
     FAULTS_ARE_WIDESPREAD_FIELD_NUMBER: builtins.int
     MEMORY_FIELD_NUMBER: builtins.int
+    CROSS_ZONE_RATIO_FIELD_NUMBER: builtins.int
     @property
     def unscraped(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Health.Unscraped]:
         """Only the causes that occur."""
@@ -506,6 +531,8 @@ class Health(google.protobuf.message.Message):
     @property
     def memory(self) -> global___MemoryOutlook:
         """Unset unless every collector is a pod with a memory limit."""
+    cross_zone_ratio: builtins.float
+    """The share of the load that is scraped from another zone than its own. Set if zones are on."""
     def __init__(
         self,
         *,
@@ -518,9 +545,11 @@ class Health(google.protobuf.message.Message):
         sampling_errors: builtins.int = ...,
         faults_are_widespread: builtins.bool = ...,
         memory: global___MemoryOutlook | None = ...,
+        cross_zone_ratio: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["memory", b"memory"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["faults_are_widespread", b"faults_are_widespread", "fresh_sizes", b"fresh_sizes", "known_by_polls", b"known_by_polls", "memory", b"memory", "sampling_errors", b"sampling_errors", "shared_key_example", b"shared_key_example", "shared_load_keys", b"shared_load_keys", "too_new", b"too_new", "unscraped", b"unscraped"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_cross_zone_ratio", b"_cross_zone_ratio", "cross_zone_ratio", b"cross_zone_ratio", "memory", b"memory"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_cross_zone_ratio", b"_cross_zone_ratio", "cross_zone_ratio", b"cross_zone_ratio", "faults_are_widespread", b"faults_are_widespread", "fresh_sizes", b"fresh_sizes", "known_by_polls", b"known_by_polls", "memory", b"memory", "sampling_errors", b"sampling_errors", "shared_key_example", b"shared_key_example", "shared_load_keys", b"shared_load_keys", "too_new", b"too_new", "unscraped", b"unscraped"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["_cross_zone_ratio", b"_cross_zone_ratio"]) -> typing_extensions.Literal["cross_zone_ratio"] | None: ...
 
 global___Health = Health
 
@@ -722,6 +751,8 @@ class Target(google.protobuf.message.Message):
     SIZE_TIME_FIELD_NUMBER: builtins.int
     UNSCRAPED_FIELD_NUMBER: builtins.int
     LAST_SCRAPE_TIME_FIELD_NUMBER: builtins.int
+    POOL_FIELD_NUMBER: builtins.int
+    ZONE_FIELD_NUMBER: builtins.int
     @property
     def assignment(self) -> global___Assignment: ...
     @property
@@ -747,6 +778,9 @@ class Target(google.protobuf.message.Message):
     @property
     def last_scrape_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """The last successful scrape that a collector reported, by that collector's clock."""
+    pool: builtins.str
+    """As in Collector. The zone is its own, which may not be its owner's."""
+    zone: builtins.str
     def __init__(
         self,
         *,
@@ -763,9 +797,11 @@ class Target(google.protobuf.message.Message):
         size_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         unscraped: global___UnscrapedCause.ValueType = ...,
         last_scrape_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        pool: builtins.str = ...,
+        zone: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["_invalid_annotation", b"_invalid_annotation", "assignment", b"assignment", "invalid_annotation", b"invalid_annotation", "last_scrape_time", b"last_scrape_time", "size_time", b"size_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["_invalid_annotation", b"_invalid_annotation", "assignment", b"assignment", "dedicated", b"dedicated", "invalid_annotation", b"invalid_annotation", "labels", b"labels", "last_scrape_time", b"last_scrape_time", "measured_samples", b"measured_samples", "oversize", b"oversize", "size_source", b"size_source", "size_time", b"size_time", "suspect", b"suspect", "unscraped", b"unscraped", "weight", b"weight", "weight_source", b"weight_source"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_invalid_annotation", b"_invalid_annotation", "assignment", b"assignment", "dedicated", b"dedicated", "invalid_annotation", b"invalid_annotation", "labels", b"labels", "last_scrape_time", b"last_scrape_time", "measured_samples", b"measured_samples", "oversize", b"oversize", "pool", b"pool", "size_source", b"size_source", "size_time", b"size_time", "suspect", b"suspect", "unscraped", b"unscraped", "weight", b"weight", "weight_source", b"weight_source", "zone", b"zone"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["_invalid_annotation", b"_invalid_annotation"]) -> typing_extensions.Literal["invalid_annotation"] | None: ...
 
 global___Target = Target
@@ -1985,11 +2021,14 @@ class Forecast(google.protobuf.message.Message):
         LOAD_BEFORE_FIELD_NUMBER: builtins.int
         LOAD_FIELD_NUMBER: builtins.int
         TARGETS_FIELD_NUMBER: builtins.int
+        ADDED_FIELD_NUMBER: builtins.int
         name: builtins.str
         load_before: builtins.int
         """As it is now, by the present weights."""
         load: builtins.int
         targets: builtins.int
+        added: builtins.bool
+        """The change adds it."""
         def __init__(
             self,
             *,
@@ -1997,8 +2036,9 @@ class Forecast(google.protobuf.message.Message):
             load_before: builtins.int = ...,
             load: builtins.int = ...,
             targets: builtins.int = ...,
+            added: builtins.bool = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing_extensions.Literal["load", b"load", "load_before", b"load_before", "name", b"name", "targets", b"targets"]) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["added", b"added", "load", b"load", "load_before", b"load_before", "name", b"name", "targets", b"targets"]) -> None: ...
 
     TOTAL_TARGETS_FIELD_NUMBER: builtins.int
     MOVED_TARGETS_FIELD_NUMBER: builtins.int
@@ -2007,6 +2047,7 @@ class Forecast(google.protobuf.message.Message):
     MOVES_FIELD_NUMBER: builtins.int
     COLLECTORS_FIELD_NUMBER: builtins.int
     UNSETTLED_FIELD_NUMBER: builtins.int
+    REMOVED_FIELD_NUMBER: builtins.int
     total_targets: builtins.int
     moved_targets: builtins.int
     """Those that would get another owner, less any that would go there without the change."""
@@ -2022,6 +2063,9 @@ class Forecast(google.protobuf.message.Message):
         """By name."""
     unsettled: builtins.bool
     """Targets were still moving after 30 rounds of rebalancing, where the forecast ends."""
+    @property
+    def removed(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Forecast.Collector]:
+        """The collectors that the change takes away, by name."""
     def __init__(
         self,
         *,
@@ -2032,10 +2076,177 @@ class Forecast(google.protobuf.message.Message):
         moves: collections.abc.Iterable[global___Move] | None = ...,
         collectors: collections.abc.Iterable[global___Forecast.Collector] | None = ...,
         unsettled: builtins.bool = ...,
+        removed: collections.abc.Iterable[global___Forecast.Collector] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["collectors", b"collectors", "moved_load", b"moved_load", "moved_targets", b"moved_targets", "moves", b"moves", "total_targets", b"total_targets", "unassigned_targets", b"unassigned_targets", "unsettled", b"unsettled"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["collectors", b"collectors", "moved_load", b"moved_load", "moved_targets", b"moved_targets", "moves", b"moves", "removed", b"removed", "total_targets", b"total_targets", "unassigned_targets", b"unassigned_targets", "unsettled", b"unsettled"]) -> None: ...
 
 global___Forecast = Forecast
+
+@typing_extensions.final
+class PlanRequest(google.protobuf.message.Message):
+    """A change to suppose. The fleet is resized first, and then loses what `without` names."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COLLECTORS_FIELD_NUMBER: builtins.int
+    POOL_FIELD_NUMBER: builtins.int
+    WITHOUT_FIELD_NUMBER: builtins.int
+    WITHOUT_ZONES_FIELD_NUMBER: builtins.int
+    GROW_FIELD_NUMBER: builtins.int
+    collectors: builtins.int
+    """How many collectors there are, from 1 to 10,000. As in a StatefulSet, the highest numbers go,
+    and new ones are like the last. They are spread evenly over the zones.
+    """
+    pool: builtins.str
+    """The pool that `collectors` resizes. By default, the collectors that are in none."""
+    @property
+    def without(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The names of collectors that are lost."""
+    @property
+    def without_zones(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Zones that are lost. Their targets are taken to be still there."""
+    grow: builtins.float
+    """Every target is this many times as large, from 0.01 to 100."""
+    def __init__(
+        self,
+        *,
+        collectors: builtins.int | None = ...,
+        pool: builtins.str = ...,
+        without: collections.abc.Iterable[builtins.str] | None = ...,
+        without_zones: collections.abc.Iterable[builtins.str] | None = ...,
+        grow: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_collectors", b"_collectors", "_grow", b"_grow", "collectors", b"collectors", "grow", b"grow"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_collectors", b"_collectors", "_grow", b"_grow", "collectors", b"collectors", "grow", b"grow", "pool", b"pool", "without", b"without", "without_zones", b"without_zones"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["_collectors", b"_collectors"]) -> typing_extensions.Literal["collectors"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["_grow", b"_grow"]) -> typing_extensions.Literal["grow"] | None: ...
+
+global___PlanRequest = PlanRequest
+
+@typing_extensions.final
+class PlanResponse(google.protobuf.message.Message):
+    """Where the change would leave the targets."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FORECAST_FIELD_NUMBER: builtins.int
+    UNPLACED_TARGETS_FIELD_NUMBER: builtins.int
+    UNPLACED_LOAD_FIELD_NUMBER: builtins.int
+    UNPLACED_FIELD_NUMBER: builtins.int
+    TARGET_LOAD_FIELD_NUMBER: builtins.int
+    CROSS_ZONE_RATIO_FIELD_NUMBER: builtins.int
+    REBALANCING_FIELD_NUMBER: builtins.int
+    @property
+    def forecast(self) -> global___Forecast:
+        """Its moves include any that would be made without the change."""
+    unplaced_targets: builtins.int
+    """The targets that would have no owner, with any that have none now."""
+    unplaced_load: builtins.int
+    @property
+    def unplaced(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Move]:
+        """The heaviest 100, heaviest first, each with the reason."""
+    target_load: builtins.int
+    """sizing.target_load, to compare the loads with. 0 if it is not set."""
+    cross_zone_ratio: builtins.float
+    """As in Health."""
+    rebalancing: builtins.bool
+    """If not, a new collector gets only new targets."""
+    def __init__(
+        self,
+        *,
+        forecast: global___Forecast | None = ...,
+        unplaced_targets: builtins.int = ...,
+        unplaced_load: builtins.int = ...,
+        unplaced: collections.abc.Iterable[global___Move] | None = ...,
+        target_load: builtins.int = ...,
+        cross_zone_ratio: builtins.float | None = ...,
+        rebalancing: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_cross_zone_ratio", b"_cross_zone_ratio", "cross_zone_ratio", b"cross_zone_ratio", "forecast", b"forecast"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_cross_zone_ratio", b"_cross_zone_ratio", "cross_zone_ratio", b"cross_zone_ratio", "forecast", b"forecast", "rebalancing", b"rebalancing", "target_load", b"target_load", "unplaced", b"unplaced", "unplaced_load", b"unplaced_load", "unplaced_targets", b"unplaced_targets"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["_cross_zone_ratio", b"_cross_zone_ratio"]) -> typing_extensions.Literal["cross_zone_ratio"] | None: ...
+
+global___PlanResponse = PlanResponse
+
+@typing_extensions.final
+class GetSizingRequest(google.protobuf.message.Message):
+    """Takes no arguments."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___GetSizingRequest = GetSizingRequest
+
+@typing_extensions.final
+class GetSizingResponse(google.protobuf.message.Message):
+    """How many collectors to run."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class Pool(google.protobuf.message.Message):
+        """As for the whole fleet, for an autoscaler that scales one pool's collectors."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: builtins.int
+        DESIRED_COLLECTORS_FIELD_NUMBER: builtins.int
+        NEEDED_COLLECTORS_FIELD_NUMBER: builtins.int
+        COLLECTORS_FIELD_NUMBER: builtins.int
+        name: builtins.str
+        desired_collectors: builtins.int
+        needed_collectors: builtins.int
+        collectors: builtins.int
+        def __init__(
+            self,
+            *,
+            name: builtins.str = ...,
+            desired_collectors: builtins.int = ...,
+            needed_collectors: builtins.int = ...,
+            collectors: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["collectors", b"collectors", "desired_collectors", b"desired_collectors", "name", b"name", "needed_collectors", b"needed_collectors"]) -> None: ...
+
+    DESIRED_COLLECTORS_FIELD_NUMBER: builtins.int
+    NEEDED_COLLECTORS_FIELD_NUMBER: builtins.int
+    COLLECTORS_FIELD_NUMBER: builtins.int
+    HELD_BECAUSE_FIELD_NUMBER: builtins.int
+    TARGET_LOAD_FIELD_NUMBER: builtins.int
+    SPARE_FIELD_NUMBER: builtins.int
+    POOLS_FIELD_NUMBER: builtins.int
+    desired_collectors: builtins.int
+    """What to scale to. It rises at once and falls slowly, between sizing.min and sizing.max."""
+    needed_collectors: builtins.int
+    """The least that would do for the load as it is now, with the spares."""
+    collectors: builtins.int
+    """How many there are."""
+    held_because: builtins.str
+    """Why `desired_collectors` may not fall at present, for people. Empty if it may."""
+    target_load: builtins.int
+    """The settings in force."""
+    spare: builtins.int
+    @property
+    def pools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___GetSizingResponse.Pool]:
+        """By name. There is always one named "default"."""
+    def __init__(
+        self,
+        *,
+        desired_collectors: builtins.int = ...,
+        needed_collectors: builtins.int = ...,
+        collectors: builtins.int = ...,
+        held_because: builtins.str = ...,
+        target_load: builtins.int = ...,
+        spare: builtins.int = ...,
+        pools: collections.abc.Iterable[global___GetSizingResponse.Pool] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["collectors", b"collectors", "desired_collectors", b"desired_collectors", "held_because", b"held_because", "needed_collectors", b"needed_collectors", "pools", b"pools", "spare", b"spare", "target_load", b"target_load"]) -> None: ...
+
+global___GetSizingResponse = GetSizingResponse
 
 @typing_extensions.final
 class ListWeightOverridesRequest(google.protobuf.message.Message):

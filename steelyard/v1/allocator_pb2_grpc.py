@@ -79,6 +79,16 @@ class AllocatorServiceStub(object):
                 request_serializer=steelyard_dot_v1_dot_allocator__pb2.PreviewWeightOverrideRequest.SerializeToString,
                 response_deserializer=steelyard_dot_v1_dot_allocator__pb2.PreviewWeightOverrideResponse.FromString,
                 )
+        self.Plan = channel.unary_unary(
+                '/steelyard.v1.AllocatorService/Plan',
+                request_serializer=steelyard_dot_v1_dot_allocator__pb2.PlanRequest.SerializeToString,
+                response_deserializer=steelyard_dot_v1_dot_allocator__pb2.PlanResponse.FromString,
+                )
+        self.GetSizing = channel.unary_unary(
+                '/steelyard.v1.AllocatorService/GetSizing',
+                request_serializer=steelyard_dot_v1_dot_allocator__pb2.GetSizingRequest.SerializeToString,
+                response_deserializer=steelyard_dot_v1_dot_allocator__pb2.GetSizingResponse.FromString,
+                )
         self.ListWeightOverrides = channel.unary_unary(
                 '/steelyard.v1.AllocatorService/ListWeightOverrides',
                 request_serializer=steelyard_dot_v1_dot_allocator__pb2.ListWeightOverridesRequest.SerializeToString,
@@ -190,6 +200,23 @@ class AllocatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Plan(self, request, context):
+        """Tells what another fleet, or more load, would lead to. It runs the real placement on a copy of
+        the state, and changes nothing.
+        NOT_FOUND for an unknown collector, zone or pool.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSizing(self, request, context):
+        """Tells how many collectors to run.
+        FAILED_PRECONDITION unless sizing.target_load is set, and UNAVAILABLE until a leader knows.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListWeightOverrides(self, request, context):
         """Lists the overrides in the order in which they are tried.
         """
@@ -259,6 +286,16 @@ def add_AllocatorServiceServicer_to_server(servicer, server):
                     servicer.PreviewWeightOverride,
                     request_deserializer=steelyard_dot_v1_dot_allocator__pb2.PreviewWeightOverrideRequest.FromString,
                     response_serializer=steelyard_dot_v1_dot_allocator__pb2.PreviewWeightOverrideResponse.SerializeToString,
+            ),
+            'Plan': grpc.unary_unary_rpc_method_handler(
+                    servicer.Plan,
+                    request_deserializer=steelyard_dot_v1_dot_allocator__pb2.PlanRequest.FromString,
+                    response_serializer=steelyard_dot_v1_dot_allocator__pb2.PlanResponse.SerializeToString,
+            ),
+            'GetSizing': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSizing,
+                    request_deserializer=steelyard_dot_v1_dot_allocator__pb2.GetSizingRequest.FromString,
+                    response_serializer=steelyard_dot_v1_dot_allocator__pb2.GetSizingResponse.SerializeToString,
             ),
             'ListWeightOverrides': grpc.unary_unary_rpc_method_handler(
                     servicer.ListWeightOverrides,
@@ -481,6 +518,40 @@ class AllocatorService(object):
         return grpc.experimental.unary_unary(request, target, '/steelyard.v1.AllocatorService/PreviewWeightOverride',
             steelyard_dot_v1_dot_allocator__pb2.PreviewWeightOverrideRequest.SerializeToString,
             steelyard_dot_v1_dot_allocator__pb2.PreviewWeightOverrideResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Plan(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/steelyard.v1.AllocatorService/Plan',
+            steelyard_dot_v1_dot_allocator__pb2.PlanRequest.SerializeToString,
+            steelyard_dot_v1_dot_allocator__pb2.PlanResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetSizing(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/steelyard.v1.AllocatorService/GetSizing',
+            steelyard_dot_v1_dot_allocator__pb2.GetSizingRequest.SerializeToString,
+            steelyard_dot_v1_dot_allocator__pb2.GetSizingResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -111,6 +111,21 @@ class AllocatorServiceStub:
     changes nothing. It fails as that call would. It is a call of its own because an older server
     would ignore a `dry_run` field, and make the change.
     """
+    Plan: grpc.UnaryUnaryMultiCallable[
+        steelyard.v1.allocator_pb2.PlanRequest,
+        steelyard.v1.allocator_pb2.PlanResponse,
+    ]
+    """Tells what another fleet, or more load, would lead to. It runs the real placement on a copy of
+    the state, and changes nothing.
+    NOT_FOUND for an unknown collector, zone or pool.
+    """
+    GetSizing: grpc.UnaryUnaryMultiCallable[
+        steelyard.v1.allocator_pb2.GetSizingRequest,
+        steelyard.v1.allocator_pb2.GetSizingResponse,
+    ]
+    """Tells how many collectors to run.
+    FAILED_PRECONDITION unless sizing.target_load is set, and UNAVAILABLE until a leader knows.
+    """
     ListWeightOverrides: grpc.UnaryUnaryMultiCallable[
         steelyard.v1.allocator_pb2.ListWeightOverridesRequest,
         steelyard.v1.allocator_pb2.ListWeightOverridesResponse,
@@ -204,6 +219,21 @@ class AllocatorServiceAsyncStub:
     """The dry run of SetWeightOverride: tells what the override matches and what would move, and
     changes nothing. It fails as that call would. It is a call of its own because an older server
     would ignore a `dry_run` field, and make the change.
+    """
+    Plan: grpc.aio.UnaryUnaryMultiCallable[
+        steelyard.v1.allocator_pb2.PlanRequest,
+        steelyard.v1.allocator_pb2.PlanResponse,
+    ]
+    """Tells what another fleet, or more load, would lead to. It runs the real placement on a copy of
+    the state, and changes nothing.
+    NOT_FOUND for an unknown collector, zone or pool.
+    """
+    GetSizing: grpc.aio.UnaryUnaryMultiCallable[
+        steelyard.v1.allocator_pb2.GetSizingRequest,
+        steelyard.v1.allocator_pb2.GetSizingResponse,
+    ]
+    """Tells how many collectors to run.
+    FAILED_PRECONDITION unless sizing.target_load is set, and UNAVAILABLE until a leader knows.
     """
     ListWeightOverrides: grpc.aio.UnaryUnaryMultiCallable[
         steelyard.v1.allocator_pb2.ListWeightOverridesRequest,
@@ -322,6 +352,25 @@ class AllocatorServiceServicer(metaclass=abc.ABCMeta):
         """The dry run of SetWeightOverride: tells what the override matches and what would move, and
         changes nothing. It fails as that call would. It is a call of its own because an older server
         would ignore a `dry_run` field, and make the change.
+        """
+    @abc.abstractmethod
+    def Plan(
+        self,
+        request: steelyard.v1.allocator_pb2.PlanRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[steelyard.v1.allocator_pb2.PlanResponse, collections.abc.Awaitable[steelyard.v1.allocator_pb2.PlanResponse]]:
+        """Tells what another fleet, or more load, would lead to. It runs the real placement on a copy of
+        the state, and changes nothing.
+        NOT_FOUND for an unknown collector, zone or pool.
+        """
+    @abc.abstractmethod
+    def GetSizing(
+        self,
+        request: steelyard.v1.allocator_pb2.GetSizingRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[steelyard.v1.allocator_pb2.GetSizingResponse, collections.abc.Awaitable[steelyard.v1.allocator_pb2.GetSizingResponse]]:
+        """Tells how many collectors to run.
+        FAILED_PRECONDITION unless sizing.target_load is set, and UNAVAILABLE until a leader knows.
         """
     @abc.abstractmethod
     def ListWeightOverrides(

@@ -24,8 +24,15 @@ from lab.simulation import Simulation
 
 WITHOUT_REPORTS = Simulation(0).config
 JOBS = ["a", "b"]
+POOL = {"name": "p", "targets": {"instance": "b[0-5]"}, "collectors": {"id": "c[34]"}}
 CONTROLLER = "__meta_kubernetes_pod_controller_name"
-NOWHERE = (Reason.NO_COLLECTOR, Reason.NO_ROOM, Reason.AWAITING_TRIAL, Reason.AWAITING_COLLECTOR)
+NOWHERE = (
+    Reason.NO_COLLECTOR,
+    Reason.NO_ROOM,
+    Reason.AWAITING_TRIAL,
+    Reason.AWAITING_COLLECTOR,
+    Reason.NO_COLLECTOR_IN_POOL,
+)
 LEARNED_AGAIN = (
     "load_key",
     "has_load",
@@ -38,12 +45,26 @@ LEARNED_AGAIN = (
     "avoided",
     "highest",
     "former_owners",
+    "home",
+    "pool_key",
 )
-LEADERS_OWN = ("job_polls", "reports", "fault", "crashed_at", "on_probation")
+LEADERS_OWN = (
+    "job_polls",
+    "reports",
+    "fault",
+    "crashed_at",
+    "on_probation",
+    "zone",
+    "labels",
+    "pool_key",
+)
 
 collector_names = st.sampled_from([f"c{n}" for n in range(5)])
 fleets = st.dictionaries(collector_names, st.sampled_from([1, 1, 2])).map(
-    lambda fleet: [{"name": name, "capacity": capacity} for name, capacity in fleet.items()]
+    lambda fleet: [
+        {"name": name, "capacity": capacity, "zone": "xy"[int(name[1]) % 2], "labels": {"id": name}}
+        for name, capacity in fleet.items()
+    ]
 )
 target_sets = st.integers(0, 2**16 - 1).map(lambda bits: [n for n in range(16) if bits >> n & 1])
 
@@ -120,6 +141,7 @@ class Allocator(RuleBasedStateMachine):
         self.expected[job] = {f"{job}{n}" for n in numbers}
         pods = [
             {"__address__": f"{job}{n}", CONTROLLER: f"app{(n + shift) % 3}" if n % 2 else ""}
+            | {"zone": ("x", "x", "y", "")[n % 4]}
             for n in numbers
         ]
         self.simulation.discover(pods, job)
@@ -141,6 +163,10 @@ class Allocator(RuleBasedStateMachine):
     def configure(self, max_load, dedicated, handoff):
         overrides = [{"match": {"instance": dedicated}, "dedicated": True}]
         self.simulation.configure(max_load=max_load, weight_overrides=overrides, handoff=handoff)
+
+    @rule(zones=st.booleans(), pools=st.sampled_from([[], [], [POOL]]))
+    def partition(self, zones, pools):
+        self.simulation.configure(zones={"enabled": zones, "target_label": "zone"}, pools=pools)
 
     @rule()
     def measuring_is_turned_off_and_on(self):
@@ -201,6 +227,8 @@ class Allocator(RuleBasedStateMachine):
         self.forget_reports()  # the collectors send them again
         self.simulation.wait(60)
         self.simulation.measure({})  # estimates are brought up to date by each word from metricsd
+        for _ in range(3):  # a move between zones makes room for others
+            self.simulation.wait(0)
         before = self.snapshot()
         blow(self.simulation)
         assert self.snapshot() == before
@@ -260,8 +288,11 @@ class Allocator(RuleBasedStateMachine):
     @invariant()
     def a_target_is_unscraped_only_for_cause(self):
         table, config = self.simulation.table, self.simulation.config
-        in_service = any(collector.in_service for collector in table.collectors.values())
+        served_pools = {c.pool_key.pool for c in table.collectors.values() if c.in_service}
         for assignment in table.assignments.values():
+            in_service = assignment.home.pool in served_pools
+            if assignment.owner and not table.handoffs:
+                assert assignment.owner.pool_key.pool == assignment.home.pool
             assert (
                 assignment.owner
                 or assignment.suspect

@@ -26,14 +26,17 @@ class Strategy(ABC):
         ids = (
             pool.assignments
             if pool.fleet_changed
-            else {*pool.table.changes.served, *(a.target.id for a in pool.evacuees)}
+            else {
+                *pool.table.changes.served,
+                *(a.target.id for a in (*pool.evacuees, *pool.strays)),
+            }
         )
         if not (ids or pool.fleet_changed):
             return
         found = (pool.assignments[i] for i in ids if i in pool.assignments)
         choose, has_collectors = self.chooser(pool), bool(pool.in_service())
         for assignment in sorted((a for a in found if a.discovered), key=heaviest_first):
-            owner, reason = choose(assignment) if has_collectors else (None, Reason.NO_COLLECTOR)
+            owner, reason = choose(assignment) if has_collectors else (None, pool.why_none)
             # A draining or failing collector keeps what nobody else can take.
             if owner:
                 stays = assignment.owner is not None and not pool.may_hold(assignment, owner)

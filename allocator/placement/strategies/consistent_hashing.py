@@ -30,7 +30,8 @@ class ConsistentHashing(Strategy):
             # The allocator that we adopted from has another ring. Keep its choice, so that the
             # migration moves nothing, but let a new collector take its share.
             is_adopted = owner and owner.in_service and assignment.reason is Reason.ADOPTED
-            if is_adopted and name not in self._newcomers and assignment not in pool.evacuees:
+            must_leave = assignment in pool.evacuees or assignment in pool.strays
+            if is_adopted and name not in self._newcomers and not must_leave:
                 return owner, Reason.ADOPTED
             if not pool.may_hold(assignment, pool.collectors[name]):
                 allowed = (n for n in in_turn if pool.may_hold(assignment, pool.collectors[n]))

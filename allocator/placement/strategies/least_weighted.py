@@ -33,7 +33,7 @@ class LeastWeighted(Strategy):
 
         def choose(assignment: Assignment) -> tuple[Collector | None, Reason]:
             can_stay = assignment.owner and assignment.owner.in_service
-            stays = can_stay and assignment not in pool.evacuees
+            stays = can_stay and not (assignment in pool.evacuees or assignment in pool.strays)
             owner = (None if stays else least_loaded.choose(assignment)) or assignment.owner
             return owner, Reason.LEAST_LOADED
 
@@ -158,7 +158,11 @@ class _Pass:
                 fetched_until = poll.at if poll else -math.inf
                 for each in list(owned.values()):
                     is_first = each.reason is Reason.LEAST_LOADED and not each.first_since
-                    if is_first and fetched_until < each.since >= self._pool.placing_since:
+                    if (
+                        is_first
+                        and self._pool.has(each)
+                        and fetched_until < each.since >= self._pool.placing_since
+                    ):
                         self._table.take_back(each)
 
     def _drop_oversize(self) -> None:
@@ -200,7 +204,7 @@ class _Pass:
             self._place_replacements(waiting, chooser)
         elif not pool.orphans:
             table.assign_new(chooser.choose_each(waiting), self._now)
-        why_not = Reason.NO_ROOM if pool.in_service() else Reason.NO_COLLECTOR
+        why_not = Reason.NO_ROOM if pool.in_service() else pool.why_none
         for assignment in waiting if pool.unassigned else ():
             if assignment.owner is None:
                 self._place(assignment, chooser, why_not)
@@ -239,23 +243,25 @@ class _Pass:
                     self._table.assign(new, vacated, Reason.PREDECESSOR, self._now)
 
     def _evict(self) -> None:
-        """Empties draining collectors, and clears reserved ones. What fits nowhere stays."""
-        isolation = self._isolation
+        """Empties draining and reserved collectors, and brings in strays, as far as they fit."""
+        pool, isolation = self._pool, self._isolation
+        emptied = {c for c in pool.collectors.values() if c.is_emptying or c in isolation.reserved}
+        leaving = (*pool.strays, *(each for c in emptied for each in c.assignments()))
         owners = {
-            assignment: collector
-            for collector in self._pool.collectors.values()
-            if collector.is_emptying or collector in isolation.reserved
-            for assignment in collector.assignments()
-            if assignment not in isolation.isolated
+            each: each.owner
+            for each in leaving
+            if each.owner and pool.has(each) and each not in isolation.isolated
         }
         if owners:
             chooser = LeastLoaded(self._accepting(), self._settings.max_load)
             for assignment in _in_order(owners):
                 if destination := chooser.choose(assignment):
                     owner = owners[assignment]
-                    reason = Reason.DRAINED if owner.is_emptying else Reason.MADE_ROOM
-                    self._move(assignment, destination, reason)
-                    self._table.add_former_owner(assignment, owner.name)
+                    reason = Reason.DRAINED if owner.is_emptying else Reason.REBALANCED
+                    makes_room = owner in isolation.reserved
+                    self._move(assignment, destination, Reason.MADE_ROOM if makes_room else reason)
+                    if makes_room:
+                        self._table.add_former_owner(assignment, owner.name)
 
     def _evacuate(self) -> None:
         """Moves targets off the collectors that fail them."""
@@ -289,13 +295,13 @@ class _Pass:
     def _bin(self, collector: Collector, *, accepts: bool) -> Bin:
         free: list[Item] = []
         pinned: list[Item] = []
-        cooldown = self._settings.rebalance.cooldown
+        cooldown, key = self._settings.rebalance.cooldown, self._pool.key
         for a in collector.assignments():
             just_moved = self._now - a.since < cooldown and a.reason in PLANNED_MOVES
             # Leave a target that is down, or that some collector has failed, where it is.
             has_trouble = a.avoided or (a.outcome and a.outcome.failed_on)
             must_stay = a.handoff or not a.discovered or just_moved or has_trouble or a.suspect
-            (pinned if must_stay else free).append(Item(a.weight, a.target.id))
+            (pinned if must_stay or a.pool_key != key else free).append(Item(a.weight, a.target.id))
         return Bin(collector.name, collector.capacity, free, pinned, accepts)
 
     def _move(self, assignment: Assignment, owner: Collector | None, reason: Reason) -> None:
