@@ -26,7 +26,7 @@ async def report(config: Config) -> bool:
     daemon_status = status.describe(engine)
     console.print(views.status(daemon_status))
     for state in engine.pipeline_states.values():
-        ranks = bool(state.decisions.weighers)
+        ranks = bool(state.decisions.weighers or state.decisions.request_steps)
         heading = "Ranking by" if ranks else "Filtering by"
         console.print(f"\n{heading} {terminal.printable(state.name)}", style="bold")
         console.print(_ranking(state) if ranks else _verdicts(state.decisions))

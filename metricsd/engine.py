@@ -83,6 +83,8 @@ class Engine:
 
     def _adopt(self, config: Config) -> None:
         self.config = config
+        for warning in config.warnings:
+            log.warning("check the configuration", problem=str(warning))
         self._inputs.clear()
         self.pollers = {
             name: old if (old := self.pollers.get(name)) and old.datasource == new else Poller(new)

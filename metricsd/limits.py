@@ -15,6 +15,10 @@ QUERY_LENGTH = 65_536
 QUERY_OPERATIONS = 256
 TEMPLATE_LENGTH = 4096
 TEMPLATE_OPERATIONS = 64
+PATTERN_LENGTH = 8192
+PATTERN_DEPTH = 32
+PATTERN_STATES = 10_000
+PATTERN_RANGES = 50_000
 
 # Values and weights stay far enough below the largest float that no sum of products overflows.
 VALUE_MAGNITUDE = 1e200

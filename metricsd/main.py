@@ -21,7 +21,7 @@ from steelyard.daemon import flags, logs, serving
 from steelyard.daemon.documents import ConfigError
 from steelyard.daemon.files import FileWatch
 from steelyard.daemon.listeners import Address, GrpcListener
-from steelyard.terminal import Command, Version, command_line, examples, option
+from steelyard.terminal import Command, Version, command_line, examples, option, printable
 
 app = command_line()
 
@@ -110,6 +110,8 @@ def main(
         if check:
             loaded = load()
             listener().check()
+            for warning in loaded.warnings:
+                typer.echo(f"warning: {printable(str(warning))}", err=True)
             typer.echo(
                 f"ok (datasources: {len(loaded.datasources)}, knowledge tables: "
                 f"{len(loaded.knowledges)}, pipelines: {len(loaded.pipelines)})"

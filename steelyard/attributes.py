@@ -1,13 +1,16 @@
-"""A request's attributes: what is being placed. docs/metricsd.md lists their names.
+"""A request's attributes: what is being placed, and what a step makes of that.
 
+docs/request-rules.md lists their names.
 This is loaded into Nova, so it imports only the standard library and keeps to Python 3.9.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple
+
+from steelyard.automaton import Automaton
 
 Attributes = Mapping[str, str]
 """An empty value is the same as none, as for a label in Prometheus."""
@@ -17,8 +20,27 @@ _LARGEST_SIZE = 1e18
 _DECIMAL = re.compile(r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 
+Cause = Literal["mismatch", "missing", "malformed"]
+
+
 class UnusableError(Exception):
-    """An attribute that a rule needs is missing or malformed. The message says which."""
+    """A request's attributes keep a rule from applying. The message says how."""
+
+    def __init__(self, message: str, cause: Cause, *, by_when: bool = False) -> None:
+        super().__init__(message)
+        self.cause: Cause = cause
+        self.by_when = by_when
+
+
+def parse(pairs: Iterable[str]) -> dict[str, str]:
+    """Reads KEY=VALUE, as a person types it. Raises ValueError."""
+    found = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not (name and equals):
+            raise ValueError(f"write an attribute as KEY=VALUE, not {pair[:100]!r}")
+        found[name] = value
+    return found
 
 
 def text(attributes: Attributes, name: str) -> str:
@@ -26,14 +48,14 @@ def text(attributes: Attributes, name: str) -> str:
     given: object = attributes.get(name)
     value = "" if given is None else str(given)
     if len(value) > VALUE_LENGTH:
-        raise UnusableError(f"{name} is over the limit of {VALUE_LENGTH:,} characters")
+        raise UnusableError(f"{name} is over the limit of {VALUE_LENGTH:,} characters", "malformed")
     return value
 
 
 def required(attributes: Attributes, name: str) -> str:
     if value := text(attributes, name):
         return value
-    raise UnusableError(f"the request has no {name}")
+    raise UnusableError(f"the request has no {name}", "missing")
 
 
 class Size(NamedTuple):
@@ -45,8 +67,37 @@ class Size(NamedTuple):
     def of(self, attributes: Attributes) -> float:
         value = required(attributes, self.attribute)
         if not (_DECIMAL.fullmatch(value) and float(value) <= _LARGEST_SIZE):
-            raise UnusableError(f"{self.attribute} is {value[:40]!r}, not a number from 0 to 1e18")
+            message = f"{self.attribute} is {value[:100]!r}, not a number from 0 to 1e18"
+            raise UnusableError(message, "malformed")
         return float(value) * self.factor
+
+
+class Selection(NamedTuple):
+    """What one request takes from a step's data."""
+
+    labels: tuple[str, ...]
+    """The value of each label that the step matches on."""
+    subtract: float
+
+
+class Selector(NamedTuple):
+    """A step's `when`, `match` and `subtract`."""
+
+    when: tuple[tuple[str, Automaton], ...]
+    match: tuple[str, ...]
+    """The attribute for each label that the step matches on."""
+    subtract: Size | None
+
+    def select(self, attributes: Attributes) -> Selection:
+        """Raises UnusableError if the step does not apply."""
+        for name, automaton in self.when:
+            value = text(attributes, name)
+            if not automaton.matches(value):
+                said = f"{name} is {value[:100]!r}" if value else f"the request has no {name}"
+                message = f"{said}, and the step is for {automaton.pattern[:100]!r}"
+                raise UnusableError(message, "mismatch" if value else "missing", by_when=True)
+        labels = tuple(required(attributes, name) for name in self.match)
+        return Selection(labels, self.subtract.of(attributes) if self.subtract else 0.0)
 
 
 def of_request_spec(spec: Any) -> dict[str, str]:

@@ -44,7 +44,7 @@ async def follow(
     `on_error` is told why, each time that every replica's stream has ended or could not be opened.
     The next try follows in about a second.
     """
-    request = pb.WatchDecisionsRequest(pipeline=pipeline)
+    request = pb.WatchDecisionsRequest(pipeline=pipeline, reads_request_steps=True)
     selector = _ReplicaSelector(endpoint)
     while True:
         try:
@@ -152,7 +152,7 @@ class _Reader:
         self.closed = False
         self.first_data_due = time.monotonic() + _FIRST_DATA_SECONDS
         self._selector = _ReplicaSelector(endpoint)
-        self._request = pb.WatchDecisionsRequest(pipeline=pipeline)
+        self._request = pb.WatchDecisionsRequest(pipeline=pipeline, reads_request_steps=True)
 
     def start(self) -> None:
         thread = _unpatched("threading").Thread(

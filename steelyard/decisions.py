@@ -7,12 +7,14 @@ imports only the standard library and keeps to Python 3.9.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import operator
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
-from steelyard.attributes import Attributes, Size, UnusableError
+from steelyard.attributes import Attributes, Cause, Selection, Selector, Size, UnusableError
 
 __all__ = [
     "Contribution",
@@ -22,14 +24,20 @@ __all__ = [
     "Key",
     "Ranking",
     "Rejection",
+    "RequestStep",
     "Scale",
+    "SkippedStep",
     "Weigher",
 ]
 
 Key = tuple[str, ...]
 """A subject's name: one string per key label."""
 
+ExcludeRule = Literal["negative", "nonzero", "present", "zero"]
+Fallback = Literal["neutral", "worst", "best"]
+
 _T = TypeVar("_T")
+_REMEMBERED_REQUESTS = 16
 
 
 class _Cached(Generic[_T]):
@@ -67,7 +75,7 @@ class Filter:
     id: str
     values: Mapping[Key, float] = field(repr=False)
     stale: bool
-    exclude: Literal["nonzero", "present", "zero"]
+    exclude: ExcludeRule
     soft: bool
     excludes_unknown: bool
 
@@ -80,9 +88,9 @@ class Filter:
             return "stale" if self.stale else "missing"
         if self.exclude == "present":
             return f"the query returned it, with value {value:.6g}"
-        if (value == 0) == (self.exclude == "zero"):
-            return f"value is {value:.6g}"
-        return None
+        if self.exclude == "negative":
+            return f"value is {value:.6g}" if value < 0 else None
+        return f"value is {value:.6g}" if (value == 0) == (self.exclude == "zero") else None
 
     @_Cached
     def _offenders(self) -> dict[str, Rejection]:
@@ -121,6 +129,61 @@ class Weigher:
             return self.weight * self.fallback
         return self.weight * (value if self.scale is None else self.scale.apply(value))
 
+    def with_values(self, values: Mapping[Key, float], policy: Fallback) -> Weigher:
+        """This rule on these values, with the scale and the fallback that follow from them."""
+        scale = _span(values) if self.minmax else self.scale
+        if policy != "neutral":
+            low, high = Scale(0.0, 1.0) if scale else _span(values)
+            fallback = high if (policy == "best") == (self.weight >= 0) else low
+        elif values:
+            raw = values.values()
+            fallback = statistics.median(map(scale.apply, raw) if scale else raw)
+        else:
+            fallback = 0.5
+        return replace(self, values=values, scale=scale, fallback=fallback)
+
+    def bounds(self) -> tuple[float, float]:
+        """The least and the most that it can add to a score."""
+        ends = [self.weight * end for end in ((0.0, 1.0) if self.scale else _span(self.values))]
+        return min(ends), max(ends)
+
+
+def _span(values: Mapping[Key, float]) -> Scale:
+    return Scale(min(values.values(), default=0.0), max(values.values(), default=1.0))
+
+
+@dataclass(frozen=True)
+class RequestStep:
+    """A step that has `when`, `match` or `subtract`. A request makes it a Filter or a Weigher."""
+
+    rule: Filter | Weigher
+    """It has no values."""
+    position: int
+    """Among all of the pipeline's filters, or all of its weighers."""
+    selector: Selector
+    slices: Mapping[tuple[str, ...], Mapping[Key, float]] = field(repr=False)
+    """Fresh values, by the values of the labels that it matches on. Without `match`, by ()."""
+    policy: Fallback = "neutral"
+    """How a weigher scores a subject that has no value."""
+
+    def resolve(self, selection: Selection) -> Filter | Weigher:
+        values = self.slices.get(selection.labels, {})
+        if amount := selection.subtract:
+            values = {key: value - amount for key, value in values.items()}
+        if isinstance(self.rule, Filter):
+            return replace(self.rule, values=values)
+        return self.rule.with_values(values, self.policy)
+
+
+class SkippedStep(NamedTuple):
+    """A step that did not apply to a request, or the penalty's size if the request had none."""
+
+    step: str
+    reason: str
+    cause: Cause
+    by_when: bool
+    """Whether its `when` left it out. If not, it was meant for the request, but cannot run."""
+
 
 class Rejection(NamedTuple):
     """A candidate, and the first filter that excluded it."""
@@ -158,18 +221,23 @@ class Ranking:
     unknown_hosts: list[str]
     inputs: Mapping[str, float]
     """What the caller's own weights added to each score."""
+    skipped_steps: tuple[SkippedStep, ...] = ()
 
 
 @dataclass(frozen=True)
 class Decisions:
-    """Everything needed to rank hosts. It never changes, so threads may share it."""
+    """Everything needed to rank hosts. It never changes, so threads may share it.
+
+    `filters`, `weighers` and the scores leave out the steps that depend on the request, until
+    `for_request` brings those in.
+    """
 
     pipeline: str
     key_labels: tuple[str, ...]
     filters: tuple[Filter, ...]
     weighers: tuple[Weigher, ...]
     scores: Mapping[Key, float] = field(repr=False)
-    """The sum over the weighers, for each subject that some step has a fresh value for."""
+    """The sum over the weighers, for each subject that any step has a fresh value for."""
     unknown_score: float
     min_score: float
     max_score: float
@@ -179,11 +247,28 @@ class Decisions:
     """In seconds."""
     version: int = field(default=0, compare=False)
     penalty_size: Size | None = None
+    request_steps: tuple[RequestStep, ...] = ()
+    skipped_steps: tuple[SkippedStep, ...] | None = None
+    """Set only by `for_request`."""
 
     @property
     def stale_steps(self) -> list[str]:
         steps: list[Filter | Weigher] = [*self.filters, *self.weighers]
+        steps += [step.rule for step in self.request_steps]
         return list(dict.fromkeys(step.id for step in steps if step.stale))
+
+    def for_request(self, attributes: Attributes | None) -> Decisions:
+        """The decisions for one request, with just the steps that apply to it."""
+        if self.skipped_steps is not None or not (self.request_steps or self.penalty_size):
+            return self
+        selections, skipped = self._select(attributes or {})
+        # Requests come in runs that are alike: Nova's filter and weigher, or a ReplicaSet's pods.
+        remembered, key = self._for_requests, (selections, skipped)
+        if (found := remembered.get(key)) is None:
+            if len(remembered) >= _REMEMBERED_REQUESTS:
+                remembered.clear()
+            found = remembered[key] = self._resolve(selections, skipped)
+        return found
 
     def placement_size(self, attributes: Attributes) -> float:
         """How many placements a request counts as. One, if the penalty has no use for its size."""
@@ -215,6 +300,7 @@ class Decisions:
         hosts: Sequence[str],
         weights: Sequence[float] = (),
         placements: Mapping[str, float] | None = None,
+        attributes: Attributes | None = None,
     ) -> Ranking:
         """Filters and orders `hosts`. Ties keep their order, and repeats are dropped.
 
@@ -226,8 +312,9 @@ class Decisions:
         if isinstance(weights, Mapping):
             raise TypeError("weights must be a list in the order of hosts, not a mapping")
         inputs, placements = self._inputs(hosts, weights), placements or {}
-        scores, unknown = self._look_up(hosts)
-        rejected, skipped = self._remove_excluded(scores)
+        resolved = self.for_request(attributes)
+        scores, unknown = resolved._look_up(hosts)
+        rejected, skipped = resolved._remove_excluded(scores)
         if inputs:
             scores = {host: score + inputs[host] for host, score in scores.items()}
         for host in placements.keys() & scores.keys():
@@ -240,19 +327,70 @@ class Decisions:
             skipped_filters=skipped,
             unknown_hosts=unknown,
             inputs=inputs,
+            skipped_steps=resolved.skipped_steps or (),
         )
 
-    def filter_hosts(self, hosts: Sequence[str]) -> Filtering:
+    def filter_hosts(self, hosts: Sequence[str], attributes: Attributes | None = None) -> Filtering:
         """The first half of `rank`: which hosts pass. Repeats are dropped."""
         self._check_hosts(hosts)
         candidates = dict.fromkeys(hosts)
-        rejected, skipped = self._remove_excluded(candidates)
+        rejected, skipped = self.for_request(attributes)._remove_excluded(candidates)
         return Filtering(list(candidates), rejected, skipped)
 
-    def score_hosts(self, hosts: Sequence[str]) -> list[float]:
+    def score_hosts(
+        self, hosts: Sequence[str], attributes: Attributes | None = None
+    ) -> list[float]:
         """The second half of `rank`: each host's score, before caller's weights and penalty."""
         self._check_hosts(hosts)
-        return list(map(self._host_scores.get, hosts, repeat(self.unknown_score)))
+        resolved = self.for_request(attributes)
+        return list(map(resolved._host_scores.get, hosts, repeat(resolved.unknown_score)))
+
+    def _select(
+        self, attributes: Attributes
+    ) -> tuple[tuple[Selection | None, ...], tuple[SkippedStep, ...]]:
+        skipped = []
+
+        def attempt(name: str, read: Callable[[Attributes], _T]) -> _T | None:
+            try:
+                return read(attributes)
+            except UnusableError as error:
+                skipped.append(SkippedStep(name, str(error), error.cause, error.by_when))
+                return None
+
+        selections = [attempt(step.rule.id, step.selector.select) for step in self.request_steps]
+        if self.penalty_size:
+            attempt("placementPenalty.size", self.penalty_size.of)
+        return tuple(selections), tuple(skipped)
+
+    def _resolve(
+        self, selections: Sequence[Selection | None], skipped: tuple[SkippedStep, ...]
+    ) -> Decisions:
+        filters: list[Filter | None] = [*self.filters]
+        weighers: list[Weigher | None] = [*self.weighers]
+        scores: Iterable[float] = self.scores.values()
+        unknown, lowest, highest = self.unknown_score, self.min_score, self.max_score
+        for step, selection in zip(self.request_steps, selections):  # noqa: B905
+            rule: Any = selection and step.resolve(selection)
+            (filters if isinstance(step.rule, Filter) else weighers).insert(step.position, rule)
+            if isinstance(rule, Weigher):
+                scores = map(operator.add, scores, map(rule.score, self.scores))
+                least, most = rule.bounds()
+                unknown, lowest, highest = unknown + rule.score(()), lowest + least, highest + most
+        return replace(
+            self,
+            filters=tuple(filter(None, filters)),
+            weighers=tuple(filter(None, weighers)),
+            scores=dict(zip(self.scores, scores)),  # noqa: B905
+            unknown_score=unknown,
+            min_score=lowest,
+            max_score=highest,
+            request_steps=(),
+            skipped_steps=skipped,
+        )
+
+    @_Cached
+    def _for_requests(self) -> dict[object, Decisions]:
+        return {}
 
     def _remove_excluded(self, candidates: dict[str, _T]) -> tuple[list[Rejection], list[str]]:
         rejected: list[Rejection] = []

@@ -94,7 +94,7 @@ class SteelyardFilter(filters.BaseHostFilter):  # type: ignore[misc]
         # A rebuild stays on its host, so excluding that host could only make it fail.
         if utils.request_is_rebuild(spec_obj):
             return hosts
-        passed = self._pipeline.decide(self._filter, hosts)
+        passed = self._pipeline.decide(functools.partial(self._filter, spec_obj), hosts)
         if passed is None:
             return hosts if self._keep_when_unavailable else []
         return passed
@@ -102,10 +102,10 @@ class SteelyardFilter(filters.BaseHostFilter):  # type: ignore[misc]
     def host_passes(self, host_state: Any, spec_obj: Any) -> bool:
         return bool(self.filter_all([host_state], spec_obj))
 
-    def _filter(self, decisions: Decisions, hosts: list[Any]) -> list[Any]:
+    def _filter(self, spec: Any, decisions: Decisions, hosts: list[Any]) -> list[Any]:
         name_of = self._pipeline.name_of
         names = list(map(name_of, hosts))
-        passed, rejected, skipped = decisions.filter_hosts(names)
+        passed, rejected, skipped = self._pipeline.for_request(decisions, spec).filter_hosts(names)
         self._check_names(decisions, names, passed)
         if skipped:
             _LOG.info("Steelyard skipped soft filters that would leave no host: %r", skipped)
@@ -189,6 +189,7 @@ class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
         return ours
 
     def _weigh(self, spec: Any, decisions: Decisions, hosts: list[Any]) -> list[float]:
+        decisions = self._pipeline.for_request(decisions, spec)
         names = list(map(self._pipeline.name_of, hosts))
         self._check_names(decisions, names)
         scores = decisions.score_hosts(names)
@@ -300,6 +301,8 @@ class _Pipeline:
         self._outage = _Warning()
         self._staleness = _Warning()
         self._fault = _Warning()
+        self._unusable = _Warning()
+        self._unusable_count = 0
         # Collect garbage before Nova forks. Otherwise each worker may start with a full collection,
         # which on a busy machine takes longer than the wait for the first decisions.
         gc.collect()
@@ -312,6 +315,21 @@ class _Pipeline:
         except Exception:  # Nova's handlers catch nothing, so it would fail the boot.
             self._fault.log("Steelyard failed, and acts as if it had no decisions", exc_info=True)
             return None
+
+    def for_request(self, decisions: Decisions, spec: Any) -> Decisions:
+        resolved = decisions.for_request(attributes.of_request_spec(spec))
+        for step, reason, _, by_when in resolved.skipped_steps or ():
+            if by_when:
+                _LOG.debug("Steelyard did not apply %r, because %s", step, reason)
+                continue
+            self._unusable_count += 1
+            self._unusable.log(
+                "Steelyard could not apply %r, because %s. Such cases in this worker: %d",
+                step,
+                reason,
+                self._unusable_count,
+            )
+        return resolved
 
     def _decisions(self) -> Decisions | None:
         decisions = self._follower.latest()

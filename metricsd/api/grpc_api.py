@@ -64,7 +64,8 @@ class MetricsService:
         if sum(each.watchers for each in self._engine.pipeline_states.values()) >= limits.STREAMS:
             message = f"the limit of {limits.STREAMS:,} open streams is reached"
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
-        async with contextlib.aclosing(state.watch()) as updates:
+        watching = state.watch(outdated=not request.reads_request_steps)
+        async with contextlib.aclosing(watching) as updates:
             async for update in updates:
                 await context.write(update)
         await context.abort(grpc.StatusCode.NOT_FOUND, f"a reload removed pipeline {state.name!r}")
@@ -89,8 +90,9 @@ async def _decode(kind: type[_MessageT], body: bytes, context: _Context) -> _Mes
 
 def rank(state: PipelineState, request: pb.RankRequest) -> pb.RankResponse:
     """Answers a Rank call. It never awaits, so ranking and reserving are one atomic step."""
-    decisions = state.decisions
-    ranking = state.rank(request.hosts[:], request.weights[:], request.reserve_id)
+    attributes = request.attributes
+    decisions = state.decisions.for_request(attributes)
+    ranking = state.rank(request.hosts[:], request.weights[:], request.reserve_id, attributes)
     response = pb.RankResponse(
         hosts=ranking.hosts,
         scores=ranking.scores,
@@ -101,10 +103,12 @@ def rank(state: PipelineState, request: pb.RankRequest) -> pb.RankResponse:
     )
     for host, step, reason in ranking.rejected:
         response.rejected.add(host=host, step=step, reason=reason)
+    for step, reason, cause, _ in ranking.skipped_steps:
+        response.skipped_steps.add(step=step, reason=reason, cause=cause)
     if request.explain:
         placements = state.placements(besides=request.reserve_id)
         response.explanations.extend(_explanations(decisions, ranking, placements))
-    response.reserved_host = state.reserve(request.reserve_id, ranking, request.attributes)
+    response.reserved_host = state.reserve(request.reserve_id, ranking, attributes)
     return response
 
 

@@ -105,7 +105,8 @@ def _schedule(engine: Engine, request: web.Request, body: _CortexRequest) -> obj
     if placed["operation"] == "rebuild":
         return {"hosts": list(dict.fromkeys(hosts))}
     instance = str(attributes.field(body.spec, "instance_uuid") or "")
-    ranking = state.rank(hosts, [weights[host] for host in hosts] if weights else (), instance)
+    inputs = [weights[host] for host in hosts] if weights else ()
+    ranking = state.rank(hosts, inputs, instance, placed)
     if not (body.options and body.options.read_only):
         state.reserve(instance, ranking, placed)
     # Callers discard a reply that has any other key.
@@ -127,7 +128,7 @@ def _filter(engine: Engine, request: web.Request, body: _ExtenderArgs) -> object
     names, pod = body.names(), body.pod or Pod()
     state = engine.pipeline_state(request.match_info["pipeline"])
     # A pinned pod can go nowhere else, and may be the exporter whose data would clear its node.
-    rejected = [] if pod.is_pinned() else state.rank(names).rejected
+    rejected = [] if pod.is_pinned() else state.rank(names, attributes=pod.attributes()).rejected
     failed = {host: f"{step}: {reason}" for host, step, reason in rejected}
     # "Unresolvable" stops the scheduler from preempting pods, which would not change the verdict.
     reply: dict[str, object] = {"FailedNodes": failed, "FailedAndUnresolvableNodes": failed}
@@ -142,9 +143,10 @@ def _filter(engine: Engine, request: web.Request, body: _ExtenderArgs) -> object
 def _prioritize(engine: Engine, request: web.Request, body: _ExtenderArgs) -> object:
     names, pod = body.names(), body.pod or Pod()
     state = engine.pipeline_state(request.match_info["pipeline"])
-    ranking = state.rank(names, (), pod.metadata.uid)
-    state.reserve(pod.metadata.uid, ranking, pod.attributes())
-    priorities = _priorities(ranking, state.decisions)
+    placed = pod.attributes()
+    ranking = state.rank(names, (), pod.metadata.uid, placed)
+    state.reserve(pod.metadata.uid, ranking, placed)
+    priorities = _priorities(ranking, state.decisions.for_request(placed))
     return [{"Host": name, "Score": priorities.get(name, 0)} for name in names]
 
 

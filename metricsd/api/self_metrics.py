@@ -1,13 +1,14 @@
 """metricsd's own metrics. They are computed at each scrape, so removed resources leave none."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from metricsd.api import status
 from metricsd.engine import Engine
+from steelyard.attributes import Cause
 from steelyard.v1 import metricsd_pb2 as pb
 
 # For each family: its name, the attribute that holds its value, and its help.
@@ -29,6 +30,7 @@ _PIPELINE = [
     ("pipeline_excluded_subjects", "excluded", "Those subjects that a filter excludes."),
     ("pipeline_reservations", "reservations", "Reservations in force."),
     ("pipeline_watchers", "watchers", "Open decision streams."),
+    ("pipeline_outdated_watchers", "outdated_watchers", "Streams that ignore request steps."),
 ]
 _USAGE = [
     ("pipeline_rankings_total", "rankings", "Calls answered, over gRPC and HTTP."),
@@ -67,6 +69,7 @@ class SelfMetrics(Collector):
         yield from _families(_KNOWLEDGE, ["knowledge"], {(k.name,): k for k in report.knowledges})
         yield from _families(_PIPELINE, ["pipeline"], {(p.name,): p for p in report.pipelines})
         yield from _families(_USAGE, ["pipeline"], usage)
+        yield _skipped_steps(self._engine)
         yield from _families(_STEP, ["pipeline", "kind", "step"], steps)
 
 
@@ -78,6 +81,15 @@ def _freshness(report: pb.GetStatusResponse) -> Iterator[Metric]:
         if source.HasField("age"):
             age.add_metric([source.name], source.age.ToTimedelta().total_seconds())
     yield from (age, stale)
+
+
+def _skipped_steps(engine: Engine) -> Metric:
+    help = "Steps that did not apply to a call, because of its attributes."
+    family = _family("pipeline_skipped_steps_total", help, ["pipeline", "cause"])
+    for name, state in engine.pipeline_states.items():
+        for cause in get_args(Cause):
+            family.add_metric([name, cause], state.usage.skipped_steps[cause])
+    return family
 
 
 def _families(

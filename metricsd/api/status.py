@@ -25,6 +25,7 @@ def describe(engine: Engine) -> pb.GetStatusResponse:
         server_version=__version__,
         ready=engine.ready.is_set(),
         reload_errors=engine.reload_errors,
+        config_warnings=map(str, engine.config.warnings),
         datasources=[_datasource(poller, now) for poller in engine.pollers.values()],
         knowledges=[
             _knowledge(knowledge, engine.tables[name])
@@ -79,6 +80,8 @@ def _pipeline(pipeline: config.Pipeline, state: PipelineState, now: float) -> pb
         unknown_candidates=state.usage.unknown_candidates,
         unknown_examples=state.usage.unknown_examples(now),
         watchers=state.watchers,
+        unusable_attributes=sum(state.usage.skipped_steps[c] for c in ("missing", "malformed")),
+        unusable_example=state.usage.unusable_example(now),
     )
     if evaluation := state.evaluation:
         status.version = state.decisions.version
@@ -87,9 +90,13 @@ def _pipeline(pipeline: config.Pipeline, state: PipelineState, now: float) -> pb
         status.reservations = state.count_reservations()
         status.filters.extend(map(_step, evaluation.filters))
         status.weighers.extend(map(_step, evaluation.weighers))
-        for step, rule in zip(status.filters, state.decisions.filters, strict=True):
+        if state.decisions.request_steps:
+            status.outdated_watchers = state.outdated_watchers
+        filters = [rule for rule in evaluation.rules if isinstance(rule, Filter)]
+        weighers = [rule for rule in evaluation.rules if isinstance(rule, Weigher)]
+        for step, rule in zip(status.filters, filters, strict=True):
             step.exclude = EXCLUDE_RULES[rule.exclude]
-            if mismatch := _name_mismatch(rule, state.decisions.weighers):
+            if mismatch := _name_mismatch(rule, weighers):
                 step.name_mismatch.CopyFrom(mismatch)
     return status
 

@@ -1,15 +1,17 @@
 """Loads the resources, and resolves the names by which they refer to each other."""
 
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from metricsd.config import promql, references, resources
+from steelyard.attributes import Selector, Size
 from steelyard.daemon import documents, schema
 from steelyard.daemon.documents import ConfigError, Document, KeyPath, Problem
+from steelyard.decisions import ExcludeRule
 
 _KINDS: dict[str, type[resources.Resource]] = {
     "Datasource": resources.Datasource,
@@ -43,11 +45,13 @@ class _Step(Generic[ParamsT]):
     id: str
     datasource: str
     params: ParamsT
+    selector: Selector | None
+    """Set if the step depends on the request."""
 
 
 @dataclass(frozen=True)
 class FilterStep(_Step[resources.FilterParams]):
-    exclude: resources.ExcludeRule
+    exclude: ExcludeRule
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,8 @@ class Config:
     datasources: Mapping[str, Datasource]
     knowledges: Mapping[str, Knowledge]
     pipelines: Mapping[str, Pipeline]
+    warnings: Sequence[Problem] = ()
+    """What loads, but is probably a mistake."""
 
 
 def files(path: Path) -> list[Path]:
@@ -106,6 +112,18 @@ def load(path: Path, default_url: str) -> Config:
     if not (config.datasources or config.knowledges or config.pipelines):
         raise ConfigError([Problem(str(path), None, (), "holds no resources")])
     return config
+
+
+def size_of(size: resources.RequestSize | None) -> Size | None:
+    return Size(size.attribute, size.factor) if size else None
+
+
+def _selector(step: resources.FilterStep | resources.WeigherStep) -> Selector | None:
+    params = step.params
+    selector = Selector(
+        tuple(step.when.items()), tuple(params.match.values()), size_of(params.subtract)
+    )
+    return selector if any(selector) else None
 
 
 ResourceT = TypeVar("ResourceT", bound=resources.Resource)
@@ -146,7 +164,12 @@ class _Linker:
             resource.metadata.name: self._pipeline(resource, document)
             for resource, document in self._each(resources.Pipeline)
         }
-        return Config(datasources, self._knowledges, pipelines)
+        warnings = [
+            document.problem(("spec", "prometheus", "query"), advice)
+            for resource, document in sources
+            if (advice := promql.template_advice(resource.spec.prometheus.query))
+        ]
+        return Config(datasources, self._knowledges, pipelines, warnings)
 
     def _each(self, kind: type[ResourceT]) -> Iterator[tuple[ResourceT, Document]]:
         seen: dict[str, Document] = {}
@@ -226,7 +249,7 @@ class _Linker:
     def _filter(self, step: resources.FilterStep, document: Document, at: KeyPath) -> FilterStep:
         params, at = step.params, (*at, "params")
         name = self._resolve(params.datasource)
-        exclude = params.exclude
+        exclude = "negative" if params.subtract else params.exclude
         if exclude is None and (source := self._datasources.get(name)):
             if source.spec.check_query:
                 exclude = promql.default_exclude(source.spec.query)
@@ -238,11 +261,11 @@ class _Linker:
                 "query returns; compare with `bool`, or set exclude"
             )
             self._report(document, (*at, "onMissing"), message)
-        return FilterStep(step.id or name, name, params, exclude or "nonzero")
+        return FilterStep(step.id or name, name, params, _selector(step), exclude or "nonzero")
 
     def _weigher(self, step: resources.WeigherStep) -> WeigherStep:
         name = self._resolve(step.params.datasource)
-        return WeigherStep(step.id or name, name, step.params, step.weight)
+        return WeigherStep(step.id or name, name, step.params, _selector(step), step.weight)
 
     def _check_steps(
         self,
@@ -257,6 +280,9 @@ class _Linker:
                 message = f"an earlier step is known as {step.id!r} too; give each its own id"
                 self._report(document, (*at, index, "id"), message)
             ids.add(step.id)
+            if step.selector and len(key_labels) > 1:
+                message = "a pipeline with compound keys cannot rank, so it sees no request"
+                self._report(document, (*at, index), message)
             mapping, key = step.params.mapping, (*at, index, "params", "mapping")
             if len(mapping.key_labels) != len(key_labels):
                 message = (

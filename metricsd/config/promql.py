@@ -29,6 +29,7 @@ _OPERATION = re.compile(
 _LITERAL = re.compile(
     rf"(?P<regex>[=!]~\s*)?(?P<quoted>{_QUOTED.pattern})|(?P<number>(?<![\w:])[0-9]+(?:_[0-9]+)+)"
 )
+_TEMPLATE = re.compile(r"\{\{-?\s*\.([\w.]{1,100})[^{}]{0,100}\}\}")
 _MATCHERS = re.compile(r"\{[^{}]*\}")
 _LONE_EQUALS = re.compile(r"(?<![=!<>])=(?![=~])")
 
@@ -42,6 +43,18 @@ class _Yields(Enum):
 def check(query: str) -> None:
     """Raises ValueError unless `query` is PromQL."""
     _parse(query)
+
+
+def template_advice(query: str) -> str | None:
+    """If the query holds a template such as {{ .project_id }}, says what to write instead."""
+    uncommented = _QUOTED.sub(lambda found: "" if found[0][0] == "#" else found[0], query)
+    if not (found := _TEMPLATE.search(uncommented)):
+        return None
+    return (
+        f"{found[0]} is not filled in, because a query runs before any request. Return every "
+        f"series, and give the step `match: {{LABEL: {found[1]}}}` in its params; for a size, "
+        f"`subtract: {{attribute: {found[1]}}}`"
+    )
 
 
 def default_exclude(query: str) -> Literal["present", "nonzero"]:
@@ -128,6 +141,8 @@ def _respell(regexes: list[str], literal: re.Match[str]) -> str:
 
 def _explain(query: str, complaint: str) -> str:
     """Improves on the parser's message, which is the same for every syntax error."""
+    if advice := template_advice(query):
+        return advice
     if complaint != "invalid promql query":
         return complaint
     if _LONE_EQUALS.search(_MATCHERS.sub("", _QUOTED.sub("", query))):

@@ -11,10 +11,11 @@ from pydantic import AfterValidator, Field, PlainValidator, SecretStr, model_val
 from pydantic.alias_generators import to_camel
 
 from metricsd import limits
-from metricsd.config import promql, template
+from metricsd.config import patterns, promql, template
+from steelyard.automaton import Automaton
 from steelyard.daemon import schema
 from steelyard.daemon.schema import InvalidKey, Name, PositiveDuration
-from steelyard.decisions import Scale
+from steelyard.decisions import ExcludeRule, Fallback, Scale
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[!-~][ -~]*")
@@ -74,8 +75,13 @@ _OneOrMore = Annotated[
         json_schema_input_type=str | float | bool | list[str | float | bool],
     ),
 ]
-ExcludeRule = Literal["nonzero", "present", "zero"]
-Fallback = Literal["neutral", "worst", "best"]
+_Pattern = Annotated[
+    Automaton,
+    PlainValidator(
+        lambda value: patterns.compile_anchored(schema.text(value)),
+        json_schema_input_type=str | int,
+    ),
+]
 
 
 class _Model(schema.Model):
@@ -283,17 +289,30 @@ class _Params(_Model):
     """A Datasource's name or alias."""
     mapping: SubjectMapping = SubjectMapping()
     """Says which subject each series is about."""
+    match: dict[Name, Name] = Field(default_factory=dict)
+    """From a label to an attribute of the request. Only series in which they are equal are used."""
+    subtract: RequestSize | None = None
+    """Takes the request's size off each value, before the filter or the scale."""
 
 
 class FilterParams(_Params):
     exclude: ExcludeRule | None = None
-    """Which values exclude. By default present if the query is like x > 5, else nonzero."""
+    """Which values exclude. By default present if the query is like x > 5, else nonzero.
+
+    With subtract, it is negative.
+    """
     on_missing: Literal["keep", "exclude"] = "keep"
     """What to do with a subject for which the query gives no finite value."""
     on_stale: Literal["keep", "exclude"] = "keep"
     """What to do with every subject while there is no result younger than maxAge."""
     soft: bool = False
     """Skip the filter, and say so, if it would leave no candidate."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.subtract and self.exclude not in (None, "negative"):
+            raise InvalidKey("exclude", "must be negative in a filter that has subtract")
+        return self
 
 
 class WeigherParams(_Params):
@@ -313,6 +332,8 @@ class _Step(_Model):
     """Its name in replies and metrics. By default, its datasource's."""
     description: str = ""
     """For people."""
+    when: dict[Name, _Pattern] = Field(default_factory=dict)
+    """From an attribute of the request to an anchored RE2. The step applies only if all match."""
 
 
 class FilterStep(_Step):

@@ -1,6 +1,7 @@
 """From series to subjects: which host, collector or target each value is about."""
 
 import heapq
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -44,10 +45,11 @@ class Table:
 
 @dataclass(frozen=True)
 class _KeyCache:
-    """Each series' key, by its labels as JSON. A cache for one mapping and one table."""
+    """Each series' key, by its labels as JSON. A cache for one mapping, table and match."""
 
     mapping: SubjectMapping
     table: Table | None
+    match: tuple[str, ...]
     keys: dict[bytes, Key]
 
 
@@ -60,6 +62,8 @@ class Mapped:
     unmapped_examples: Sequence[str] = ()
     non_finite: int = 0
     cache: _KeyCache | None = field(default=None, repr=False, compare=False)
+    slices: Mapping[tuple[str, ...], Mapping[Key, float]] = field(default_factory=dict, repr=False)
+    """With `match`, the values by those labels. Then only the keys of `values` have a meaning."""
 
 
 def learn_table(series: Iterable[Series], from_label: str, to_label: str) -> Table:
@@ -81,20 +85,24 @@ def map_series(
     table: Table | None,
     reduce: Callable[[list[float]], float],
     before: Mapped | None = None,
+    match: tuple[str, ...] = (),
 ) -> Mapped:
     """Finds each series' subject. `reduce` combines the values of a subject with several series.
 
     `before` is the step's previous result. Its cache of keys is reused, and extended in place.
+    Series that differ in a `match` label are kept apart.
     """
     key_of, no_key = _key_function(mapping, table), ("",) * len(mapping.key_labels)
-    known = _cached_keys(before, mapping, table, most=2 * len(series))
+    if match:
+        key_of = _with_labels(key_of, match)
+    known = _cached_keys(before, mapping, table, match, most=2 * len(series))
 
     def learn(metric: msgspec.Raw) -> Key:
         known[bytes(metric)] = key = key_of(decode_labels(metric))
         return key
 
     keys = [known.get(bytes(each.metric)) or learn(each.metric) for each in series]
-    cache = _KeyCache(mapping, table, known)
+    cache = _KeyCache(mapping, table, match, known)
 
     values: dict[Key, float] = {}
     repeated: dict[Key, list[float]] = {}
@@ -103,7 +111,7 @@ def map_series(
     for each, key in zip(series, keys, strict=True):
         value = each.sample[1]
         if key == no_key:
-            unmapped.append(_describe(decode_labels(each.metric), mapping))
+            unmapped.append(_describe(decode_labels(each.metric), mapping, match))
         elif not abs(value) < limits.VALUE_MAGNITUDE:
             non_finite += 1
         elif key in values:
@@ -112,15 +120,45 @@ def map_series(
             values[key] = value
     values.update((key, reduce(several)) for key, several in repeated.items())
     examples = heapq.nsmallest(limits.EXAMPLES, set(unmapped))
-    return Mapped(values, len(unmapped), examples, non_finite, cache)
+    slices = _sliced(values) if match else {}
+    if match:
+        values = {key: value for each in slices.values() for key, value in each.items()}
+    return Mapped(values, len(unmapped), examples, non_finite, cache, slices)
+
+
+def _with_labels(
+    key_of: Callable[[dict[str, str]], Key], match: tuple[str, ...]
+) -> Callable[[dict[str, str]], Key]:
+    """Adds the `match` labels to a host's key. A series that lacks one is unmapped."""
+
+    def extended(labels: dict[str, str]) -> Key:
+        # Interned, since each name is repeated by hundreds of series.
+        key = tuple(map(sys.intern, (*key_of(labels), *(labels.get(name, "") for name in match))))
+        return key if all(key) else ("",)
+
+    return extended
+
+
+def _sliced(values: Mapping[Key, float]) -> dict[tuple[str, ...], dict[Key, float]]:
+    slices: defaultdict[tuple[str, ...], dict[Key, float]] = defaultdict(dict)
+    hosts: dict[str, Key] = {}
+    for key, value in values.items():
+        slices[key[1:]][hosts.setdefault(key[0], key[:1])] = value
+    return dict(slices)
 
 
 def _cached_keys(
-    before: Mapped | None, mapping: SubjectMapping, table: Table | None, most: int
+    before: Mapped | None,
+    mapping: SubjectMapping,
+    table: Table | None,
+    match: tuple[str, ...],
+    most: int,
 ) -> dict[bytes, Key]:
-    """The cached keys, unless the mapping or table has changed or there are over `most` of them."""
+    """The cached keys, unless the way to find them has changed or there are over `most`."""
     old = before and before.cache
-    if old and old.mapping is mapping and old.table == table and len(old.keys) <= most:
+    if not old or len(old.keys) > most:
+        return {}
+    if old.mapping is mapping and old.table == table and old.match == match:
         return old.keys
     return {}
 
@@ -152,11 +190,11 @@ def _key_function(mapping: SubjectMapping, table: Table | None) -> Callable[[dic
     return lambda labels: (name_of(labels),)
 
 
-def _describe(labels: dict[str, str], mapping: SubjectMapping) -> str:
+def _describe(labels: dict[str, str], mapping: SubjectMapping, match: tuple[str, ...]) -> str:
     """Names an unmapped series. If it lacks a label that the mapping reads, lists its labels."""
     raw = labels.get(mapping.key_labels[0], "")
     read = mapping.transform.labels if mapping.transform else ()
-    absent = [label for label in (*read, mapping.key_labels[0]) if not labels.get(label)]
+    absent = [label for label in (*read, mapping.key_labels[0], *match) if not labels.get(label)]
     if not absent:
         return raw
     return f"{raw} (no label {absent[0]}; has {', '.join(sorted(labels)) or 'none'})".lstrip()

@@ -6,14 +6,16 @@ from datetime import timedelta
 from itertools import chain, filterfalse, repeat
 
 from steelyard.attributes import Size
-from steelyard.decisions import Decisions, Filter, Key, Weigher
+from steelyard.decisions import Decisions, Filter, Key, RequestStep, Weigher
 from steelyard.v1 import metricsd_pb2 as pb
 
 EXCLUDE_RULES = {
+    "negative": pb.EXCLUDE_RULE_NEGATIVE,
     "nonzero": pb.EXCLUDE_RULE_NONZERO,
     "present": pb.EXCLUDE_RULE_PRESENT,
     "zero": pb.EXCLUDE_RULE_ZERO,
 }
+_FALLBACKS = {"neutral": pb.FALLBACK_NEUTRAL, "worst": pb.FALLBACK_WORST, "best": pb.FALLBACK_BEST}
 
 _UNKNOWN_SUBJECT: Key = ()
 
@@ -29,6 +31,8 @@ def snapshot(decisions: Decisions) -> bytes:
     message = pb.WatchDecisionsResponse(version=decisions.version)
     message.snapshot.rules.CopyFrom(_rules(decisions))
     _fill(message.snapshot.subjects, decisions, decisions.scores)
+    for step in decisions.request_steps:
+        _fill_request_step(message.request_steps.add(), step, with_slices=True)
     return message.SerializeToString()
 
 
@@ -49,6 +53,10 @@ def delta(old: Decisions, new: Decisions) -> bytes | None:
     message.delta.rules.CopyFrom(_rules(new))
     _fill(message.delta.changed, new, changed)
     message.delta.removed_keys.extend(chain.from_iterable(touched.keys() - changed.keys()))
+    for held, step in zip(old.request_steps, new.request_steps, strict=True):
+        _fill_request_step(
+            message.request_steps.add(), step, with_slices=held.slices != step.slices
+        )
     return message.SerializeToString()
 
 
@@ -63,6 +71,7 @@ def _shape(decisions: Decisions) -> object:
         decisions.key_labels,
         [replace(step, values={}) for step in decisions.filters],
         [(step.id, step.stale) for step in decisions.weighers],
+        len(decisions.request_steps),
     )
 
 
@@ -78,27 +87,8 @@ def _rules(decisions: Decisions) -> pb.PipelineRules:
     rules = pb.PipelineRules(
         pipeline=decisions.pipeline,
         key_labels=decisions.key_labels,
-        filters=[
-            pb.FilterRule(
-                id=step.id,
-                stale=step.stale,
-                exclude=EXCLUDE_RULES[step.exclude],
-                soft=step.soft,
-                excludes_unknown=step.excludes_unknown,
-            )
-            for step in decisions.filters
-        ],
-        weighers=[
-            pb.WeigherRule(
-                id=step.id,
-                stale=step.stale,
-                weight=step.weight,
-                scale=pb.Scale(low=step.scale.low, high=step.scale.high) if step.scale else None,
-                fallback=step.fallback,
-                minmax=step.minmax,
-            )
-            for step in decisions.weighers
-        ],
+        filters=map(_filter_rule, decisions.filters),
+        weighers=map(_weigher_rule, decisions.weighers),
         unknown_verdict=_verdicts(decisions, [_UNKNOWN_SUBJECT])[0],
         unknown_score=decisions.unknown_score,
         min_score=decisions.min_score,
@@ -109,6 +99,50 @@ def _rules(decisions: Decisions) -> pb.PipelineRules:
     )
     rules.penalty_window.FromTimedelta(timedelta(seconds=decisions.penalty_window))
     return rules
+
+
+def _filter_rule(step: Filter) -> pb.FilterRule:
+    return pb.FilterRule(
+        id=step.id,
+        stale=step.stale,
+        exclude=EXCLUDE_RULES[step.exclude],
+        soft=step.soft,
+        excludes_unknown=step.excludes_unknown,
+    )
+
+
+def _weigher_rule(step: Weigher) -> pb.WeigherRule:
+    return pb.WeigherRule(
+        id=step.id,
+        stale=step.stale,
+        weight=step.weight,
+        scale=pb.Scale(low=step.scale.low, high=step.scale.high) if step.scale else None,
+        fallback=step.fallback,
+        minmax=step.minmax,
+    )
+
+
+def _fill_request_step(message: pb.RequestStep, step: RequestStep, *, with_slices: bool) -> None:
+    if isinstance(step.rule, Filter):
+        message.filter.CopyFrom(_filter_rule(step.rule))
+    else:
+        message.weigher.CopyFrom(_weigher_rule(step.rule))
+        message.fallback = _FALLBACKS[step.policy]
+    message.position = step.position
+    for attribute, (pattern, states, start) in step.selector.when:
+        encoded = (pb.AutomatonState(**state._asdict()) for state in states)
+        message.when.add(attribute=attribute, pattern=pattern, states=encoded, start=start)
+    message.match.extend(step.selector.match)
+    if size := _size(step.selector.subtract):
+        message.subtract.CopyFrom(size)
+    if with_slices:
+        keys = dict.fromkeys(chain.from_iterable(step.slices.values()))
+        index = {key: number for number, key in enumerate(keys)}
+        message.slices.SetInParent()  # No values at all differs from no change.
+        message.slices.hosts.extend(chain.from_iterable(keys))
+        for labels, values in step.slices.items():
+            hosts = map(index.__getitem__, values)
+            message.slices.slices.add(labels=labels, hosts=hosts, values=values.values())
 
 
 def _size(size: Size | None) -> pb.RequestSize | None:

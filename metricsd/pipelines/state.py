@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -14,7 +15,7 @@ from steelyard.daemon import waiting
 from steelyard.decisions import Decisions, Ranking
 
 HEARTBEAT_SECONDS = 2.0
-_UNKNOWN_SECONDS = 15 * 60
+_EXAMPLE_SECONDS = 15 * 60
 
 
 class NotReadyError(Exception):
@@ -29,17 +30,29 @@ class Usage:
     all_rejected: int = 0
     skipped_filters: int = 0
     unknown_candidates: int = 0
+    skipped_steps: Counter[str] = field(default_factory=Counter)
+    """By cause."""
+    _latest_unusable: str = ""
+    _unusable_at: float = 0.0
     _latest_unknown: list[str] = field(default_factory=list)
     _unknown_at: float = 0.0
 
     def unknown_examples(self, now: float) -> list[str]:
         """The latest unknown candidates. They expire, so that one typo does not warn forever."""
-        return self._latest_unknown if now - self._unknown_at < _UNKNOWN_SECONDS else []
+        return self._latest_unknown if now - self._unknown_at < _EXAMPLE_SECONDS else []
+
+    def unusable_example(self, now: float) -> str:
+        """The latest step that was meant for a request, but could not use its attributes."""
+        return self._latest_unusable if now - self._unusable_at < _EXAMPLE_SECONDS else ""
 
     def count(self, ranking: Ranking, *, stale: bool) -> None:
         self.rankings += 1
         self.all_rejected += bool(ranking.rejected and not ranking.hosts)
         self.skipped_filters += len(ranking.skipped_filters)
+        for step, reason, cause, by_when in ranking.skipped_steps:
+            self.skipped_steps[cause] += 1
+            if not by_when:
+                self._latest_unusable, self._unusable_at = f"{step}: {reason}", time.monotonic()
         # Hosts look unknown while a step is stale. Do not count an outage as a naming mismatch.
         if (unknown := ranking.unknown_hosts) and not stale:
             self.unknown_candidates += len(unknown)
@@ -78,6 +91,8 @@ class PipelineState:
         self.evaluation: Evaluation | None = None
         self.usage = Usage()
         self.watchers = 0
+        self.outdated_watchers = 0
+        """Those that would ignore steps that depend on the request."""
         self._revision: _Revision | None = None
         self._reservations = Reservations()
         self._changed = asyncio.Event()
@@ -111,7 +126,11 @@ class PipelineState:
         return len(self._reservations)
 
     def rank(
-        self, hosts: Sequence[str], weights: Sequence[float] = (), reserve_id: str = ""
+        self,
+        hosts: Sequence[str],
+        weights: Sequence[float] = (),
+        reserve_id: str = "",
+        attributes: Attributes | None = None,
     ) -> Ranking:
         """Raises ValueError for a malformed request.
 
@@ -129,7 +148,7 @@ class PipelineState:
             raise ValueError(
                 f"a host's name is over the limit of {limits.NAME_LENGTH:,} characters"
             )
-        ranking = self.decisions.rank(hosts, weights, self.placements(besides=reserve_id))
+        ranking = self.decisions.rank(hosts, weights, self.placements(reserve_id), attributes)
         self.usage.count(ranking, stale=bool(self.decisions.stale_steps))
         return ranking
 
@@ -141,10 +160,11 @@ class PipelineState:
         self._reservations.reserve(reserve_id, ranking.hosts[0], time.monotonic(), size)
         return ranking.hosts[0]
 
-    async def watch(self) -> AsyncGenerator[bytes]:
+    async def watch(self, *, outdated: bool = False) -> AsyncGenerator[bytes]:
         """Encoded stream messages. Nothing is queued: a slow reader gets whatever is latest."""
         held = 0
         self.watchers += 1
+        self.outdated_watchers += outdated
         try:
             while not self._closed:
                 changed = self._changed
@@ -156,6 +176,7 @@ class PipelineState:
                 await waiting.set_or_after(HEARTBEAT_SECONDS, changed)
         finally:
             self.watchers -= 1
+            self.outdated_watchers -= outdated
 
     def _next_revision(self, decisions: Decisions) -> _Revision | None:
         if self._revision is None:

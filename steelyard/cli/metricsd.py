@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from steelyard import _stream, terminal
+from steelyard import _stream, attributes, terminal
 from steelyard.cli import metricsd_views as views
 from steelyard.cli.common import Daemon
 from steelyard.cli.session import Session, print_json_line
@@ -19,15 +19,26 @@ Metricsd = Session[MetricsServiceStub]
 Pipeline = Annotated[str, typer.Argument(help="The pipeline's name.")]
 
 
-@daemon.command("rank my-pipeline node-1 node-2 --explain")
+@daemon.command(
+    "rank my-pipeline node-1 node-2 --explain",
+    "rank my-pipeline node-1 --attr flavor=m1.large --attr vcpus=4",
+)
 def rank(
     metricsd: Metricsd,
     pipeline: Pipeline,
     hosts: Annotated[list[str], typer.Argument(help="The candidates.")],
     explain: Annotated[bool, terminal.option("explain", "Show each score's parts.")] = False,
+    attr: Annotated[
+        list[str] | None,
+        terminal.option("attr", "An attribute of the request. Repeat it.", metavar="KEY=VALUE"),
+    ] = None,
 ) -> None:
     """Filter and order hosts as a scheduler would. It reserves nothing."""
-    request = pb.RankRequest(pipeline=pipeline, hosts=hosts, explain=explain)
+    try:
+        given = attributes.parse(attr or ())
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--attr") from None
+    request = pb.RankRequest(pipeline=pipeline, hosts=hosts, explain=explain, attributes=given)
     reply = metricsd.call(metricsd.stub.Rank, request)
     metricsd.show(reply, views.ranking)
     if (reply.stale_steps or reply.unknown_hosts) and not metricsd.as_json:
@@ -37,7 +48,7 @@ def rank(
 @daemon.command("watch my-pipeline", "watch my-pipeline --json")
 def watch(metricsd: Metricsd, pipeline: Pipeline) -> None:
     """Print a pipeline's decisions, then each change, until Ctrl-C."""
-    request, held = pb.WatchDecisionsRequest(pipeline=pipeline), None
+    request, held = pb.WatchDecisionsRequest(pipeline=pipeline, reads_request_steps=True), None
     for message in metricsd.stream(lambda stub: stub.WatchDecisions, request):
         if metricsd.as_json:
             print_json_line(message)
@@ -60,6 +71,8 @@ def _print_change(old: Decisions | None, new: Decisions) -> None:
             f"{len(changed):,} changed",
             f"{len(old.scores.keys() - new.scores.keys()):,} gone",
         ]
+    if steps := ", ".join(step.rule.id for step in new.request_steps):
+        facts.append(terminal.printable(f"not shown, since they depend on the request: {steps}"))
     if new.stale_steps:
         facts.append(terminal.printable(f"stale: {', '.join(new.stale_steps)}"))
     console = terminal.console()

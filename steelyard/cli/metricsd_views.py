@@ -35,6 +35,10 @@ def ranking(reply: pb.RankResponse) -> Group:
         "Reserved": [reply.reserved_host] if reply.reserved_host else [],
     }
     lines = [f"{note}: {_listed(names)}" for note, names in notes.items() if names]
+    lines += [
+        printable(f"Did not apply: {each.step}, because {each.reason}")
+        for each in reply.skipped_steps
+    ]
     return Group(*blocks, *(["", *lines] if lines else []))
 
 
@@ -118,6 +122,7 @@ def _steps(pipeline: pb.PipelineStatus) -> RenderableType:
 def _problems(reply: pb.GetStatusResponse) -> Iterator[str]:
     for error in reply.reload_errors:
         yield f"reload refused, so the old configuration stays: {error}"
+    yield from reply.config_warnings
     yield from _query_errors(reply.datasources)
     for source in reply.datasources:
         for warning in source.warnings:
@@ -135,6 +140,14 @@ def _problems(reply: pb.GetStatusResponse) -> Iterator[str]:
         for step in (*pipeline.filters, *pipeline.weighers):
             problems = _step_problems(step, series.get(step.datasource, 0))
             yield from (f"{pipeline.name}/{step.id}: {problem}" for problem in problems)
+        if example := pipeline.unusable_example:
+            count = pipeline.unusable_attributes
+            yield f"{pipeline.name}: {count:,} missing or malformed attributes, such as {example}"
+        if count := pipeline.outdated_watchers:
+            yield (
+                f"{pipeline.name}: {count:,} watchers leave out the steps that have when, match or "
+                "subtract; upgrade those clients"
+            )
         if pipeline.unknown_examples:
             count, examples = pipeline.unknown_candidates, _listed(pipeline.unknown_examples)
             yield f"{pipeline.name}: {count:,} candidates that no step knew, such as {examples}"

@@ -58,6 +58,8 @@ class _ExcludeRuleEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     """Any value, as for `x > 5` or `up == 0`."""
     EXCLUDE_RULE_ZERO: _ExcludeRule.ValueType  # 3
     """The value 0, as for `up`."""
+    EXCLUDE_RULE_NEGATIVE: _ExcludeRule.ValueType  # 4
+    """Any value below 0. A reader that meets a rule that it does not know must not use the stream."""
 
 class ExcludeRule(_ExcludeRule, metaclass=_ExcludeRuleEnumTypeWrapper):
     """Which values make a filter exclude a subject."""
@@ -69,7 +71,33 @@ EXCLUDE_RULE_PRESENT: ExcludeRule.ValueType  # 2
 """Any value, as for `x > 5` or `up == 0`."""
 EXCLUDE_RULE_ZERO: ExcludeRule.ValueType  # 3
 """The value 0, as for `up`."""
+EXCLUDE_RULE_NEGATIVE: ExcludeRule.ValueType  # 4
+"""Any value below 0. A reader that meets a rule that it does not know must not use the stream."""
 global___ExcludeRule = ExcludeRule
+
+class _Fallback:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _FallbackEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Fallback.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    FALLBACK_UNSPECIFIED: _Fallback.ValueType  # 0
+    FALLBACK_NEUTRAL: _Fallback.ValueType  # 1
+    """As the median of the scaled values, or 0.5 if there are none."""
+    FALLBACK_WORST: _Fallback.ValueType  # 2
+    """As the end of the scale that adds least. With no scale, as such a value, or else 0 or 1."""
+    FALLBACK_BEST: _Fallback.ValueType  # 3
+
+class Fallback(_Fallback, metaclass=_FallbackEnumTypeWrapper):
+    """How a weigher scores a subject that has no fresh value."""
+
+FALLBACK_UNSPECIFIED: Fallback.ValueType  # 0
+FALLBACK_NEUTRAL: Fallback.ValueType  # 1
+"""As the median of the scaled values, or 0.5 if there are none."""
+FALLBACK_WORST: Fallback.ValueType  # 2
+"""As the end of the scale that adds least. With no scale, as such a value, or else 0 or 1."""
+FALLBACK_BEST: Fallback.ValueType  # 3
+global___Fallback = Fallback
 
 class _Verdict:
     ValueType = typing.NewType("ValueType", builtins.int)
@@ -194,6 +222,7 @@ class RankResponse(google.protobuf.message.Message):
     EXPLANATIONS_FIELD_NUMBER: builtins.int
     RESERVED_HOST_FIELD_NUMBER: builtins.int
     VERSION_FIELD_NUMBER: builtins.int
+    SKIPPED_STEPS_FIELD_NUMBER: builtins.int
     @property
     def hosts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Only hosts that were asked about. Empty if the filters exclude them all."""
@@ -218,6 +247,9 @@ class RankResponse(google.protobuf.message.Message):
     """The host that this call reserved, or empty."""
     version: builtins.int
     """The version of the decisions used, as in WatchDecisionsResponse."""
+    @property
+    def skipped_steps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SkippedStep]:
+        """Steps that did not apply to this request."""
     def __init__(
         self,
         *,
@@ -230,10 +262,37 @@ class RankResponse(google.protobuf.message.Message):
         explanations: collections.abc.Iterable[global___Explanation] | None = ...,
         reserved_host: builtins.str = ...,
         version: builtins.int = ...,
+        skipped_steps: collections.abc.Iterable[global___SkippedStep] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["explanations", b"explanations", "hosts", b"hosts", "rejected", b"rejected", "reserved_host", b"reserved_host", "scores", b"scores", "skipped_filters", b"skipped_filters", "stale_steps", b"stale_steps", "unknown_hosts", b"unknown_hosts", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["explanations", b"explanations", "hosts", b"hosts", "rejected", b"rejected", "reserved_host", b"reserved_host", "scores", b"scores", "skipped_filters", b"skipped_filters", "skipped_steps", b"skipped_steps", "stale_steps", b"stale_steps", "unknown_hosts", b"unknown_hosts", "version", b"version"]) -> None: ...
 
 global___RankResponse = RankResponse
+
+@typing_extensions.final
+class SkippedStep(google.protobuf.message.Message):
+    """A step that a request's attributes kept from applying."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STEP_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    CAUSE_FIELD_NUMBER: builtins.int
+    step: builtins.str
+    """The step's id, or "placementPenalty.size"."""
+    reason: builtins.str
+    """A phrase for people."""
+    cause: builtins.str
+    """"mismatch", "missing" or "malformed"."""
+    def __init__(
+        self,
+        *,
+        step: builtins.str = ...,
+        reason: builtins.str = ...,
+        cause: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["cause", b"cause", "reason", b"reason", "step", b"step"]) -> None: ...
+
+global___SkippedStep = SkippedStep
 
 @typing_extensions.final
 class Rejection(google.protobuf.message.Message):
@@ -328,13 +387,17 @@ class WatchDecisionsRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     PIPELINE_FIELD_NUMBER: builtins.int
+    READS_REQUEST_STEPS_FIELD_NUMBER: builtins.int
     pipeline: builtins.str
+    reads_request_steps: builtins.bool
+    """Says that the reader applies request_steps. metricsd warns of one that has some, and does not."""
     def __init__(
         self,
         *,
         pipeline: builtins.str = ...,
+        reads_request_steps: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["pipeline", b"pipeline"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["pipeline", b"pipeline", "reads_request_steps", b"reads_request_steps"]) -> None: ...
 
 global___WatchDecisionsRequest = WatchDecisionsRequest
 
@@ -348,6 +411,7 @@ class WatchDecisionsResponse(google.protobuf.message.Message):
     SNAPSHOT_FIELD_NUMBER: builtins.int
     DELTA_FIELD_NUMBER: builtins.int
     HEARTBEAT_FIELD_NUMBER: builtins.int
+    REQUEST_STEPS_FIELD_NUMBER: builtins.int
     version: builtins.int
     """The version that the reader holds after this message. It grows with each change, and starts
     again when metricsd restarts.
@@ -358,6 +422,11 @@ class WatchDecisionsResponse(google.protobuf.message.Message):
     def delta(self) -> global___DecisionDelta: ...
     @property
     def heartbeat(self) -> global___DecisionHeartbeat: ...
+    @property
+    def request_steps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RequestStep]:
+        """With a snapshot or a delta: every step that depends on the request, in the pipeline's order.
+        The rules, verdicts and scores there leave these out, so they hold for a reader that ignores this.
+        """
     def __init__(
         self,
         *,
@@ -365,12 +434,174 @@ class WatchDecisionsResponse(google.protobuf.message.Message):
         snapshot: global___DecisionSnapshot | None = ...,
         delta: global___DecisionDelta | None = ...,
         heartbeat: global___DecisionHeartbeat | None = ...,
+        request_steps: collections.abc.Iterable[global___RequestStep] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["delta", b"delta", "heartbeat", b"heartbeat", "snapshot", b"snapshot", "update", b"update"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["delta", b"delta", "heartbeat", b"heartbeat", "snapshot", b"snapshot", "update", b"update", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["delta", b"delta", "heartbeat", b"heartbeat", "request_steps", b"request_steps", "snapshot", b"snapshot", "update", b"update", "version", b"version"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["update", b"update"]) -> typing_extensions.Literal["snapshot", "delta", "heartbeat"] | None: ...
 
 global___WatchDecisionsResponse = WatchDecisionsResponse
+
+@typing_extensions.final
+class RequestStep(google.protobuf.message.Message):
+    """A step that has when, match or subtract. It applies to a request whose attributes pass every
+    condition, and hold a usable value for match and subtract. Its values are then those of the
+    matching slice, less the request's size.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FILTER_FIELD_NUMBER: builtins.int
+    WEIGHER_FIELD_NUMBER: builtins.int
+    POSITION_FIELD_NUMBER: builtins.int
+    WHEN_FIELD_NUMBER: builtins.int
+    MATCH_FIELD_NUMBER: builtins.int
+    SUBTRACT_FIELD_NUMBER: builtins.int
+    FALLBACK_FIELD_NUMBER: builtins.int
+    SLICES_FIELD_NUMBER: builtins.int
+    @property
+    def filter(self) -> global___FilterRule: ...
+    @property
+    def weigher(self) -> global___WeigherRule:
+        """Its fallback, and its scale if that is minmax, follow from the request's values."""
+    position: builtins.int
+    """Its index among all of the pipeline's filters, or all of its weighers."""
+    @property
+    def when(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Condition]: ...
+    @property
+    def match(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The attributes whose values are a slice's labels."""
+    @property
+    def subtract(self) -> global___RequestSize: ...
+    fallback: global___Fallback.ValueType
+    """For a weigher."""
+    @property
+    def slices(self) -> global___StepSlices:
+        """Unset in a delta if the request step at this index has the values that it had."""
+    def __init__(
+        self,
+        *,
+        filter: global___FilterRule | None = ...,
+        weigher: global___WeigherRule | None = ...,
+        position: builtins.int = ...,
+        when: collections.abc.Iterable[global___Condition] | None = ...,
+        match: collections.abc.Iterable[builtins.str] | None = ...,
+        subtract: global___RequestSize | None = ...,
+        fallback: global___Fallback.ValueType = ...,
+        slices: global___StepSlices | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["filter", b"filter", "rule", b"rule", "slices", b"slices", "subtract", b"subtract", "weigher", b"weigher"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["fallback", b"fallback", "filter", b"filter", "match", b"match", "position", b"position", "rule", b"rule", "slices", b"slices", "subtract", b"subtract", "weigher", b"weigher", "when", b"when"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["rule", b"rule"]) -> typing_extensions.Literal["filter", "weigher"] | None: ...
+
+global___RequestStep = RequestStep
+
+@typing_extensions.final
+class Condition(google.protobuf.message.Message):
+    """An attribute, and a pattern that the whole of it must match. An absent attribute is empty."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ATTRIBUTE_FIELD_NUMBER: builtins.int
+    PATTERN_FIELD_NUMBER: builtins.int
+    STATES_FIELD_NUMBER: builtins.int
+    START_FIELD_NUMBER: builtins.int
+    attribute: builtins.str
+    pattern: builtins.str
+    """RE2, in which a dot matches a newline too."""
+    @property
+    def states(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___AutomatonState]:
+        """The same as a nondeterministic automaton, for a reader that has no RE2. State 0 accepts."""
+    start: builtins.int
+    def __init__(
+        self,
+        *,
+        attribute: builtins.str = ...,
+        pattern: builtins.str = ...,
+        states: collections.abc.Iterable[global___AutomatonState] | None = ...,
+        start: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["attribute", b"attribute", "pattern", b"pattern", "start", b"start", "states", b"states"]) -> None: ...
+
+global___Condition = Condition
+
+@typing_extensions.final
+class AutomatonState(google.protobuf.message.Message):
+    """With bounds, it takes one character. Without, it takes none, if its assertion holds."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NEXT_FIELD_NUMBER: builtins.int
+    BOUNDS_FIELD_NUMBER: builtins.int
+    ASSERTION_FIELD_NUMBER: builtins.int
+    @property
+    def next(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def bounds(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Code points, rising. Each pair is a range, which includes the first and not the second."""
+    assertion: builtins.str
+    """Empty, or one of RE2's, as in its multi-line mode."""
+    def __init__(
+        self,
+        *,
+        next: collections.abc.Iterable[builtins.int] | None = ...,
+        bounds: collections.abc.Iterable[builtins.int] | None = ...,
+        assertion: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["assertion", b"assertion", "bounds", b"bounds", "next", b"next"]) -> None: ...
+
+global___AutomatonState = AutomatonState
+
+@typing_extensions.final
+class StepSlices(google.protobuf.message.Message):
+    """A request step's fresh values."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HOSTS_FIELD_NUMBER: builtins.int
+    SLICES_FIELD_NUMBER: builtins.int
+    @property
+    def hosts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def slices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___StepSlice]: ...
+    def __init__(
+        self,
+        *,
+        hosts: collections.abc.Iterable[builtins.str] | None = ...,
+        slices: collections.abc.Iterable[global___StepSlice] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["hosts", b"hosts", "slices", b"slices"]) -> None: ...
+
+global___StepSlices = StepSlices
+
+@typing_extensions.final
+class StepSlice(google.protobuf.message.Message):
+    """The values from the series that have certain labels."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LABELS_FIELD_NUMBER: builtins.int
+    HOSTS_FIELD_NUMBER: builtins.int
+    VALUES_FIELD_NUMBER: builtins.int
+    @property
+    def labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """One per attribute in RequestStep.match."""
+    @property
+    def hosts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Indexes into StepSlices.hosts."""
+    @property
+    def values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """One per host."""
+    def __init__(
+        self,
+        *,
+        labels: collections.abc.Iterable[builtins.str] | None = ...,
+        hosts: collections.abc.Iterable[builtins.int] | None = ...,
+        values: collections.abc.Iterable[builtins.float] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["hosts", b"hosts", "labels", b"labels", "values", b"values"]) -> None: ...
+
+global___StepSlice = StepSlice
 
 @typing_extensions.final
 class DecisionSnapshot(google.protobuf.message.Message):
@@ -704,6 +935,7 @@ class GetStatusResponse(google.protobuf.message.Message):
     KNOWLEDGES_FIELD_NUMBER: builtins.int
     PIPELINES_FIELD_NUMBER: builtins.int
     RELOAD_ERRORS_FIELD_NUMBER: builtins.int
+    CONFIG_WARNINGS_FIELD_NUMBER: builtins.int
     server_version: builtins.str
     """Steelyard's version."""
     ready: builtins.bool
@@ -717,6 +949,9 @@ class GetStatusResponse(google.protobuf.message.Message):
     @property
     def reload_errors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Why the latest reload was refused, leaving the old configuration in force. Otherwise empty."""
+    @property
+    def config_warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What is probably a mistake in the configuration in force."""
     def __init__(
         self,
         *,
@@ -726,8 +961,9 @@ class GetStatusResponse(google.protobuf.message.Message):
         knowledges: collections.abc.Iterable[global___KnowledgeStatus] | None = ...,
         pipelines: collections.abc.Iterable[global___PipelineStatus] | None = ...,
         reload_errors: collections.abc.Iterable[builtins.str] | None = ...,
+        config_warnings: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["datasources", b"datasources", "knowledges", b"knowledges", "pipelines", b"pipelines", "ready", b"ready", "reload_errors", b"reload_errors", "server_version", b"server_version"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["config_warnings", b"config_warnings", "datasources", b"datasources", "knowledges", b"knowledges", "pipelines", b"pipelines", "ready", b"ready", "reload_errors", b"reload_errors", "server_version", b"server_version"]) -> None: ...
 
 global___GetStatusResponse = GetStatusResponse
 
@@ -845,6 +1081,9 @@ class PipelineStatus(google.protobuf.message.Message):
     UNKNOWN_EXAMPLES_FIELD_NUMBER: builtins.int
     RESERVATIONS_FIELD_NUMBER: builtins.int
     WATCHERS_FIELD_NUMBER: builtins.int
+    OUTDATED_WATCHERS_FIELD_NUMBER: builtins.int
+    UNUSABLE_ATTRIBUTES_FIELD_NUMBER: builtins.int
+    UNUSABLE_EXAMPLE_FIELD_NUMBER: builtins.int
     name: builtins.str
     scheduling_domain: builtins.str
     version: builtins.int
@@ -869,6 +1108,12 @@ class PipelineStatus(google.protobuf.message.Message):
     """Reservations in force."""
     watchers: builtins.int
     """Open WatchDecisions streams."""
+    outdated_watchers: builtins.int
+    """Those of them whose readers ignore the pipeline's request steps. 0 if it has none."""
+    unusable_attributes: builtins.int
+    """Steps that calls could not apply for a missing or malformed attribute, since start-up."""
+    unusable_example: builtins.str
+    """The latest of those that a step's when did not leave out. It is forgotten after 15 minutes."""
     def __init__(
         self,
         *,
@@ -884,8 +1129,11 @@ class PipelineStatus(google.protobuf.message.Message):
         unknown_examples: collections.abc.Iterable[builtins.str] | None = ...,
         reservations: builtins.int = ...,
         watchers: builtins.int = ...,
+        outdated_watchers: builtins.int = ...,
+        unusable_attributes: builtins.int = ...,
+        unusable_example: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["excluded", b"excluded", "filters", b"filters", "key_labels", b"key_labels", "name", b"name", "reservations", b"reservations", "scheduling_domain", b"scheduling_domain", "subjects", b"subjects", "unknown_candidates", b"unknown_candidates", "unknown_examples", b"unknown_examples", "version", b"version", "watchers", b"watchers", "weighers", b"weighers"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["excluded", b"excluded", "filters", b"filters", "key_labels", b"key_labels", "name", b"name", "outdated_watchers", b"outdated_watchers", "reservations", b"reservations", "scheduling_domain", b"scheduling_domain", "subjects", b"subjects", "unknown_candidates", b"unknown_candidates", "unknown_examples", b"unknown_examples", "unusable_attributes", b"unusable_attributes", "unusable_example", b"unusable_example", "version", b"version", "watchers", b"watchers", "weighers", b"weighers"]) -> None: ...
 
 global___PipelineStatus = PipelineStatus
 

@@ -14,6 +14,7 @@ from steelyard.v1 import metricsd_pb2 as pb
 def find(report: pb.GetStatusResponse, steps: Sequence[Step]) -> list[Problem]:
     refusal = "The last reload was refused, so the old configuration stays."
     found = [Problem("error", refusal, error) for error in report.reload_errors]
+    found += [Problem("warning", "Check the configuration.", w) for w in report.config_warnings]
     found += [*of_datasources(report.datasources), *of_knowledges(report.knowledges)]
     by_pipeline = defaultdict(list)
     for step in steps:
@@ -79,6 +80,13 @@ def of_pipeline(pipeline: pb.PipelineStatus, steps: Sequence[Step]) -> Iterator[
         yield Problem("error", title, address=place)
     for step in steps:
         yield from of_step(step)
+    if pipeline.unusable_example:
+        title = f"{name} skipped a step for want of a usable attribute."
+        yield Problem("warning", title, pipeline.unusable_example, place)
+    if count := pipeline.outdated_watchers:
+        title = f"{name} is followed by {counted(count, 'outdated client')}."
+        detail = "Until it is upgraded, a client leaves out steps with when, match or subtract."
+        yield Problem("warning", title, detail, place)
     if pipeline.unknown_examples:
         count = pipeline.unknown_candidates
         detail = (
@@ -115,6 +123,8 @@ def of_step(step: Step) -> Iterator[Problem]:
         yield Problem("warning", f"{name} shares no {noun} with the weighers.", detail, place)
     elif not (step.series or step.lists_offenders):
         yield Problem("warning", f"{name} has no data.", "Its query returns no series.", place)
+    elif step.selector:
+        pass  # It may well be meant for only some hosts.
     elif (lacking := step.pipeline.subjects - status.subjects) and not step.lists_offenders:
         title = f"{name} has no value for {lacking:,} of {counted(step.pipeline.subjects, noun)}."
         place_of_hosts = address("pipeline", name=step.pipeline.name)
@@ -137,6 +147,8 @@ def of_ranking(ranking: Ranking, decisions: Decisions) -> Iterator[Problem]:
         known = next((step.values for step in decisions.weighers if step.values), decisions.scores)
         example = f"The names that it knows look like {shortened(min(known)[0])}." if known else ""
         yield Problem("warning", f"No step has a value for {some(unknown)}.", example)
+    for step, reason, _, _ in ranking.skipped_steps:
+        yield Problem("warning", f"Did not apply: {shortened(step)}.", reason)
     if skipped := ranking.skipped_filters:
         detail = "A soft filter gives way when it would leave no host."
         yield Problem("warning", f"Skipped: {some(skipped)}.", detail)

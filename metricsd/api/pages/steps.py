@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from metricsd.config import loading as config
 from metricsd.config.resources import SubjectMapping
 from metricsd.engine import Engine
+from steelyard.attributes import Selector
 from steelyard.decisions import Filter, Weigher
 from steelyard.v1 import metricsd_pb2 as pb
 
@@ -18,6 +19,8 @@ class Step:
     mapping: SubjectMapping | None
     """None if a reload has removed the step, but the old decisions are still served."""
     series: int
+    selector: Selector | None = None
+    """Set if the step depends on the request."""
 
     @property
     def lists_offenders(self) -> bool:
@@ -26,18 +29,18 @@ class Step:
 
 
 def steps_of(pipeline: pb.PipelineStatus, engine: Engine) -> Iterator[Step]:
-    if not pipeline.version:
+    evaluation = engine.pipeline_state(pipeline.name).evaluation
+    if evaluation is None or not pipeline.version:
         return
-    decisions, spec = (
-        engine.pipeline_state(pipeline.name).decisions,
-        engine.config.pipelines[pipeline.name],
-    )
+    spec = engine.config.pipelines[pipeline.name]
+    selectors = {
+        (type(step.rule), step.rule.id): step.selector
+        for step in evaluation.decisions.request_steps
+    }
     written: list[config.FilterStep | config.WeigherStep] = [*spec.filters, *spec.weighers]
     mappings = {(isinstance(s, config.FilterStep), s.id): s.params.mapping for s in written}
-    rules: list[Filter | Weigher] = [*decisions.filters, *decisions.weighers]
-    for status, rule in zip([*pipeline.filters, *pipeline.weighers], rules, strict=True):
+    for status, rule in zip([*pipeline.filters, *pipeline.weighers], evaluation.rules, strict=True):
         poller = engine.pollers.get(status.datasource)
         series = len(poller.result.series) if poller and poller.result else 0
-        yield Step(
-            pipeline, status, rule, mappings.get((isinstance(rule, Filter), rule.id)), series
-        )
+        mapping = mappings.get((isinstance(rule, Filter), rule.id))
+        yield Step(pipeline, status, rule, mapping, series, selectors.get((type(rule), rule.id)))

@@ -9,6 +9,7 @@ from metricsd.api.pages import hosts, problems
 from metricsd.api.pages.steps import Step, steps_of
 from metricsd.engine import Engine
 from metricsd.pipelines.state import NotReadyError
+from steelyard import attributes
 from steelyard.daemon import schema
 from steelyard.daemon.pages.parts import Slice
 from steelyard.daemon.pages.site import Page, PageError, Query, off_loop
@@ -74,13 +75,16 @@ class Views:
         if len(typed) > _MOST_TYPED:
             message = f"The form ranks at most {_MOST_TYPED} hosts. For more, use steelyard rank."
             raise PageError(HTTPStatus.BAD_REQUEST, message)
+        pairs = [line.strip() for line in query.get("attributes", "").splitlines() if line.strip()]
         try:
+            decisions = await off_loop(decisions.for_request, attributes.parse(pairs))
             ranking = await off_loop(decisions.rank, typed, (), placements)
         except ValueError as error:
             raise PageError(HTTPStatus.BAD_REQUEST, str(error)) from None
         context = {
             "decisions": decisions,
             "typed": "\n".join(typed),
+            "attributes": "\n".join(pairs),
             "problems": list(problems.of_ranking(ranking, decisions)),
             "rows": hosts.ranked_rows(decisions, ranking, placements),
         }

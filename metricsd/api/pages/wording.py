@@ -2,11 +2,13 @@
 
 from metricsd.config.resources import SubjectMapping
 from metricsd.evaluation.mapping import Series, decode_labels
+from steelyard.attributes import Selector
 from steelyard.decisions import Filter, Weigher
 from steelyard.phrases import shortened
 from steelyard.v1 import metricsd_pb2 as pb
 
 _EXCLUDES = {
+    "negative": "any value below 0",
     "present": "whatever the query returns",
     "nonzero": "any value but 0",
     "zero": "the value 0",
@@ -42,6 +44,14 @@ def rule(step: Filter | Weigher) -> str:
     if step.scale:
         scaling = f"scales from {value(step.scale.low)} to {value(step.scale.high)}"
     return f"{scaling}; a missing value counts as {value(step.fallback)}"
+
+
+def selector(given: Selector) -> str:
+    parts = [f"when {name} matches {shortened(each.pattern)}" for name, each in given.when]
+    parts += [f"only the series of the request's {name}" for name in given.match]
+    if size := given.subtract:
+        parts.append(f"less {size.factor:g} \N{MULTIPLICATION SIGN} {size.attribute}")
+    return "; ".join(parts)
 
 
 def mapping(given: SubjectMapping | None) -> str:

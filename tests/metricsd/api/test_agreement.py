@@ -20,6 +20,8 @@ from steelyard.v1.metricsd_pb2_grpc import MetricsServiceStub
 from tests.metricsd.builders import decide, evaluate, hosts, load, pipeline, step
 
 NAMES = st.sampled_from("abcdefgh")
+ATTRIBUTES = {"flavor": "big", "vcpus": "1"}
+SPEC = {"flavor": {"name": "big", "vcpus": 1}}
 VALUES = st.sampled_from([0, 1, 0.1, -0.14, math.nan]) | st.floats(-1e6, 1e6)
 FILTERS = st.fixed_dictionaries(
     {"soft": st.booleans(), "onStale": st.sampled_from(["keep", "exclude"])}
@@ -28,6 +30,8 @@ FILTERS = st.fixed_dictionaries(
         [
             common | {"exclude": "present"},
             common | {"exclude": "nonzero"},
+            common | {"exclude": "negative"},
+            common | {"subtract": {"attribute": "vcpus"}},
             common | {"exclude": "zero", "onMissing": "exclude"},
         ]
     )
@@ -37,7 +41,11 @@ WEIGHERS = st.fixed_dictionaries(
         "weight": st.sampled_from([1, -2, 0.3, 0]),
         "scale": st.sampled_from(["minmax", "raw", [0, 1]]),
         "onMissing": st.sampled_from(["neutral", "worst", "best"]),
-    }
+    },
+    optional={
+        "when": st.sampled_from([{"flavor": "big"}, {"flavor": "small"}]),
+        "subtract": st.just({"attribute": "vcpus", "factor": 0.1}),
+    },
 )
 
 
@@ -96,24 +104,30 @@ async def test_every_face_gives_the_same_answer(spec, history, weights):
         for results in history:
             await state.publish(evaluate(results, **spec))
             request = pb.RankRequest(
-                pipeline="p", hosts=names, weights=weights.values(), explain=True
+                pipeline="p",
+                hosts=names,
+                weights=weights.values(),
+                explain=True,
+                attributes=ATTRIBUTES,
             )
             reply = await stub.Rank(request)
             while held is None or held.version < reply.version:
                 held = await anext(stream)
             assert held == state.decisions
 
-            local = held.rank(names, list(weights.values()))
+            local = held.rank(names, list(weights.values()), attributes=ATTRIBUTES)
             assert (local.hosts, local.scores) == (reply.hosts, reply.scores)
             assert local.rejected == [(r.host, r.step, r.reason) for r in reply.rejected]
             for score, why in zip(reply.scores, reply.explanations, strict=True):
                 assert score == pytest.approx(sum(c.score for c in why.contributions) + why.input)
 
             candidates = [{"host": name} for name in names]
-            cortex = await post("/scheduler/nova/external", hosts=candidates, weights=weights)
+            cortex = await post(
+                "/scheduler/nova/external", hosts=candidates, weights=weights, spec=SPEC
+            )
             assert cortex == {"hosts": local.hosts}
             kept = await post("/extender/p/filter", NodeNames=names)
-            assert kept["NodeNames"] == [name for name in names if name in local.hosts]
+            assert kept["NodeNames"] == held.filter_hosts(names).hosts
             priorities = await post("/extender/p/prioritize", NodeNames=kept["NodeNames"])
             by_host = {each["Host"]: each["Score"] for each in priorities}
             in_rank_order = [by_host[host] for host in held.rank(names).hosts]

@@ -11,7 +11,7 @@ from steelyard.v1 import metricsd_pb2 as pb
 def test_the_warning_ages_out_and_the_count_stays(capsys):
     usage = Usage()
     ranking = SimpleNamespace(
-        hosts=["typo"], unknown_hosts=["typo"], rejected={}, skipped_filters=[]
+        hosts=["typo"], unknown_hosts=["typo"], rejected={}, skipped_steps=(), skipped_filters=[]
     )
     usage.count(ranking, stale=False)
 
