@@ -14,6 +14,7 @@ NAMES = (
     "roll",
     "giant",
     "zones",
+    "plan",
     "fleet_days",
     "crashes",
     "failover",

@@ -154,6 +154,7 @@ def test_in_kubernetes_both_zones_come_from_the_nodes():
     )
     assert abroad(simulation) == set()
     simulation.emit(events.NodesChanged({"n1": "a", "n2": "b", "n3": "b", "n4": "a"}))
+    simulation.run(60)
     assert len(abroad(simulation)) == 20
 
 

@@ -10,7 +10,7 @@ ZONE = "topology.kubernetes.io/zone"
 def test_zones_come_from_nodes_and_pools_from_pod_labels(control_plane, namespace, start_allocator):
     nodes = {zone: f"{namespace.name}-{zone}" for zone in "ab"}
     for zone, name in nodes.items():
-        control_plane.call(
+        namespace.api.call(
             "POST", "/api/v1/nodes", {"metadata": {"name": name, "labels": {ZONE: zone}}}
         )
         namespace.pod(f"c-{zone}", "127.0.0.1", {"labels": {"role": "collector"}}, nodeName=name)
@@ -47,7 +47,7 @@ def test_zones_come_from_nodes_and_pools_from_pod_labels(control_plane, namespac
     assert "1 target would have no collector" in plan
     assert served(allocator) == expected
     for name in nodes.values():
-        control_plane.call("DELETE", f"/api/v1/nodes/{name}")
+        namespace.api.call("DELETE", f"/api/v1/nodes/{name}")
 
 
 def test_a_plan_and_the_desired_count(start_allocator):
