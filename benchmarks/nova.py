@@ -2,9 +2,10 @@
 
 import json
 import signal
+from collections.abc import Sequence
 
 from benchmarks import skipping
-from benchmarks.scored_hosts import PIPELINE, host_names, metricsd_for
+from benchmarks.scored_hosts import PIPELINE, REQUEST_PIPELINE, host_names, metricsd_for
 from lab.nova import Scheduler, find_python
 from lab.processes import CHECKOUT, wait_until
 from lab.servers import Daemon, run
@@ -12,6 +13,7 @@ from lab.servers import Daemon, run
 COST_GOAL = 0.8
 WAIT_GOAL_SECONDS = 0.5
 SIZES = (1000, 10_000)
+PROJECTS = 200
 OUTAGE_CANDIDATES = 100
 
 COST_CONF = """
@@ -42,21 +44,28 @@ def main() -> bool:
     skipping.require(python, "scripts/get-nova")
     skipping.require_prometheus()
     with metricsd_for(host_names(max(SIZES))) as metricsd:
-        return all([_report_cost(python, metricsd), _report_waits(python, metricsd)])
+        met = [_report_cost(python, metricsd, PIPELINE, SIZES), _report_waits(python, metricsd)]
+    size = min(SIZES)
+    print(f"\nWith when, match and subtract, and {size * PROJECTS:,} (project, host) series")
+    with metricsd_for(host_names(size), PROJECTS) as metricsd:
+        series = metricsd.metric("steelyard_datasource_series", datasource="noise")
+        if series != size * PROJECTS:
+            raise RuntimeError(f"metricsd has {series} of the series")
+        return all([*met, _report_cost(python, metricsd, REQUEST_PIPELINE, [size])])
 
 
-def _report_cost(python: str, metricsd: Daemon) -> bool:
+def _report_cost(python: str, metricsd: Daemon, pipeline: str, sizes: Sequence[int]) -> bool:
     conf = metricsd.config.with_name("nova.conf")
-    conf.write_text(COST_CONF.format(address=metricsd.grpc_address, pipeline=PIPELINE))
+    conf.write_text(COST_CONF.format(address=metricsd.grpc_address, pipeline=pipeline))
     arguments = ["-m", "lab.nova_timing", f"--config-file={conf}"]
-    fleets = [host_names(size) for size in SIZES]
+    fleets = [host_names(size) for size in sizes]
     result = run(python, *arguments, input=json.dumps(fleets), cwd=CHECKOUT)
     if result.returncode:
         raise RuntimeError(f"Nova failed:\n{result.stderr[-3000:]}")
 
     print(f"{'hosts':>7}{'Nova CPU ms':>14}{'Steelyard CPU ms':>19}{'ratio':>8}{'goal':>7}")
     ratios = []
-    for size, seconds in zip(SIZES, json.loads(result.stdout.splitlines()[-1]), strict=True):
+    for size, seconds in zip(sizes, json.loads(result.stdout.splitlines()[-1]), strict=True):
         theirs, ours = seconds["nova"] * 1e3, seconds["steelyard"] * 1e3
         ratios.append(ours / theirs)
         print(f"{size:>7,}{theirs:>14.1f}{ours:>19.1f}{ratios[-1]:>8.2f}{COST_GOAL:>7}")

@@ -15,6 +15,8 @@ from lab.servers import Daemon
 PIPELINE = "fleet"
 RESERVING_PIPELINE = "fleet-reserving"
 """The same rules, kept apart so that its reservations do not touch the other."""
+REQUEST_PIPELINE = "fleet-requests"
+"""The same rules, and two more with when, match and subtract. It needs `projects`."""
 
 # Each filter excludes about one host in fifty.
 _FILTERS = {"irq": "irq > 0.98", "heat": "heat > bool 0.98"}
@@ -26,15 +28,22 @@ def host_names(count: int) -> list[str]:
 
 
 @contextlib.contextmanager
-def metricsd_for(hosts: list[str]) -> Iterator[Daemon]:
+def metricsd_for(hosts: list[str], projects: int = 0) -> Iterator[Daemon]:
     values = random.Random(0)
     metrics = [*_FILTERS, *_WEIGHERS]
     text = "".join(f'{m}{{host="{host}"}} {values.random()}\n' for m in metrics for host in hosts)
+    text += "".join(
+        f'noise{{host="{host}",project="project-{n}"}} {values.random():.3f}\n'
+        for n in range(projects)
+        for host in hosts
+    )
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        prometheus = stack.enter_context(scraping.prometheus_for(Exporter(text), folder))
+        prometheus = stack.enter_context(
+            scraping.prometheus_for(Exporter(text), folder, "30s" if projects else "5s")
+        )
         config = folder / "metricsd.yaml"
-        config.write_text(yaml.safe_dump_all(_resources()))
+        config.write_text(yaml.safe_dump_all(_resources(projects)))
         metricsd = Daemon("metricsd", config, f"--prometheus-url={prometheus.url}")
         stack.enter_context(metricsd).wait_ready()
         yield metricsd
@@ -45,9 +54,10 @@ def resource(kind: str, name: str, **spec: object) -> dict[str, object]:
     return {**header, "spec": spec}
 
 
-def _resources() -> Iterator[dict[str, object]]:
-    def step(name: str) -> dict[str, object]:
-        return {"name": "generic", "params": {"datasource": name, "mapping": {"label": "host"}}}
+def _resources(projects: int) -> Iterator[dict[str, object]]:
+    def step(name: str, **params: object) -> dict[str, object]:
+        params |= {"datasource": name, "mapping": {"label": "host"}}
+        return {"name": "generic", "params": params}
 
     for name, query in (_FILTERS | _WEIGHERS).items():
         yield resource("Datasource", name, prometheus={"query": query})
@@ -58,5 +68,16 @@ def _resources() -> Iterator[dict[str, object]]:
             schedulingDomain="nova",
             filters=[step(each) for each in _FILTERS],
             weighers=[step(each) for each in _WEIGHERS],
+            placementPenalty={"amount": 0.05, "window": "5m"},
+        )
+    if projects:
+        yield resource("Datasource", "noise", prometheus={"query": "noise", "timeout": "2m"})
+        headroom = step("memory", subtract={"attribute": "memory_mb", "factor": 1e-5})
+        apart = step("noise", match={"project": "project_id"}, scale=[0, 1], onMissing="best")
+        yield resource(
+            "Pipeline",
+            REQUEST_PIPELINE,
+            filters=[*map(step, _FILTERS), headroom | {"when": {"flavor": r"(m1|hana)\..*"}}],
+            weighers=[*map(step, _WEIGHERS), apart | {"weight": -1}],
             placementPenalty={"amount": 0.05, "window": "5m"},
         )

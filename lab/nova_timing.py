@@ -6,6 +6,7 @@ It reads lists of host names as JSON, and prints the median CPU seconds of a pas
 from lab import nova_scheduler  # isort: skip
 
 import gc
+import itertools
 import json
 import random
 import statistics
@@ -31,7 +32,7 @@ def host_with_a_metric(name: str, values: random.Random) -> Any:
 
 
 def measure(names: list[str]) -> dict[str, float]:
-    manager, spec = nova_scheduler.HostManager(), nova_scheduler.request_spec()
+    manager, numbers = nova_scheduler.HostManager(), itertools.count()
     values = random.Random(0)
     hosts = [host_with_a_metric(name, values) for name in names]
     contestants = {
@@ -39,18 +40,26 @@ def measure(names: list[str]) -> dict[str, float]:
         "steelyard": ([SteelyardFilter()], [SteelyardWeigher()]),
     }
 
-    def one_pass(name: str) -> list[Any]:
+    def new_request() -> Any:
+        """Unlike any before it, so that the plugin can reuse nothing that it worked out."""
+        n = next(numbers)
+        return nova_scheduler.request_spec(
+            instance=f"vm-{n}", project_id=f"project-{n % 100}", memory_mb=4096 + n
+        )
+
+    def one_pass(name: str, spec: Any) -> list[Any]:
         manager.enabled_filters, manager.weighers = contestants[name]
         return manager.get_weighed_hosts(manager.get_filtered_hosts(hosts, spec), spec)
 
     # With no decisions the plugin has nothing to do, and that must not be what is timed.
-    wait_until(lambda: one_pass("steelyard")[0].weight, "decisions")
+    wait_until(lambda: one_pass("steelyard", new_request())[0].weight, "decisions")
     seconds: dict[str, list[float]] = {name: [] for name in contestants}
     for _ in range(REPEATS):
         for name in contestants:
+            spec = new_request()
             gc.collect()  # So that neither pays for the other's garbage.
             began = time.process_time()
-            weighed = one_pass(name)
+            weighed = one_pass(name, spec)
             seconds[name].append(time.process_time() - began)
             assert weighed[0].weight > weighed[-1].weight
     return {name: statistics.median(each) for name, each in seconds.items()}

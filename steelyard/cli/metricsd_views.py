@@ -140,17 +140,21 @@ def _problems(reply: pb.GetStatusResponse) -> Iterator[str]:
         for step in (*pipeline.filters, *pipeline.weighers):
             problems = _step_problems(step, series.get(step.datasource, 0))
             yield from (f"{pipeline.name}/{step.id}: {problem}" for problem in problems)
-        if example := pipeline.unusable_example:
-            count = pipeline.unusable_attributes
-            yield f"{pipeline.name}: {count:,} missing or malformed attributes, such as {example}"
-        if count := pipeline.outdated_watchers:
-            yield (
-                f"{pipeline.name}: {count:,} watchers leave out the steps that have when, match or "
-                "subtract; upgrade those clients"
-            )
-        if pipeline.unknown_examples:
-            count, examples = pipeline.unknown_candidates, _listed(pipeline.unknown_examples)
-            yield f"{pipeline.name}: {count:,} candidates that no step knew, such as {examples}"
+        yield from _caller_problems(pipeline)
+
+
+def _caller_problems(pipeline: pb.PipelineStatus) -> Iterator[str]:
+    if example := pipeline.unusable_example:
+        count = pipeline.unusable_attributes
+        yield f"{pipeline.name}: {count:,} missing or malformed attributes, such as {example}"
+    if count := pipeline.outdated_watchers:
+        yield (
+            f"{pipeline.name}: {count:,} watchers leave out the steps that have when, match or "
+            "subtract; upgrade those clients"
+        )
+    if pipeline.unknown_examples:
+        count, examples = pipeline.unknown_candidates, _listed(pipeline.unknown_examples)
+        yield f"{pipeline.name}: {count:,} candidates that no step knew, such as {examples}"
 
 
 def _query_errors(sources: Iterable[pb.DatasourceStatus]) -> Iterator[str]:

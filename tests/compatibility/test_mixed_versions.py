@@ -36,7 +36,11 @@ def rules(scores, stalled):
     return [
         datasource("idle", scores),
         datasource("stalled", constant(**{stalled: 1})),
-        pipeline(filters=[step("stalled")], weighers=[step("idle")]),
+        # A reader that took either request step for a plain one would give another ranking.
+        pipeline(
+            filters=[step("stalled"), step("idle", subtract={"attribute": "vcpus"})],
+            weighers=[step("idle", id="reversed", weight=-9, when={"flavor": "x"}), step("idle")],
+        ),
     ]
 
 
@@ -67,6 +71,7 @@ def test_the_released_client_follows_todays_metricsd(released_code, metricsd, st
         expected = [ranking, list(metricsd.rank(HOSTS).scores)]
         wait_until(lambda expected=expected: latest() == expected, f"the client to say {expected}")
     assert released_code.ran("steelyard", client.output())
+    assert metricsd.metric("steelyard_pipeline_outdated_watchers") == 1
 
 
 @pytest.mark.parametrize(("age", "eventlet"), [("oldest", True), ("newest", False)])

@@ -6,13 +6,16 @@ from lab.servers import Prometheus, run
 from tests.support.tools import require
 
 
-def prometheus_with(rates, folder):
-    """`rates` maps each series to its growth per second."""
+def prometheus_with(rates, folder, gauges=None):
+    """`rates` maps each series to its growth per second, and `gauges` to its value."""
     require("prometheus", "run scripts/get-prometheus")
     promtool = require("promtool", "run scripts/get-prometheus")
     began = int(time.time()) - 600
     # The samples run on into the future, so that the rates hold however slowly the tests run.
     lines = [f"{s} {r * t} {began + t}\n" for t in range(0, 2400, 15) for s, r in rates.items()]
+    lines += [
+        f"{s} {v} {began + t}\n" for t in range(0, 2400, 15) for s, v in (gauges or {}).items()
+    ]
     (folder / "history").write_text("".join(lines) + "# EOF\n")
     arguments = ["create-blocks-from", "openmetrics", folder / "history", folder / "data"]
     run(promtool, "tsdb", *arguments, check=True)

@@ -141,6 +141,22 @@ def test_a_daemon_sets_pod_reaches_its_excluded_node(cluster, start_scheduler):
     assert bound_for("hot", "busy") == "busy"
 
 
+def test_rules_see_the_pod(cluster, metricsd, start_scheduler):
+    when = {"labels.tier": "batch", "namespace": "default"}
+    metricsd.reload(
+        datasource("idle", constant(**IDLE)),
+        datasource("free", constant(busy=3000, fair=2048, good=2047, hot=0)),
+        pipeline(
+            filters=[step("free", when=when, subtract={"attribute": "memory_mb"})],
+            weighers=[step("idle")],
+        ),
+    )
+    wait_until(lambda: metricsd.rank(IDLE).skipped_steps, "the new rules")
+    start_scheduler()
+    assert schedule(cluster, {"labels": {"tier": "batch"}}) == "fair"
+    assert schedule(cluster, {"labels": {"tier": "web"}}) == "hot"
+
+
 def test_the_only_healthy_nodes_of_a_large_cluster_are_found(cluster, metricsd, start_scheduler):
     healthy = {"many-200": 0, "many-201": 0}
     metricsd.reload(

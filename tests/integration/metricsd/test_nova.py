@@ -260,6 +260,22 @@ def test_a_placement_can_count_by_its_size(scheduler, edit_rules):
     assert boot_in_turn(scheduler, hosts, 4, vcpus=6) == ["b", "b", "b", "c"]
 
 
+def test_rules_see_the_request(scheduler, edit_rules):
+    when = 'when: {flavor: "hana.*", extra_specs.hw:numa_nodes: "2", operation: create}'
+    fits = "subtract: {attribute: vcpus, factor: 0.1}"
+    mapping = 'mapping: {transform: "{{ .instance | stripPort | stripDomain }}"}'
+    filters = f"""  filters:
+  - {{id: fits, {when}, params: {{datasource: cpu-idle, {fits}, {mapping}}}}}
+  - {{id: zone, params: {{datasource: cpu-idle, match: {{zone: availability_zone}}}}}}
+"""
+    edit_rules("  filters:\n", filters)
+    hana = {"name": "hana.xl", "vcpus": 6, "extra_specs": {"hw:numa_nodes": "2"}}
+    wait_until(lambda: scheduler.boot(HOSTS, **hana).ranking == ["idle"], "the new rules")
+    assert scheduler.boot(HOSTS, **hana | {"vcpus": 4}).ranking == ["idle", "fair"]
+    assert scheduler.boot(HOSTS, **hana | {"name": "m1.xl"}).ranking == RANKED
+    assert "not apply 'zone', because the request has no availability_zone" in scheduler.output()
+
+
 def test_the_penalty_still_counts_below_the_lowest_score(scheduler):
     hosts = [{"host": "idle", "builds": 40}, {"host": "busy", "builds": 10}]
     assert scheduler.boot(hosts).picks == ["busy"]
