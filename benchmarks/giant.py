@@ -12,7 +12,7 @@ from lab.giant_trial import GIANT_SAMPLES, MEMORY_LIMIT
 from steelyard import terminal
 
 TARGETS = 86
-SECONDS = 1800
+SECONDS = 1500
 OURS = Spec(replicas=4, scrape_seconds=5, memory_limit=MEMORY_LIMIT)
 SPECS = {
     "Steelyard": OURS,

@@ -102,7 +102,9 @@ def running(
                 name, allocator.url, spec.poll_seconds, otlp_url=sink.url, telemetry_port=0
             )
             setup = Setup({}, reports="reports" in spec.settings)
-            stack.write_yaml(folder / f"{name}.yaml", otel.render(choices, setup, None).config)
+            config = otel.render(choices, setup, None).config
+            config["processors"]["batch"] = {"timeout": "5s"}  # fewer requests for the sink
+            stack.write_yaml(folder / f"{name}.yaml", config)
         kubelet = started.enter_context(Kubelet(folder, plane.api, namespace))
         wait_until(lambda: allocator.answers("/readyz"), "the allocator")
         plane.api.call("POST", sets, _stateful_set(folder, spec))

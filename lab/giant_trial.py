@@ -1,13 +1,12 @@
 """One target grows until it kills whichever real collector scrapes it. Who else is harmed?"""
 
 import bisect
-import contextlib
 import itertools
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import collector_set
+from lab import collector_set, loopback
 from lab.collector_set import Spec
 from lab.exporters import Exporter, exposition, missed_scrapes
 from lab.kubernetes import ControlPlane
@@ -32,10 +31,12 @@ class Outcome:
 
 def trial(folder: Path, plane: ControlPlane, spec: Spec, *, targets: int, seconds: int) -> Outcome:
     """Watches for `seconds` from the first kill."""
-    with contextlib.ExitStack() as running:
-        exporters = [running.enter_context(Exporter.of_size(SMALL_SAMPLES)) for _ in range(targets)]
-        collectors = running.enter_context(collector_set.running(folder, plane, spec, exporters))
-        giant, *innocents = exporters
+    giant, *innocents = exporters = [Exporter.of_size(SMALL_SAMPLES) for _ in range(targets)]
+    with (
+        giant,  # in a thread of its own, so that its long replies hold up no others
+        loopback.serving(innocents),
+        collector_set.running(folder, plane, spec, exporters) as collectors,
+    ):
         kills = collectors.kubelet.kills
 
         def first_list() -> set[str] | None:

@@ -2,9 +2,11 @@
 
 import contextlib
 import http.server
+import selectors
 import socket
 import socketserver
 import threading
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import requests
@@ -38,22 +40,38 @@ class Server(http.server.HTTPServer):
         self.url = f"http://{self.address}"
 
     def __enter__(self) -> Self:
-        self._is_open = True
-        self._thread = threading.Thread(target=self._serve, daemon=True)
-        self._thread.start()
+        self._serving = serving([self])
+        self._serving.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._is_open = False
-        with socket.socket(self.address_family) as waking:
-            waking.connect_ex(self.server_address)
-        self._thread.join()
-        self.server_close()
+        self._serving.__exit__(None, None, None)
 
-    def _serve(self) -> None:
-        """`serve_forever` polls, and with hundreds of servers that starves them all."""
-        while self._is_open:
-            self.handle_request()
+
+@contextlib.contextmanager
+def serving(servers: Sequence[Server]) -> Iterator[None]:
+    """Answers for all of them in one thread. On a busy machine, a thread each starves them all."""
+    stop, stopped = socket.socketpair()
+
+    def serve() -> None:
+        while True:
+            for key, _ in selector.select():
+                if key.fileobj is stopped:
+                    return
+                key.fileobj.handle_request()
+
+    with stopped, selectors.DefaultSelector() as selector:
+        for each in stopped, *servers:
+            selector.register(each, selectors.EVENT_READ)
+        thread = threading.Thread(target=serve, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.close()
+            thread.join()
+            for server in servers:
+                server.server_close()
 
 
 class ThreadingServer(socketserver.ThreadingMixIn, Server):

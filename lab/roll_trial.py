@@ -1,11 +1,10 @@
 """Rolls a StatefulSet of real collectors, scales it in by one, and counts the missed scrapes."""
 
-import contextlib
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import collector_set
+from lab import collector_set, loopback
 from lab.collector_set import CollectorSet, Spec
 from lab.exporters import Exporter, missed_scrapes
 from lab.kubernetes import ControlPlane
@@ -24,9 +23,11 @@ class Outcome:
 
 def trial(folder: Path, plane: ControlPlane, spec: Spec, *, targets: int, rolled: int) -> Outcome:
     """`rolled` is how many of the pods are replaced."""
-    with contextlib.ExitStack() as running:
-        exporters = [running.enter_context(Exporter.of_size(10)) for _ in range(targets)]
-        collectors = running.enter_context(collector_set.running(folder, plane, spec, exporters))
+    exporters = [Exporter.of_size(10) for _ in range(targets)]
+    with (
+        loopback.serving(exporters),
+        collector_set.running(folder, plane, spec, exporters) as collectors,
+    ):
 
         def missed_so_far() -> int:
             now = time.time()  # a gap can be measured only once it has ended
