@@ -22,6 +22,7 @@ MARKERS = {
     "chromium": "browser",
     "consul": "consul",
     "current-prometheus": "current_prometheus",
+    "helm": "helm",
     "images": "containers",
     "kubernetes": "kubernetes",
     "moto": "moto",

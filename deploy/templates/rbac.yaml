@@ -1,0 +1,85 @@
+{{/* An account and its cluster-wide rights. It takes (list $ PART RULES). */}}
+{{- define "steelyard.account" -}}
+{{- $part := slice . 0 2 }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "steelyard.metadata" $part | nindent 2 }}
+{{- with last . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "steelyard.clusterName" $part | quote }}
+rules: {{- toYaml . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "steelyard.clusterName" $part | quote }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "steelyard.clusterName" $part | quote }}}
+subjects: [{{ include "steelyard.subject" $part }}]
+{{- end }}
+{{- end }}
+
+{{- define "steelyard.subject" -}}
+{kind: ServiceAccount, name: {{ include "steelyard.name" . }}, namespace: {{ (first .).Release.Namespace | quote }}}
+{{- end }}
+
+{{- $part := list . "allocator" }}
+{{- $name := include "steelyard.name" $part }}
+{{- $file := include "steelyard.allocatorConfig" . | fromYaml }}
+{{- $scrapeConfigs := and $file.prometheus_cr.enabled (hasKey $file.prometheus_cr "scrape_config_selector") }}
+{{- $allDiscovery := or .Values.rbac.allDiscovery $scrapeConfigs }}
+{{- range $file.config.scrape_configs }}{{ range .kubernetes_sd_configs }}
+{{- $allDiscovery = or $allDiscovery (ne (toString .role) "pod") .attach_metadata }}
+{{- end }}{{ end }}
+
+{{- /* The rules are those of Kustomize's ClusterRoles. */}}
+{{- $wanted := dict "steelyard-pods" true "steelyard-discovery" $allDiscovery "steelyard-monitors" $file.prometheus_cr.enabled "steelyard-zones" (dig "zones" "enabled" false $file.steelyard) }}
+{{- $rules := list }}
+{{- range $path, $_ := .Files.Glob "{base,components/*}/rbac.yaml" }}
+{{- range $.Files.Get $path | splitList "\n---" }}
+{{- with fromYaml . }}{{ if and (eq .kind "ClusterRole") (get $wanted .metadata.name) }}{{ $rules = concat $rules .rules }}{{ end }}{{ end }}
+{{- end }}
+{{- end }}
+{{- if $scrapeConfigs }}
+{{- $rules = append $rules (fromYaml "{apiGroups: [monitoring.coreos.com], resources: [scrapeconfigs], verbs: [list, watch]}") }}
+{{- end }}
+{{ include "steelyard.account" (append $part $rules) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "steelyard.metadata" $part | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name }}]
+    verbs: [get, update]
+  {{- if .Values.allocator.createLease }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "steelyard.metadata" $part | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects: [{{ include "steelyard.subject" $part }}]
+{{- $secrets := include "steelyard.clusterName" (list . "monitor-secrets") | quote }}
+{{- range .Values.rbac.secretNamespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: {{ $secrets }}, namespace: {{ quote . }}}
+rules:
+  - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: {{ $secrets }}, namespace: {{ quote . }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $secrets }}}
+subjects: [{{ include "steelyard.subject" $part }}]
+{{- end }}
+{{- if .Values.collectors.enabled }}
+---
+{{- include "steelyard.account" (list . "collector" .Values.collectors.rules) }}
+{{- end }}
