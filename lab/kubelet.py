@@ -1,22 +1,26 @@
 """Stands in for a kubelet: runs each pod's first container as a process on this machine.
 
 It does what collectors depend on, and writes the statuses that a kubelet would. It knows a preStop
-sleep, the grace period, the memory limit, and restarts with backoff. It has no images, volumes,
-network or probes, so a container is ready as soon as it has started.
+sleep, the grace period, the memory limit, and restarts with backoff. It has no probes, so a
+container is ready as soon as it has started. Each pod is told a loopback address of its own.
 """
 
+import os
 import signal
 import threading
 import time
 import uuid
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any, Self
 
 from lab import usage
 from lab.kubernetes import ApiServer
+from lab.pod_command import command_of
 from lab.processes import Process
 from steelyard.kubernetes.quantities import parse_bytes
 
@@ -39,8 +43,11 @@ class Kill:
 class Kubelet:
     """Runs the pods of one namespace for as long as its `with` block lasts."""
 
-    def __init__(self, folder: Path, api: ApiServer, namespace: str) -> None:
-        """Each pod's log is written under `folder`."""
+    def __init__(
+        self, folder: Path, api: ApiServer, namespace: str, stand_ins: Mapping[str, str] = {}
+    ) -> None:
+        """Each pod's log and volumes are written under `folder`. `command_of` takes `stand_ins`."""
+        self.stand_ins = stand_ins
         self.folder, self.api, self.pods_path = folder, api, f"/api/v1/namespaces/{namespace}/pods"
         self.kills: list[Kill] = []
         self.closing = threading.Event()
@@ -78,8 +85,9 @@ class _PodWorker:
         self._path = f"{kubelet.pods_path}/{self._name}"
         self._container = container = pod["spec"]["containers"][0]
         self._limit = parse_bytes(container["resources"].get("limits", {}).get("memory", "0"))
-        env = {each["name"]: _value_of(each, pod) for each in container.get("env", ())}
-        command = [_expand(part, env) for part in container["command"]]
+        self._ip = pod["status"]["podIP"] = str(IPv4Address(b"\x7f" + os.urandom(2) + b"\x02"))
+        root = kubelet.folder / pod["metadata"]["uid"]
+        command, env = command_of(kubelet.api, pod, root, kubelet.stand_ins)
         self._process = Process(*command, log=kubelet.folder / f"{self._name}.log", env=env)
         self._started = _timestamp()
         self._signals: list[tuple[float, signal.Signals]] = []  # those to come, and when
@@ -150,24 +158,12 @@ class _PodWorker:
         container = {key: self._container[key] for key in ("name", "image")}
         status = {
             "phase": phase,
+            "podIP": self._ip,
             "startTime": self._started,
             "conditions": [ready],
             "containerStatuses": [container | container_status | {"ready": is_ready}],
         }
         self._kubelet.api.call("PATCH", f"{self._path}/status", {"status": status})
-
-
-def _value_of(variable: dict[str, Any], pod: dict[str, Any]) -> str:
-    if "value" in variable:
-        return variable["value"]
-    section, field = variable["valueFrom"]["fieldRef"]["fieldPath"].split(".")
-    return pod[section][field]
-
-
-def _expand(text: str, env: dict[str, str]) -> str:
-    for name, value in env.items():
-        text = text.replace(f"$({name})", value)
-    return text
 
 
 def _timestamp() -> str:

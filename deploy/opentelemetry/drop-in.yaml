@@ -1,5 +1,5 @@
 # The OpenTelemetry operator runs Steelyard in the Target Allocator's place. This needs nothing from
-# ../base. It has one replica and no metricsd, so it balances by annotations and overrides.
+# ../base. It has one replica, and measures each target by fetching it now and then.
 apiVersion: opentelemetry.io/v1beta1
 kind: OpenTelemetryCollector
 metadata:
@@ -26,7 +26,7 @@ spec:
         value: http://scrapers-targetallocator
       - name: STEELYARD_SETTINGS
         value: |
-          rebalance: {enabled: true}
+          sampling: {enabled: true}
           weight_overrides:
             - {match: {app: kube-state-metrics}, dedicated: true}
     resources:
@@ -90,21 +90,21 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: scrapers
 subjects:
   - {kind: ServiceAccount, name: scrapers-allocator, namespace: monitoring}
 ---
-# The operator's own policy allows only the API server. Adoption also needs DNS and the old pod.
+# The operator's own policy allows only the API server. Adoption also needs DNS and the old pod, and
+# sampling needs the targets.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: scrapers-allocator
   namespace: monitoring
 spec:
-  podSelector: &allocators
+  podSelector:
     matchLabels:
       app.kubernetes.io/component: opentelemetry-targetallocator
       app.kubernetes.io/instance: monitoring.scrapers
   policyTypes: [Egress]
   egress:
-    - to: [{podSelector: *allocators}]
-      ports: [{port: 8080}]
+    - to: [{namespaceSelector: {}}]  # every pod; add an ipBlock for those on the host's network
     - ports: [{port: 443}, {port: 6443}]
     - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
     - ports: [{port: 5353, protocol: UDP}, {port: 5353, protocol: TCP}]

@@ -72,6 +72,9 @@ kind: Role
 metadata: {name: {{ $secrets }}, namespace: {{ quote . }}}
 rules:
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get]}
+  {{- if has . ($file.prometheus_cr.secret_namespaces | default list) }}
+  - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,12 +1,14 @@
 """Applies manifests to a real API server, and runs their containers as processes on loopback."""
 
-import base64
+import contextlib
 import json
 import secrets
 import tempfile
 from pathlib import Path
 
 from lab import kubernetes, stack
+from lab.pod_command import command_of
+from lab.processes import wait_until
 from lab.servers import Daemon, run
 
 _RESTRICTED = [f"pod-security.kubernetes.io/{mode}=restricted" for mode in ("enforce", "warn")]
@@ -38,10 +40,13 @@ class AuditedCluster(kubernetes.ControlPlane):
     def get(self, namespace, *what):
         return json.loads(self.kubectl("get", *what, "-n", namespace, "-o=json").stdout)
 
-    def prepare(self, namespace):
-        """What docs/deploy.md has the user do first."""
+    def create_restricted(self, namespace):
         self.kubectl("create", "namespace", namespace)
         self.kubectl("label", "namespace", namespace, *_RESTRICTED)
+
+    def prepare(self, namespace):
+        """What docs/deploy.md has the user do first."""
+        self.create_restricted(namespace)
         tokens = [f"--from-literal={k}={secrets.token_hex()}" for k in ("allocator", "metricsd")]
         self.kubectl("create", "secret", "generic", "steelyard-tokens", *tokens, "-n", namespace)
 
@@ -79,52 +84,28 @@ class AuditedCluster(kubernetes.ControlPlane):
         `addresses` has a loopback stand-in for each one that exists only in a cluster.
         """
         spec = self.get(namespace, "deployment", deployment)["spec"]["template"]["spec"]
-        (container,) = spec["containers"]
+        pod = {"metadata": {"namespace": namespace}, "spec": spec, "status": {"podIP": "127.0.0.1"}}
+        spec["containers"][0].setdefault("command", ["steelyard-allocator"])
         root = Path(tempfile.mkdtemp(dir=self.folder))
-        mounts = {each["name"]: each["mountPath"] for each in container["volumeMounts"]}
-
-        def localize(text):
-            for remote, local in addresses.items():
-                text = text.replace(remote, local)
-            for path in mounts.values():
-                text = text.replace(f"={path}", f"={root}{path}")
-                text = text.replace(f": {path}", f": {root}{path}")
-            return f"{root}{text}" if text.startswith(tuple(mounts.values())) else text
-
-        for volume in spec["volumes"]:
-            folder = Path(f"{root}{mounts[volume['name']]}")
-            folder.mkdir()
-            for name, text in self._files(namespace, volume).items():
-                (folder / name).write_text(localize(text))
-
-        fields = {"status.podIP": "127.0.0.1", "metadata.namespace": namespace}
-        env = {
-            each["name"]: localize(each["value"])
-            if "value" in each
-            else fields[each["valueFrom"]["fieldRef"]["fieldPath"]]
-            for each in container["env"]
-        }
+        (program, *arguments), env = command_of(self.api, pod, root, addresses)
         if spec.get("automountServiceAccountToken", True):  # in place of what a kubelet mounts
             kubeconfig = self.kubeconfig_of(namespace, spec["serviceAccountName"])
             env["STEELYARD_KUBECONFIG_PATH"] = str(kubeconfig)
             env["STEELYARD_LEASE_NAMESPACE"] = namespace
 
-        flags = {flag.partition("=")[0]: localize(flag) for flag in container["args"]}
+        flags = {flag.partition("=")[0]: flag for flag in arguments}
         config = Path(flags.pop("--config-file").partition("=")[2])
         del flags["--listen-addr"], flags["--grpc-addr"]  # Daemon picks free ports
-        (program,) = container.get("command", ["steelyard-allocator"])
         daemon = Daemon(program.removeprefix("steelyard-"), config, *flags.values(), env=env)
         daemon.env = env
         return daemon
 
-    def _files(self, namespace, volume):
-        if "configMap" in volume:
-            return self.get(namespace, "configmap", volume["configMap"]["name"])["data"]
-        if secret := volume.get("secret"):
-            data = self.get(namespace, "secret", secret["secretName"])["data"]
-            items = secret.get("items", [{"key": key, "path": key} for key in data])
-            return {item["path"]: base64.b64decode(data[item["key"]]).decode() for item in items}
-        return {}
+    def assert_uses_exactly_its_rights(self, namespace, account, also=frozenset()):
+        granted = self.granted(namespace, account) | also
+        with contextlib.suppress(TimeoutError):
+            wait_until(lambda: self.used(namespace, account) >= granted, "each right's use", 20)
+        assert self.used(namespace, account) - {("create", "selfsubjectrulesreviews")} == granted
+        assert self.used(namespace, account, refused=True) == set()
 
 
 def _user(namespace, account):

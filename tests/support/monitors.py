@@ -19,16 +19,19 @@ def plural(kind):
 
 def install(api, *kinds):
     for kind in kinds:
-        names = {"kind": kind, "plural": f"{kind.lower()}s"}
-        name = f"{names['plural']}.{GROUP}"
-        if api.get(f"{_CRDS}/{name}").ok:
-            continue
+        define(api, kind, VERSIONS[kind])
+
+
+def define(api, kind, version):
+    names = {"kind": kind, "plural": f"{kind.lower()}s"}
+    name = f"{names['plural']}.{GROUP}"
+    if not api.get(f"{_CRDS}/{name}").ok:
         anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-        version = {"name": VERSIONS[kind], "served": True, "storage": True}
-        versions = [version | {"schema": {"openAPIV3Schema": anything}}]
+        served = {"name": version, "served": True, "storage": True}
+        versions = [served | {"schema": {"openAPIV3Schema": anything}}]
         spec = {"group": GROUP, "scope": "Namespaced", "names": names, "versions": versions}
         api.call("POST", _CRDS, {"metadata": {"name": name}, "spec": spec})
-    wait_until(lambda: all(api.get(f"/apis/{plural(kind)}").ok for kind in kinds), "the CRDs")
+    wait_until(lambda: api.get(f"/apis/{GROUP}/{version}/{names['plural']}").ok, "the CRD")
 
 
 def uninstall(api, kind):

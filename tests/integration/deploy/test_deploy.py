@@ -3,7 +3,6 @@
 No pod runs and nothing is scraped: the daemons run as processes, from what the API server stored.
 """
 
-import contextlib
 import json
 import os
 import shutil
@@ -13,6 +12,7 @@ import pytest
 import yaml
 
 from lab import kubernetes, stack
+from lab.exporters import Exporter
 from lab.processes import CHECKOUT, free_port, wait_until
 from lab.servers import run
 from steelyard.kubernetes.selectors import LabelSelector
@@ -71,15 +71,6 @@ def exec_in(daemon, *command):
     """Runs `steelyard` with the pod's variables, as kubectl exec would, on the test's port."""
     addresses = dict.fromkeys(("STEELYARD_ALLOCATOR", "STEELYARD_METRICSD"), daemon.grpc_address)
     return run("steelyard", *command, env=os.environ | daemon.env | addresses)
-
-
-def assert_uses_exactly_its_rights(cluster, namespace, account=ALLOCATOR, also=frozenset()):
-    granted = cluster.granted(namespace, account) | also
-    with contextlib.suppress(TimeoutError):
-        wait_until(lambda: cluster.used(namespace, account) >= granted, "each right's use", 20)
-    used = cluster.used(namespace, account) - {("create", "selfsubjectrulesreviews")}
-    assert used == granted
-    assert cluster.used(namespace, account, refused=True) == set()
 
 
 @pytest.mark.parametrize("name", [ALLOCATOR, METRICSD])
@@ -149,7 +140,7 @@ def test_two_replicas_work_with_all_of_their_rights_and_no_others(
     wait_until(lambda: follower.metric("steelyard_allocator_leader"), "the failover")
     wait_until(lambda: follower.metric("steelyard_allocator_job_ready"), "its discovery")
     assert served(follower, "pods") == shares
-    assert_uses_exactly_its_rights(cluster, "steelyard")
+    cluster.assert_uses_exactly_its_rights("steelyard", ALLOCATOR)
     assert "permission" not in leader.output() + follower.output()
 
 
@@ -210,7 +201,7 @@ def test_the_prometheus_cr_component_gives_what_monitors_need(cluster, shop, ove
     assert f"serviceMonitor/{shop.name}/web/0" in allocator.get("/scrape_configs").json()
     in_shop = {("get", "secrets"), ("get", "configmaps")}
     assert cluster.granted("with-monitors", ALLOCATOR).isdisjoint(in_shop)
-    assert_uses_exactly_its_rights(cluster, "with-monitors", also=in_shop)
+    cluster.assert_uses_exactly_its_rights("with-monitors", ALLOCATOR, also=in_shop)
 
 
 def test_the_all_discovery_component_gives_what_every_role_needs(cluster, overlay, start, tmp_path):
@@ -225,7 +216,7 @@ def test_the_all_discovery_component_gives_what_every_role_needs(cluster, overla
 
     allocator = start_allocator(start, cluster, "with-all-roles", f"127.0.0.1:{free_port()}")
     assert allocator.metric("steelyard_allocator_job_ready") == 1
-    assert_uses_exactly_its_rights(cluster, "with-all-roles")
+    cluster.assert_uses_exactly_its_rights("with-all-roles", ALLOCATOR)
 
 
 def test_the_create_lease_component_needs_no_lease_to_be_applied(cluster, overlay, start):
@@ -235,7 +226,7 @@ def test_the_create_lease_component_needs_no_lease_to_be_applied(cluster, overla
     allocator = start_allocator(start, cluster, "with-no-lease", f"127.0.0.1:{free_port()}")
     lease = cluster.get("with-no-lease", "lease", ALLOCATOR)
     assert allocator.grpc_address in lease["spec"]["holderIdentity"]
-    assert_uses_exactly_its_rights(cluster, "with-no-lease")
+    cluster.assert_uses_exactly_its_rights("with-no-lease", ALLOCATOR)
 
 
 def test_the_manuals_overlay_takes_effect(cluster, tmp_path):
@@ -262,7 +253,7 @@ def test_the_operators_collectors_are_those_that_the_base_selects_and_serves(clu
 
 
 def test_the_drop_in_example_runs_on_the_file_that_the_operator_would_write(
-    cluster, shop, tmp_path
+    cluster, shop, start, tmp_path
 ):
     example, *others = yaml.safe_load_all((DEPLOY / "opentelemetry/drop-in.yaml").read_text())
     namespace, spec = example["metadata"]["namespace"], example["spec"]["targetAllocator"]
@@ -275,6 +266,12 @@ def test_the_drop_in_example_runs_on_the_file_that_the_operator_would_write(
         "collector_selector": {"matchlabels": labels},
         "config": example["spec"]["config"]["receivers"]["prometheus"]["config"],
     }
+    # It samples its targets, so only those on loopback may stay.
+    on_loopback = {"action": "keep", "source_labels": ["__address__"], "regex": r"127\.0\.0\.1:\d+"}
+    for job in config["config"]["scrape_configs"]:
+        job["relabel_configs"].append(on_loopback)
+    ports = [{"name": "metrics", "containerPort": start(Exporter.of_size(4321)).server_port}]
+    shop.pod("sized", "127.0.0.1", containers=[{"name": "app", "image": "app:1", "ports": ports}])
     env = {each["name"]: each["value"] for each in spec["env"]} | {"OTELCOL_NAMESPACE": namespace}
     del env["STEELYARD_ADOPT_FROM"]  # there is no earlier pod
 
@@ -287,6 +284,7 @@ def test_the_drop_in_example_runs_on_the_file_that_the_operator_would_write(
     )
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
     assert "collector-1" in result.stdout
+    assert "4,321" in result.stdout
     assert cluster.used(namespace, spec["serviceAccount"], refused=True) == set()
 
 

@@ -1,0 +1,298 @@
+"""What the chart renders, beside Kustomize's manifests and the programs' own rules."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from lab import stack
+from lab.servers import run
+from steelyard.cli.collector_config import otel
+from steelyard.cli.collector_config.model import Choices, Setup
+from steelyard.kubernetes.selectors import LabelSelector
+from tests.support.helm import CHART, LEAST, STORE, Helm, by_name
+from tests.support.tools import require
+
+ALLOCATOR, METRICSD, COLLECTOR = "steelyard-allocator", "steelyard-metricsd", "steelyard-collector"
+WITH_METRICSD = {"enabled": True, "prometheusUrl": STORE}
+AUTOSCALED = {"enabled": True, "targetLoad": 2_000_000}
+
+
+@pytest.fixture(scope="module")
+def helm(tmp_path_factory):
+    return Helm(tmp_path_factory.mktemp("helm"))
+
+
+@pytest.fixture
+def kustomize(tmp_path):
+    kubectl = require("kubectl", "run scripts/get-kubernetes")
+    (tmp_path / "deploy").symlink_to(CHART)
+
+    def build(*components):
+        paths = [f"deploy/components/{name}" for name in components]
+        own = {"namespace": "steelyard", "resources": ["deploy/base"], "components": paths}
+        stack.write_yaml(tmp_path / "kustomization.yaml", own)
+        return by_name(run(kubectl, "kustomize", tmp_path, check=True).stdout)
+
+    return build
+
+
+def file_of(objects, name):
+    (text,) = objects["ConfigMap", name]["data"].values()
+    return yaml.safe_load(text)
+
+
+def job(**keys):
+    return {"config": {"scrape_configs": [{"job_name": "j", **keys}]}}
+
+
+def rights(objects):
+    """What the roles that are bound allow."""
+    bound = [each["roleRef"] for each in objects.values() if "roleRef" in each]
+    return {
+        (ref["kind"], verb, group, resource, *rule.get("resourceNames", ()))
+        for ref in bound
+        for rule in objects[ref["kind"], ref["name"]]["rules"]
+        for verb in rule["verbs"]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+    }
+
+
+def without_names(value):
+    """Leaves out what only tells one release, or one version of a file, from another."""
+    if isinstance(value, list):
+        return [without_names(each) for each in value if not str(each).startswith("--lease-name")]
+    if not isinstance(value, dict):
+        return value
+    own = "app.kubernetes.io/instance", "checksum/config", "image", "imagePullPolicy", "configMap"
+    return {key: without_names(each) for key, each in value.items() if key not in own}
+
+
+def test_it_passes_lint_and_has_the_projects_version(helm):
+    assert "WARNING" not in helm.with_values("lint", "--strict", "--kube-version=1.30.0").stdout
+    printed = run("steelyard", "--version").stdout
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] in printed
+
+
+def test_a_packaged_chart_has_every_file_that_it_reads(helm, tmp_path):
+    helm("package", CHART, "--destination", tmp_path)
+    values = LEAST | {
+        "tokensSecret": "mine",
+        "metricsd": WITH_METRICSD,
+        "rbac": {"allDiscovery": True},
+        "alerts": {"enabled": True},
+        "dashboard": {"enabled": True},
+    }
+    flags = "--kube-version=1.30.0", "--namespace=steelyard", "--values=-"
+    (package,) = tmp_path.glob("*.tgz")
+    objects = by_name(
+        helm("template", "steelyard", package, *flags, input=json.dumps(values)).stdout
+    )
+    assert objects == helm.render(**values)
+    shipped = CHART / "monitoring"
+    rules = yaml.safe_load((shipped / "alerts.yaml").read_text())
+    assert objects["PrometheusRule", "steelyard"]["spec"] == rules
+    dashboard = objects["ConfigMap", "steelyard-dashboard"]["data"]["steelyard.json"]
+    assert dashboard == (shipped / "dashboard.json").read_text()
+
+
+def test_its_daemons_are_those_of_kustomize(helm, kustomize):
+    ours, theirs = helm.render(metricsd=WITH_METRICSD, collectors={"enabled": False}), kustomize()
+    assert {kind for kind, _ in ours} == {kind for kind, _ in theirs} | {"Secret"}
+    for name in ALLOCATOR, METRICSD:
+        for kind in "Deployment", "Service", "PodDisruptionBudget", "NetworkPolicy":
+            specs = [without_names(each[kind, name]["spec"]) for each in (ours, theirs)]
+            if (kind, name) == ("NetworkPolicy", METRICSD):  # the chart's follows the store's URL
+                specs = [spec | {"egress": None} for spec in specs]
+            assert specs[0] == specs[1], (kind, name)
+    config = file_of(ours, ALLOCATOR)
+    assert not config["steelyard"].pop("reports")["enabled"]
+    assert config == yaml.safe_load((CHART / "base/config/targetallocator.yaml").read_text())
+
+
+@pytest.mark.parametrize(
+    ("components", "allocator"),
+    [
+        ([], {}),
+        (["create-lease"], {"createLease": True}),
+        (["zones"], {"config": {"steelyard": {"zones": {"enabled": True}}}}),
+        (["prometheus-cr"], {"config": {"prometheus_cr": {"enabled": True}}}),
+        (["all-discovery"], {"config": job(kubernetes_sd_configs=[{"role": "node"}])}),
+        (
+            ["all-discovery"],
+            {
+                "config": job(
+                    kubernetes_sd_configs=[{"role": "pod", "attach_metadata": {"node": 1}}]
+                )
+            },
+        ),
+    ],
+)
+def test_its_rights_follow_the_config_and_are_those_of_kustomize(
+    helm, kustomize, components, allocator
+):
+    assert rights(helm.render(allocator=allocator)) == rights(kustomize(*components))
+
+
+@pytest.mark.parametrize(
+    ("component", "kind"), [("keda", "ScaledObject"), ("hpa", "HorizontalPodAutoscaler")]
+)
+def test_its_autoscalers_are_those_of_kustomize(helm, kustomize, component, kind):
+    ours, theirs = helm.render(autoscaling=AUTOSCALED | {"kind": kind}), kustomize(component)
+    specs = [each[kind, COLLECTOR]["spec"] for each in (ours, theirs)]
+    our_target, their_target = (spec.pop("scaleTargetRef") for spec in specs)
+    assert specs[0] == specs[1]
+    assert "replicas" not in ours[our_target["kind"], our_target["name"]]["spec"]
+    example = by_name((CHART / "opentelemetry/collectors.yaml").read_text())
+    assert (their_target["kind"], their_target["name"]) in example
+    policies = [each["NetworkPolicy", ALLOCATOR]["spec"]["ingress"] for each in (ours, theirs)]
+    assert without_names(policies[0]) == policies[1]
+
+
+@pytest.mark.parametrize("reports", [True, False])
+@pytest.mark.parametrize("key", ["remote_write_url", "otlp_url"])
+def test_the_collectors_config_is_the_one_that_the_command_prints(helm, key, reports):
+    urls = (
+        {"remoteWriteUrl": STORE} if key != "otlp_url" else {"remoteWriteUrl": "", "otlpUrl": STORE}
+    )
+    settings = {"config": {"steelyard": {"reports": {"enabled": reports}}}}
+    config = file_of(helm.render(collectors=urls, allocator=settings), COLLECTOR)
+    text = json.dumps(config).replace("${env:POD_NAME}", "c0").replace("${env:POD_IP}", "localhost")
+    choices = Choices("c0", f"http://{ALLOCATOR}", **{key: STORE})
+    setup = Setup({}, reports=reports, reports_need_token=True)
+    assert json.loads(text) == otel.render(choices, setup, None).config
+
+
+@pytest.mark.parametrize(
+    ("values", "seconds"),
+    [
+        ({}, 138),
+        ({"collectors": {"pollSeconds": 30}}, 70 + 108),  # the table in docs/deploy.md
+        ({"allocator": {"config": job(scrape_interval="1m40s")}}, 45 + 310),
+        ({"allocator": {"config": {"config": {"global": {"scrape_interval": "500ms"}}}}}, 47),
+        (
+            {
+                "allocator": {
+                    "config": {"prometheus_cr": {"enabled": True, "scrape_interval": "1m"}}
+                }
+            },
+            231,
+        ),
+        ({"collectors": {"preStopSeconds": 20}}, 20),
+    ],
+)
+def test_a_terminating_collector_sleeps_for_as_long_as_its_drain_takes(helm, values, seconds):
+    pod = helm.render(**values)["StatefulSet", COLLECTOR]["spec"]["template"]["spec"]
+    assert pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"] == seconds
+    assert pod["terminationGracePeriodSeconds"] == seconds + 30
+
+
+def test_the_network_policies_allow_each_call_that_is_made_and_no_other(helm):
+    objects = helm.render(
+        metricsd=WITH_METRICSD,
+        autoscaling=AUTOSCALED,
+        networkPolicy={"clientNamespaces": ["monitoring"]},
+    )
+    workloads = [each for each in objects.values() if "template" in each.get("spec", {})]
+    pods = {
+        each["metadata"]["name"]: ("steelyard", each["spec"]["template"]["metadata"]["labels"])
+        for each in workloads
+    }
+    pods |= {namespace: (namespace, {}) for namespace in ("keda", "monitoring", "shop")}
+
+    def selects(peer, namespace, labels):
+        if "podSelector" in peer:
+            return namespace == "steelyard" and LabelSelector(**peer["podSelector"]).matches(labels)
+        named = {"kubernetes.io/metadata.name": namespace}
+        return LabelSelector(**peer["namespaceSelector"]).matches(named)
+
+    def admits(name, direction, side, other, port):
+        if not (policy := objects.get(("NetworkPolicy", name))):
+            return True
+        assert LabelSelector(**policy["spec"]["podSelector"]).matches(pods[name][1])
+        return any(
+            ("ports" not in rule or port in [each["port"] for each in rule["ports"]])
+            and (side not in rule or any(selects(peer, *pods[other]) for peer in rule[side]))
+            for rule in policy["spec"][direction]
+        )
+
+    def callers(callee, port):
+        return {
+            caller
+            for caller in pods
+            if admits(caller, "egress", "to", callee, port)
+            and admits(callee, "ingress", "from", caller, port)
+        }
+
+    clients = {COLLECTOR, METRICSD, "monitoring"}
+    assert callers(ALLOCATOR, 8080) == clients | {"keda"}
+    assert callers(ALLOCATOR, 8081) == {ALLOCATOR}
+    assert callers(METRICSD, 8091) == clients | {ALLOCATOR}
+    assert callers(METRICSD, 8090) == callers(COLLECTOR, 8888) == clients
+    assert callers("shop", 9100) == callers("monitoring", 9090) == pods.keys() - {ALLOCATOR}
+    assert callers("shop", 53) == callers("shop", 6443) == pods.keys()
+
+
+@pytest.mark.parametrize(
+    ("config", "is_open"),
+    [
+        (job(dns_sd_configs=[{"names": ["a"]}]), False),
+        (job(http_sd_configs=[{"url": "http://a"}]), True),
+        (job(ec2_sd_configs=[{}]), True),
+        ({"steelyard": {"sampling": {"enabled": True}}}, True),
+    ],
+)
+def test_the_allocator_may_call_anything_only_if_its_config_needs_that(helm, config, is_open):
+    policy = helm.render(allocator={"config": config})["NetworkPolicy", ALLOCATOR]
+    assert ({} in policy["spec"]["egress"]) == is_open
+
+
+def test_a_users_additions_reach_the_pod_and_both_files(helm):
+    login = {"headers": {"Authorization": "Bearer ${env:LOGIN}"}}
+    selector = {"matchLabels": {"pool": "a: b"}}
+    objects = helm.render(
+        imagePullSecrets=[{"name": "pull"}],
+        allocator={"config": {"collector_selector": selector, "steelyard": {"max_load": 10**7}}},
+        collectors={
+            "config": {"exporters": {"prometheus_remote_write": login}},
+            "env": [{"name": "LOGIN", "value": "{{ x }}"}],
+            "podLabels": {"pool": "a", "app.kubernetes.io/name": "would leave the StatefulSet"},
+            "podSpec": {"priorityClassName": "high", "securityContext": {"runAsNonRoot": False}},
+            "rules": [{"apiGroups": [""], "resources": ["nodes/metrics"], "verbs": ["get"]}],
+        },
+    )
+    config = file_of(objects, ALLOCATOR)
+    assert (config["collector_selector"], config["steelyard"]["max_load"]) == (selector, 10**7)
+    exporter = file_of(objects, COLLECTOR)["exporters"]["prometheus_remote_write"]
+    assert exporter.keys() == {"endpoint", "external_labels", "headers"}
+    template = objects["StatefulSet", COLLECTOR]["spec"]["template"]
+    labels, pod = template["metadata"]["labels"], template["spec"]
+    assert (labels["pool"], labels["app.kubernetes.io/name"]) == ("a", COLLECTOR)
+    assert pod["containers"][0]["env"][-1] == {"name": "LOGIN", "value": "{{ x }}"}
+    assert (pod["priorityClassName"], pod["imagePullSecrets"]) == ("high", [{"name": "pull"}])
+    assert pod["securityContext"]["runAsNonRoot"] is False
+    assert pod["automountServiceAccountToken"]
+    assert ("ClusterRole", "get", "", "nodes/metrics") in rights(objects)
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        ({"image": {"repository": ""}}, "set image.repository"),
+        ({"collectors": {"remoteWriteUrl": ""}}, "set one of collectors.remoteWriteUrl and"),
+        ({"collectors": {"otlpUrl": STORE}}, "set one of collectors.remoteWriteUrl and"),
+        ({"collectors": {"remoteWriteUrl": "prometheus:9090"}}, "collectors.remoteWriteUrl"),
+        ({"collectors": {"replica": 5}}, "collectors.*replica"),
+        ({"allocator": {"replicas": 0}}, "allocator.replicas"),
+        ({"metricsd": {"enabled": True}}, "set metricsd.prometheusUrl"),
+        ({"autoscaling": {"enabled": True}}, "set autoscaling.targetLoad"),
+        ({"autoscaling": AUTOSCALED | {"min": 30}}, "autoscaling.min is above"),
+        ({"autoscaling": AUTOSCALED, "collectors": {"enabled": False}}, "needs collectors.enabled"),
+    ],
+)
+def test_bad_values_are_refused_by_name(helm, values, said):
+    result = helm.with_values("template", "--kube-version=1.30.0", "s", check=False, **values)
+    assert result.returncode == 1
+    assert re.search(said, result.stderr), result.stderr
