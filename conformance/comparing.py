@@ -1,8 +1,11 @@
 """What a program serves, in a form in which two programs' answers can be compared."""
 
 import contextlib
+import difflib
 import json
+import pprint
 
+import pytest
 import yaml
 
 from lab.processes import wait_until
@@ -20,9 +23,18 @@ def assert_agree(both, read):
     answers = []
     with contextlib.suppress(TimeoutError):
         wait_until(agree, "agreement", timeout=40, pause=0.5)
-    theirs, ours = answers
-    assert ours == theirs
-    return ours
+    assert_same(*answers)
+    return answers[0]
+
+
+def assert_same(theirs, ours):
+    if ours != theirs:
+        texts = (
+            pprint.pformat(sorted(each, key=str) if isinstance(each, set) else each).splitlines()
+            for each in (theirs, ours)
+        )
+        lines = difflib.unified_diff(*texts, "Target Allocator", "Steelyard", lineterm="")
+        pytest.fail("\n".join(lines))
 
 
 def owners(program):
@@ -31,7 +43,9 @@ def owners(program):
     for job, listing in program.get("/jobs").json().items():
         for collector, share in program.get(listing["_link"]).json().items():
             for group in share["targets"]:
-                target = job, *group["targets"], json.dumps(group["labels"], sort_keys=True)
+                # To a collector, an empty label is no label.
+                labels = {name: value for name, value in group["labels"].items() if value}
+                target = job, *group["targets"], json.dumps(labels, sort_keys=True)
                 found.setdefault(target, []).append(collector)
     return found
 

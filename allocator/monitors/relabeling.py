@@ -1,6 +1,7 @@
 """The relabel rules that prometheus-operator puts around a monitor's own.
 
-Dashboards and alerts rely on the labels that they set, and users' rules on their order.
+Dashboards and alerts rely on the labels that they set, and users' rules on their order. They are spelt
+as the Target Allocator spells them, so that a collector sees no change when one replaces the other.
 """
 
 import re
@@ -36,7 +37,7 @@ def service_monitor(monitor: specs.ServiceMonitor, endpoint: specs.Endpoint) -> 
         yield _drop_finished_pods()
     yield from (_copy_label("service", key) for key in monitor.target_labels)
     yield from (_copy_label("pod", key) for key in monitor.pod_target_labels)
-    yield _copy(_META + "service_name", "job")
+    yield _copy(_META + "service_name", "job") | {"replacement": "${1}"}
     if monitor.job_label:
         yield _copy_label("service", monitor.job_label, to="job")
     yield from assign("endpoint", endpoint.port or endpoint.target_port)
@@ -73,7 +74,7 @@ def probe(
         yield _rewrite(url, "(.+);(.+);(.+)", "__param_target", "${1}://${2}${3}")
         yield _copy(_META + "namespace", "namespace")
         yield _copy(_META + "ingress_name", "ingress")
-        yield _copy("__address__", "__tmp_ingress_address")
+        yield _rewrite(["__address__"], "(.*)", "__tmp_ingress_address", "$1")
     yield _copy("__param_target", "instance")
     yield from assign("__address__", monitor.prober.url)
 
@@ -88,7 +89,7 @@ def written(relabelings: Iterable[Relabeling]) -> list[RuleKeys]:
 
 def shard(by: str) -> Iterator[RuleKeys]:
     """There is one shard. Each collector puts its own number in place of `$(SHARD)`."""
-    yield _rewrite([by, "__tmp_hash"], "(.+);", "__tmp_hash")
+    yield _rewrite([by, "__tmp_hash"], "(.+);", "__tmp_hash", "$1")
     yield _copy("__tmp_hash", "__tmp_hash") | {"action": "hashmod", "modulus": 1}
     yield _keep(["__tmp_hash", "__tmp_disable_sharding"], "$(SHARD);|.+;.+")
 
