@@ -1,7 +1,7 @@
 """The relabel rules that prometheus-operator puts around a monitor's own.
 
-Dashboards and alerts rely on the labels that they set, and users' rules on their order. They are spelt
-as the Target Allocator spells them, so that a collector sees no change when one replaces the other.
+Dashboards and alerts rely on the labels that they set, and users' rules on their order. They are
+spelt as the Target Allocator spells them, so a collector sees no change in a migration.
 """
 
 import re
