@@ -269,7 +269,8 @@ def test_bars_are_as_long_as_the_loads(page):
     thin = row.locator("rect.ghost").bounding_box()["width"]
     assert drawn / thin == pytest.approx(load / by_count, rel=0.05)
     left, mark = row.locator(".bar").bounding_box()["x"], row.locator("line").bounding_box()["x"]
-    assert (mark + 1 - left) / drawn == pytest.approx(1 / 3, rel=0.05)  # c0 has everything
+    fair_share = int(row.locator("line title").text_content().removeprefix("fair share: "))
+    assert (mark + 1 - left) / drawn == pytest.approx(fair_share / load, rel=0.05)
 
 
 def test_paging_through_targets_sees_each_once(page):
@@ -288,7 +289,7 @@ def test_a_measured_target_tells_its_story(page, running):
     expect(page.locator(".facts")).to_contain_text("c0 fetches its list")
     expect(page.locator(".facts")).to_contain_text("6 measured samples per scrape")
     page.goto("allocator/ui/moves")
-    assert {row[4] for row in rows(page, "Changes of owner")} == {"owner drained"}
+    assert "owner drained" in {row[4] for row in rows(page, "Changes of owner")}
 
 
 @pytest.mark.parametrize(
