@@ -12,6 +12,7 @@ from steelyard.daemon.files import MAX_DEBOUNCE_POLLS, POLL_SECONDS, Stamp, stam
 Patterns = tuple[Path, ...]  # only their last parts can have wildcards
 Stamps = dict[Path, Stamp]
 
+_SOURCES_PER_SECOND = 1000  # with more sources, passes are further apart
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -46,7 +47,7 @@ class FileWatcher:
 
     async def _poll(self) -> None:
         while self._waiting:
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(max(POLL_SECONDS, len(self._waiting) / _SOURCES_PER_SECOND))
             waiting = dict(self._waiting)
             wanted = {patterns for patterns, _ in waiting.values()}
             current = await asyncio.to_thread(self._matcher.stamps, wanted)
