@@ -7,11 +7,13 @@
 """
 
 import bisect
+import heapq
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
-from typing import NamedTuple
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -54,6 +56,11 @@ class Bin:
 
     def load_up_to(self, weight: float) -> int:
         return sum(item.weight for item in self.items[: self.count_up_to(weight)])
+
+    def offer(self, room: float = math.inf) -> Item | None:
+        """What it would shed to a receiver with this room. More room never makes that lighter."""
+        limit = min(self.load - self.low, room)
+        return self.pick(self.load - self.high, self.load - self.fair, limit)
 
     def pick(self, need: float, enough: float, limit: float) -> Item | None:
         """The lightest item that meets `need`, if it is not over `enough`; else the heaviest
@@ -147,8 +154,35 @@ class _Move(NamedTuple):
     destination: Bin
 
 
+class _Ranking:
+    """Bins in the order of a key, leaving out those whose key is None.
+
+    Sorting them all again after each move would take seconds in a large fleet.
+    """
+
+    def __init__(self, bins: Sequence[Bin], key: Callable[[Bin], Any]) -> None:
+        self._key = key
+        self._rows = {b: row for b in bins if (row := self._row(b))}
+        self._in_order = sorted(self._rows.values())
+
+    def __iter__(self) -> Iterator[Bin]:
+        """Do not go on iterating after an `update`."""
+        return map(itemgetter(2), self._in_order)
+
+    def update(self, b: Bin) -> None:
+        if old := self._rows.pop(b, None):
+            del self._in_order[bisect.bisect_left(self._in_order, old)]
+        if new := self._row(b):
+            self._rows[b] = new
+            bisect.insort(self._in_order, new)
+
+    def _row(self, b: Bin) -> tuple[Any, str, Bin] | None:
+        key = self._key(b)
+        return None if key is None else (key, b.name, b)
+
+
 class _Planner:
-    """Tries moves on the bins. Every step lowers `_penalty`, so planning always ends."""
+    """Tries moves on the bins. Every step lowers the sum of `_penalty`, so planning always ends."""
 
     def __init__(self, bins: list[Bin], share: float, tolerance: float, max_load: float) -> None:
         self.bins = bins
@@ -160,6 +194,12 @@ class _Planner:
             b.fair = share * b.capacity
             b.high = min(b.fair + band * b.fair, max_load)
             b.low = min(b.fair - band * b.fair, b.high) if b.accepts else 0
+        self._members = set(bins)
+        self._emptiest_first = _Ranking(bins, lambda b: b.load - b.fair if b.accepts else None)
+        self._able_to_spare = _Ranking(bins, lambda b: -b.level if b.offer() else None)
+        self._overloaded = _Ranking(bins, lambda b: -b.level if b.load > b.high else None)
+        self._best_offer_first = _Ranking(bins, _by_offer)
+        self._stuck: set[Bin] = set()  # donors with which `_displace` has failed
 
     def deviations(self) -> dict[Bin, float]:
         """How far each collector that is outside the tolerance is from its share, relatively."""
@@ -168,10 +208,10 @@ class _Planner:
         return {b: d for b, d in off.items() if d > limit or (d < -limit and b.accepts)}
 
     def clear_for_giants(self, giants: dict[Bin, Item], all_bins: Sequence[Bin]) -> None:
+        owners = {item: b for b in all_bins for item in b.items[-len(giants) :]} if giants else {}
         for exclusive, giant in giants.items():
-            for owner in all_bins:
-                if owner is not exclusive and giant in owner.items[-len(all_bins) :]:
-                    self._move(giant, owner, exclusive)
+            if (owner := owners.get(giant, exclusive)) is not exclusive:
+                self._move(giant, owner, exclusive)
         others = [
             (item, exclusive)
             for exclusive in giants
@@ -187,24 +227,27 @@ class _Planner:
         """Returns the number of moves after each step: the places where a plan may be cut."""
         ends = []
         # Where the large targets alone are too much, moving small ones would not help.
-        for donor in self._overloaded():
+        for donor in list(self._overloaded):
             while self._has_too_many_large(donor) and self._displace(donor):
                 ends.append(len(self.moves))
-        while self._shed(self._overloaded()) or self._fill() or self._force():
+        while self._shed(self._best_offer_first) or self._fill() or self._force():
             ends.append(len(self.moves))
         return ends
 
-    def _shed(self, donors: list[Bin]) -> bool:
-        """Move the heaviest target that takes neither side out of the band."""
+    def _shed(self, donors: Iterable[Bin]) -> bool:
+        """Move the heaviest target that takes neither side out of the band.
+
+        `donors` are in the order of their offers, heaviest first.
+        """
         receiver = self._emptiest()
+        room = receiver.high - receiver.load
         best: tuple[Item, Bin] | None = None
         for donor in donors:
-            if best and (not donor.items or donor.items[-1] < best[0]):
-                continue
-            need, enough = donor.load - donor.high, donor.load - donor.fair
-            item = donor.pick(need, enough, _slack(donor, receiver))
+            item = donor.offer(room) if donor is not receiver else None
             if item and not (best and item < best[0]):
                 best = item, donor
+            if best and not best[0] < (donor.offer() or best[0]):
+                break  # no later donor can offer more
         if best:
             self._move(*best, receiver)
         return best is not None
@@ -215,7 +258,7 @@ class _Planner:
         if receiver.load >= receiver.low:
             return False
         need, enough = receiver.low - receiver.load, receiver.fair - receiver.load
-        for donor in self._fullest_first():
+        for donor in self._able_to_spare:
             if item := donor.pick(need, enough, _slack(donor, receiver)):
                 self._move(item, donor, receiver)
                 return True
@@ -223,9 +266,15 @@ class _Planner:
 
     def _force(self) -> bool:
         """The last resort, when no single move keeps both sides within their bands."""
-        starved = any(b.load < b.low for b in self.receivers)
-        donors = self._overloaded() or (self._fullest_first()[:_HOSTS_TRIED] if starved else [])
-        return any(self._displace(donor) for donor in donors)
+        donors = list(self._overloaded)
+        if not donors and any(b.load < b.low for b in self.receivers):
+            donors = heapq.nsmallest(_HOSTS_TRIED, self.bins, key=lambda b: (-b.level, b.name))
+        # Those that have failed will most likely fail again, so they are tried last.
+        for donor in sorted(donors, key=self._stuck.__contains__):
+            if self._displace(donor):
+                return True
+            self._stuck.add(donor)
+        return False
 
     def _has_too_many_large(self, donor: Bin) -> bool:
         return donor.load - donor.load_up_to(_slack(donor, self._emptiest())) > donor.high
@@ -236,61 +285,71 @@ class _Planner:
         if fitting == len(donor.items):
             return False
         large = donor.items[fitting]
-        hosts = sorted((b for b in self.receivers if b is not donor), key=_emptiest_first)
-        able = [
-            b for b in hosts if b.load - b.load_up_to(large.weight - 1) + large.weight <= b.high
-        ]
+        hosts = (b for b in self._emptiest_first if b is not donor)
+        emptiest = list(itertools.islice(hosts, 1))
+        able = (
+            b
+            for b in itertools.chain(emptiest, hosts)
+            if b.load - b.load_up_to(large.weight - 1) + large.weight <= b.high
+        )
         margin = min(large.weight / donor.capacity / 2, self._tolerance * self._share)
         goal = max(donor.level - margin, donor.high / donor.capacity)
 
-        start, penalty = len(self.moves), self._penalty()
-        for host in dict.fromkeys(able[:_HOSTS_TRIED] + hosts[:1]):
+        start = len(self.moves)
+        for host in dict.fromkeys([*itertools.islice(able, _HOSTS_TRIED), *emptiest]):
             self._move(large, donor, host)
             while host.load > host.high and self._shed([host]):
                 pass
-            if host.level <= goal and host.load <= self._max_load and self._penalty() < penalty:
+            if host.level <= goal and host.load <= self._max_load and self._has_gained(start):
                 return True
             self._undo(start)
         return False
 
-    def _penalty(self) -> float:
-        return math.fsum(
-            max(b.load - b.high, b.low - b.load, 0) ** 2 / b.capacity for b in self.bins
-        )
+    def _has_gained(self, start: int) -> bool:
+        """Whether the moves since `start` have lowered the penalty of the bins that they touch."""
+        before: dict[Bin, int] = {}
+        for item, source, destination in self.moves[start:]:
+            before[source] = before.get(source, source.load) + item.weight
+            before[destination] = before.get(destination, destination.load) - item.weight
+        was = math.fsum(_penalty(b, load) for b, load in before.items())
+        return math.fsum(_penalty(b, b.load) for b in before) < was
 
     def _emptiest(self) -> Bin:
-        return min(self.receivers, key=_emptiest_first)
-
-    def _fullest_first(self) -> list[Bin]:
-        return sorted(self.bins, key=lambda b: (-b.level, b.name))
-
-    def _overloaded(self) -> list[Bin]:
-        return [b for b in self._fullest_first() if b.load > b.high]
+        return next(iter(self._emptiest_first))
 
     def _move(self, item: Item, source: Bin, destination: Bin) -> None:
-        _transfer(item, source, destination)
+        self._transfer(item, source, destination)
         self.moves.append(_Move(item, source, destination))
 
     def _undo(self, length: int) -> None:
         while len(self.moves) > length:
             item, source, destination = self.moves.pop()
-            _transfer(item, destination, source)
+            self._transfer(item, destination, source)
+
+    def _transfer(self, item: Item, source: Bin, destination: Bin) -> None:
+        del source.items[bisect.bisect_left(source.items, item)]
+        bisect.insort(destination.items, item)
+        source.load -= item.weight
+        destination.load += item.weight
+        for b in self._members & {source, destination}:
+            self._emptiest_first.update(b)
+            self._able_to_spare.update(b)
+            self._overloaded.update(b)
+            self._best_offer_first.update(b)
 
 
-def _emptiest_first(b: Bin) -> tuple[float, str]:
-    return b.load - b.fair, b.name
+def _by_offer(b: Bin) -> tuple[int, int] | None:
+    offer = b.offer() if b.load > b.high else None
+    return (-offer.weight, -offer.id) if offer else None
+
+
+def _penalty(b: Bin, load: int) -> float:
+    return max(load - b.high, b.low - load, 0) ** 2 / b.capacity
 
 
 def _slack(donor: Bin, receiver: Bin) -> float:
     """The most that can pass without taking either across the far edge of its band."""
     return 0 if donor is receiver else min(donor.load - donor.low, receiver.high - receiver.load)
-
-
-def _transfer(item: Item, source: Bin, destination: Bin) -> None:
-    del source.items[bisect.bisect_left(source.items, item)]
-    bisect.insort(destination.items, item)
-    source.load -= item.weight
-    destination.load += item.weight
 
 
 def _affordable(moves: list[_Move], free: int, step_ends: list[int], budget: float) -> int:
