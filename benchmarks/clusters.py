@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from allocator.config.monitors import PrometheusCr
+from allocator.config.settings import Discovery
 from allocator.monitors.generation import KINDS, Monitor
 from benchmarks import large_fleet
 from benchmarks.large_fleet import SEED
@@ -94,7 +95,9 @@ def _monitor_job(app: str) -> dict[str, Any]:
         "serviceDiscoveryRole": "EndpointSlice",
         "endpoints": [{"port": "metrics"}],
     }
-    [job] = Monitor(KINDS[0], "monitoring", app, spec, PrometheusCr()).generate({}).jobs
+    [job] = (
+        Monitor(KINDS[0], "monitoring", app, spec, PrometheusCr(), Discovery()).generate({}).jobs
+    )
     return {
         "job_name": job.job_name,
         "kubernetes_sd_configs": [{"role": "endpointslice"}],

@@ -8,6 +8,8 @@ from statistics import median
 from typing import NamedTuple
 from urllib.parse import quote_plus
 
+import requests
+
 from benchmarks import clusters, large_fleet, skipping
 from benchmarks.clusters import COLLECTORS, Cluster
 from benchmarks.large_fleet import TIMEOUT_SECONDS
@@ -53,11 +55,18 @@ def start(program: Callable[[Path, Path], HttpServer], cluster: Cluster) -> Cost
         files = _write_config(folder, cluster, api.url), _write_kubeconfig(folder, api.url)
         launched_at = time.monotonic()
         with program(*files) as server:
-            wait_until(lambda: server.metric(_PLACED) == cluster.kept, _PLACED, TIMEOUT_SECONDS, 1)
+            wait_until(lambda: _placed(server) == cluster.kept, _PLACED, TIMEOUT_SECONDS, pause=1)
             if (served := _count_served(server, cluster)) != cluster.kept:
                 raise RuntimeError(f"{served:,} of {cluster.kept:,} targets were served")
             seconds = time.monotonic() - launched_at
             return Cost(seconds, usage.cpu_seconds(server), usage.peak_megabytes(server))
+
+
+def _placed(server: HttpServer) -> float | None:
+    try:
+        return server.metric(_PLACED)
+    except requests.Timeout:  # on a busy machine
+        return None
 
 
 def _count_served(server: HttpServer, cluster: Cluster) -> int:

@@ -9,7 +9,6 @@ import structlog
 from allocator.config.jobs import Job
 from allocator.config.loading import masked
 from allocator.config.settings import ConfigFile
-from allocator.monitors import watcher
 from steelyard.kubernetes.clusters import Clusters
 
 log = structlog.get_logger()
@@ -32,6 +31,8 @@ class GeneratedJobs:
         self._config, self._clusters, self._on_change = config, clusters, on_change
 
     async def run(self) -> None:
+        from allocator.monitors import watcher  # only if it is used, since it takes 3 MB
+
         config = self._config
         changes = watcher.follow(
             self._clusters,

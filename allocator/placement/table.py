@@ -239,6 +239,7 @@ class AssignmentTable:
     def assign_new(self, choices: Iterable[tuple[Assignment, Collector]], now: float) -> None:
         """A faster `assign`, for targets that have no owner and have not just lost one."""
         reason, lists, placed = Reason.LEAST_LOADED, self.changes.lists, []
+        stored, served = self.changes.stored, self.changes.served
         for assignment, owner in choices:
             assignment.owner, assignment.reason, assignment.since = owner, reason, now
             job, target_id = assignment.target.job, assignment.target.id
@@ -248,8 +249,8 @@ class AssignmentTable:
             owner.load += assignment.weight
             lists.add((job, owner.name))
             placed.append(target_id)
-        self.changes.stored.update(placed)
-        self.changes.served.update(placed)
+            stored.add(target_id)
+            served.add(target_id)
         if len(placed) == len(self.unassigned):
             self.unassigned.clear()
         else:

@@ -13,9 +13,10 @@ from allocator.placement.least_loaded import LeastLoaded
 from allocator.placement.model import PLANNED_MOVES, Assignment, Collector, Reason, heaviest_first
 from allocator.placement.pool import Pool
 from allocator.placement.rebalance import Bin, Item, plan
-from allocator.placement.sorting import RUN, sorted_in_runs
+from allocator.placement.sorting import sorted_in_runs
 from allocator.placement.strategies.base import Chooser, Strategy
 
+_MOST_SORTED_AT_ONCE = 100_000
 _weight = attrgetter("weight")
 
 
@@ -311,7 +312,7 @@ class _Pass:
 def _in_order(assignments: Iterable[Assignment]) -> list[Assignment]:
     """The discovered ones, as by `heaviest_first`. Three sorts on plain keys are quicker."""
     ordered = [assignment for assignment in assignments if assignment.discovered]
-    if len(ordered) > RUN:
+    if len(ordered) > _MOST_SORTED_AT_ONCE:
         return sorted_in_runs(ordered, heaviest_first)
     ordered.sort(key=attrgetter("target.id"))
     ordered.sort(key=attrgetter("target.job"))
