@@ -55,9 +55,15 @@ def main() -> bool:
     first = cpu_seconds(first_placement)
     costs = {name: cpu_seconds(lambda p=p: what_if.plan(copy(), p)) for name, p in plans.items()}
     table = terminal.table("", "CPU s", "Ratio", numeric=("CPU s", "Ratio"))
-    rows = {"A first placement": first, **costs, "The copy, which pauses placing": cpu_seconds(copy)}
+    rows = {
+        "A first placement": first,
+        **costs,
+        "The copy, which pauses placing": cpu_seconds(copy),
+    }
     for name, seconds in rows.items():
         table.add_row(name, f"{seconds:.2f}", f"{seconds / first:.2f}")
-    title = f"Plans for {TARGETS:,} targets on {COLLECTORS} collectors; the goal is a ratio of {GOAL}"
+    title = (
+        f"Plans for {TARGETS:,} targets on {COLLECTORS} collectors; the goal is a ratio of {GOAL}"
+    )
     terminal.console().print(title, table, "", sep="\n")
     return max(costs.values()) <= GOAL * first

@@ -12,7 +12,7 @@ from metricsd.datasources.prometheus import QueryPool
 from metricsd.datasources.replies import Result
 from metricsd.evaluation import scoring
 from metricsd.evaluation.mapping import Table
-from metricsd.pipelines.state import PipelineState
+from metricsd.pipelines.state import PipelineState, ReservationListener
 from steelyard.daemon import waiting
 
 log = structlog.get_logger()
@@ -42,6 +42,8 @@ class Engine:
         """Set once every query has been tried and its outcome published. A reload leaves it set."""
         self.reload_errors: list[str] = []
         """Why the latest reload was refused, if it was."""
+        self.on_reservation: list[ReservationListener] = []
+        """Told of each reservation that this replica makes."""
         self._wanted = config, asyncio.Event()
         self._wake = asyncio.Event()
         self._pool = QueryPool()
@@ -93,7 +95,8 @@ class Engine:
         for name in self.pipeline_states.keys() - config.pipelines.keys():
             self.pipeline_states[name].close()
         self.pipeline_states = {
-            name: self.pipeline_states.get(name) or PipelineState(name) for name in config.pipelines
+            name: self.pipeline_states.get(name) or PipelineState(name, self.on_reservation)
+            for name in config.pipelines
         }
         self.tables = {name: self.tables.get(name) for name in config.knowledges}
 

@@ -1,7 +1,7 @@
 """The `steelyard-metricsd` command."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -13,14 +13,17 @@ from aiohttp import web
 
 from metricsd import dry_run
 from metricsd.api import grpc_api, http_api, pages
+from metricsd.api.peers import Peers
 from metricsd.api.self_metrics import SelfMetrics
 from metricsd.config import loading as config
 from metricsd.config import resources
 from metricsd.engine import Engine
+from steelyard.connection import Endpoint, split_addresses
 from steelyard.daemon import flags, logs, serving
 from steelyard.daemon.documents import ConfigError
 from steelyard.daemon.files import FileWatch
 from steelyard.daemon.listeners import Address, GrpcListener
+from steelyard.daemon.peers import PeerEndpoint
 from steelyard.terminal import Command, Version, command_line, examples, option, printable
 
 app = command_line()
@@ -31,11 +34,12 @@ class Metricsd:
 
     decompresses_requests = False
 
-    def __init__(self, load: Callable[[], config.Config]) -> None:
+    def __init__(self, load: Callable[[], config.Config], peers: Sequence[Endpoint] = ()) -> None:
         self._load = load
         self._engine = Engine(load())
+        self._peers = Peers(self._engine, peers)
         self.registry = prometheus_client.CollectorRegistry()
-        self.registry.register(SelfMetrics(self._engine))
+        self.registry.register(SelfMetrics(self._engine, self._peers))
 
     def routes(self) -> list[web.RouteDef]:
         return [*http_api.routes(self._engine), *pages.routes(self._engine)]
@@ -57,7 +61,17 @@ class Metricsd:
         self._engine.reload_errors = []
 
     async def run(self) -> None:
-        await self._engine.run()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._peers.run(), name="peers")
+            await self._engine.run()
+
+
+def _parse_peers(addresses: str) -> str:
+    try:
+        split_addresses(addresses)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    return addresses
 
 
 def _parse_url(url: str) -> str:
@@ -98,6 +112,21 @@ def main(
     grpc_key_file: flags.GrpcKeyFile = None,
     grpc_token_file: flags.GrpcTokenFile = None,
     allow_unauthenticated: flags.AllowUnauthenticated = False,
+    peers: Annotated[
+        str | None,
+        option(
+            "peers",
+            "Replicas whose reservations count here too.",
+            parser=_parse_peers,
+            metavar="HOST:PORT,...",
+        ),
+    ] = None,
+    peer_ca_file: Annotated[
+        Path | None, option("peer-ca-file", "The CA of peers' certificates. Default: gRPC's CA.")
+    ] = None,
+    peer_server_name: Annotated[
+        str | None, option("peer-server-name", "The name in those. Default: each one's address.")
+    ] = None,
     version: Version = False,
 ) -> None:
     """Turn PromQL into filter and weight decisions for schedulers."""
@@ -109,7 +138,7 @@ def main(
     with flags.exit_on_error(is_check=check):
         if check:
             loaded = load()
-            listener().check()
+            listener().check(peer_ca_file)
             for warning in loaded.warnings:
                 typer.echo(f"warning: {printable(str(warning))}", err=True)
             typer.echo(
@@ -120,6 +149,8 @@ def main(
             raise typer.Exit(0 if asyncio.run(dry_run.report(load())) else 1)
         else:
             files = FileWatch(partial(config.files, config_file))
-            asyncio.run(
-                serving.serve(Metricsd(load), http=listen_addr, rpc=listener(), config_files=files)
-            )
+            # A replica calls its peers with the credentials that it asks of its own callers.
+            access = peer_ca_file or grpc_ca_file, *credentials[1:], peer_server_name
+            replicas = PeerEndpoint(peers, *access).replicas if peers else []
+            daemon = Metricsd(load, replicas)
+            asyncio.run(serving.serve(daemon, http=listen_addr, rpc=listener(), config_files=files))

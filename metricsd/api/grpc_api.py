@@ -9,7 +9,7 @@ import grpc.aio
 from google.protobuf.message import DecodeError, Message
 
 from metricsd import limits
-from metricsd.api import status
+from metricsd.api import peers, status
 from metricsd.engine import Engine, UnknownPipelineError
 from metricsd.pipelines.state import NotReadyError, PipelineState
 from steelyard.decisions import Decisions, Ranking
@@ -40,6 +40,7 @@ class MetricsService:
         handlers: dict[str, Any] = {
             "Rank": grpc.unary_unary_rpc_method_handler(self._rank),
             "WatchDecisions": grpc.unary_stream_rpc_method_handler(self._watch_decisions),
+            "WatchReservations": grpc.unary_stream_rpc_method_handler(self._watch_reservations),
             "GetStatus": grpc.unary_unary_rpc_method_handler(
                 self._get_status,
                 pb.GetStatusRequest.FromString,
@@ -61,14 +62,24 @@ class MetricsService:
     async def _watch_decisions(self, body: bytes, context: _Context) -> None:
         request = await _decode(pb.WatchDecisionsRequest, body, context)
         state = await self._pipeline_state(request.pipeline, context)
-        if sum(each.watchers for each in self._engine.pipeline_states.values()) >= limits.STREAMS:
-            message = f"the limit of {limits.STREAMS:,} open streams is reached"
-            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
+        await self._admit_stream(context)
         watching = state.watch(outdated=not request.reads_request_steps)
         async with contextlib.aclosing(watching) as updates:
             async for update in updates:
                 await context.write(update)
         await context.abort(grpc.StatusCode.NOT_FOUND, f"a reload removed pipeline {state.name!r}")
+
+    async def _watch_reservations(self, _: bytes, context: _Context) -> None:
+        await self._admit_stream(context)
+        async with contextlib.aclosing(peers.watch(self._engine)) as messages:
+            async for message in messages:
+                await context.write(message.SerializeToString())
+
+    async def _admit_stream(self, context: _Context) -> None:
+        watchers = sum(each.watchers for each in self._engine.pipeline_states.values())
+        if watchers + len(self._engine.on_reservation) >= limits.STREAMS:
+            message = f"the limit of {limits.STREAMS:,} open streams is reached"
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
 
     async def _get_status(self, _: pb.GetStatusRequest, context: _Context) -> pb.GetStatusResponse:
         return status.describe(self._engine)

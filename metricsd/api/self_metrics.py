@@ -7,6 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from metricsd.api import status
+from metricsd.api.peers import Peers
 from metricsd.engine import Engine
 from steelyard.attributes import Cause
 from steelyard.v1 import metricsd_pb2 as pb
@@ -48,8 +49,8 @@ _STEP = [
 
 
 class SelfMetrics(Collector):
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, peers: Peers) -> None:
+        self._engine, self._peers = engine, peers
 
     def collect(self) -> Iterator[Metric]:
         report = status.describe(self._engine)
@@ -69,6 +70,7 @@ class SelfMetrics(Collector):
         yield from _families(_KNOWLEDGE, ["knowledge"], {(k.name,): k for k in report.knowledges})
         yield from _families(_PIPELINE, ["pipeline"], {(p.name,): p for p in report.pipelines})
         yield from _families(_USAGE, ["pipeline"], usage)
+        yield _peers_connected(self._peers)
         yield _skipped_steps(self._engine)
         yield from _families(_STEP, ["pipeline", "kind", "step"], steps)
 
@@ -81,6 +83,13 @@ def _freshness(report: pb.GetStatusResponse) -> Iterator[Metric]:
         if source.HasField("age"):
             age.add_metric([source.name], source.age.ToTimedelta().total_seconds())
     yield from (age, stale)
+
+
+def _peers_connected(peers: Peers) -> Metric:
+    family = _family("peer_connected", "1 while this peer's reservations are seen.", ["peer"])
+    for address, connected in peers.connected.items():
+        family.add_metric([address], connected)
+    return family
 
 
 def _skipped_steps(engine: Engine) -> Metric:

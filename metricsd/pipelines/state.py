@@ -3,19 +3,22 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from metricsd import limits
 from metricsd.evaluation.scoring import Evaluation
 from metricsd.pipelines import encoding
-from metricsd.pipelines.reservations import Reservations
+from metricsd.pipelines.reservations import Reservation, Reservations
 from steelyard.attributes import Attributes
 from steelyard.daemon import waiting
 from steelyard.decisions import Decisions, Ranking
 
 HEARTBEAT_SECONDS = 2.0
 _EXAMPLE_SECONDS = 15 * 60
+
+ReservationListener = Callable[[str, Reservation], None]
+"""Is given the pipeline's name."""
 
 
 class NotReadyError(Exception):
@@ -86,7 +89,7 @@ class PipelineState:
     each time the decisions change. It survives every reload that keeps the pipeline's name.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, on_reservation: Sequence[ReservationListener] = ()) -> None:
         self.name = name
         self.evaluation: Evaluation | None = None
         self.usage = Usage()
@@ -94,7 +97,8 @@ class PipelineState:
         self.outdated_watchers = 0
         """Those that would ignore steps that depend on the request."""
         self._revision: _Revision | None = None
-        self._reservations = Reservations()
+        self.reservations = Reservations()
+        self._on_reservation = on_reservation
         self._changed = asyncio.Event()
         self._closed = False
 
@@ -119,11 +123,11 @@ class PipelineState:
     def placements(self, besides: str = "") -> Mapping[str, float]:
         """The size of the reservations in force, per host, not counting the id `besides`."""
         cutoff = time.monotonic() - self.decisions.penalty_window
-        return self._reservations.made_after(cutoff, besides)
+        return self.reservations.made_after(cutoff, besides)
 
     def count_reservations(self) -> int:
         self.placements()  # forgets those that have expired
-        return len(self._reservations)
+        return len(self.reservations)
 
     def rank(
         self,
@@ -157,8 +161,11 @@ class PipelineState:
         if not (reserve_id and ranking.hosts and self.decisions.penalty_amount):
             return ""
         size = self.decisions.placement_size(attributes)
-        self._reservations.reserve(reserve_id, ranking.hosts[0], time.monotonic(), size)
-        return ranking.hosts[0]
+        reservation = Reservation(reserve_id, ranking.hosts[0], time.monotonic(), size)
+        self.reservations.reserve(reservation)
+        for listener in self._on_reservation:
+            listener(self.name, reservation)
+        return reservation.host
 
     async def watch(self, *, outdated: bool = False) -> AsyncGenerator[bytes]:
         """Encoded stream messages. Nothing is queued: a slow reader gets whatever is latest."""

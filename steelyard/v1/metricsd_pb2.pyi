@@ -912,6 +912,69 @@ class StepColumn(google.protobuf.message.Message):
 global___StepColumn = StepColumn
 
 @typing_extensions.final
+class WatchReservationsRequest(google.protobuf.message.Message):
+    """Asks for the reservations of all pipelines."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___WatchReservationsRequest = WatchReservationsRequest
+
+@typing_extensions.final
+class WatchReservationsResponse(google.protobuf.message.Message):
+    """Some reservations. Of two with the same pipeline and id, the younger counts."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RESERVATIONS_FIELD_NUMBER: builtins.int
+    @property
+    def reservations(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Reservation]: ...
+    def __init__(
+        self,
+        *,
+        reservations: collections.abc.Iterable[global___Reservation] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["reservations", b"reservations"]) -> None: ...
+
+global___WatchReservationsResponse = WatchReservationsResponse
+
+@typing_extensions.final
+class Reservation(google.protobuf.message.Message):
+    """A host that was ranked first for a reserve_id."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PIPELINE_FIELD_NUMBER: builtins.int
+    ID_FIELD_NUMBER: builtins.int
+    HOST_FIELD_NUMBER: builtins.int
+    SIZE_FIELD_NUMBER: builtins.int
+    AGE_FIELD_NUMBER: builtins.int
+    pipeline: builtins.str
+    id: builtins.str
+    host: builtins.str
+    size: builtins.float
+    """How many placements it counts as."""
+    @property
+    def age(self) -> google.protobuf.duration_pb2.Duration:
+        """An age and not a time, so that replicas' clocks need not agree."""
+    def __init__(
+        self,
+        *,
+        pipeline: builtins.str = ...,
+        id: builtins.str = ...,
+        host: builtins.str = ...,
+        size: builtins.float = ...,
+        age: google.protobuf.duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["age", b"age"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["age", b"age", "host", b"host", "id", b"id", "pipeline", b"pipeline", "size", b"size"]) -> None: ...
+
+global___Reservation = Reservation
+
+@typing_extensions.final
 class GetStatusRequest(google.protobuf.message.Message):
     """Asks about the whole daemon."""
 

@@ -30,6 +30,11 @@ class MetricsServiceStub(object):
                 request_serializer=steelyard_dot_v1_dot_metricsd__pb2.WatchDecisionsRequest.SerializeToString,
                 response_deserializer=steelyard_dot_v1_dot_metricsd__pb2.WatchDecisionsResponse.FromString,
                 )
+        self.WatchReservations = channel.unary_stream(
+                '/steelyard.v1.MetricsService/WatchReservations',
+                request_serializer=steelyard_dot_v1_dot_metricsd__pb2.WatchReservationsRequest.SerializeToString,
+                response_deserializer=steelyard_dot_v1_dot_metricsd__pb2.WatchReservationsResponse.FromString,
+                )
         self.GetStatus = channel.unary_unary(
                 '/steelyard.v1.MetricsService/GetStatus',
                 request_serializer=steelyard_dot_v1_dot_metricsd__pb2.GetStatusRequest.SerializeToString,
@@ -70,6 +75,14 @@ class MetricsServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WatchReservations(self, request, context):
+        """For other replicas: every reservation that this one holds, and then each that it makes. A quiet
+        stream carries an empty message every 2 seconds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """Reports the health of every query and how well its series map to subjects.
         """
@@ -89,6 +102,11 @@ def add_MetricsServiceServicer_to_server(servicer, server):
                     servicer.WatchDecisions,
                     request_deserializer=steelyard_dot_v1_dot_metricsd__pb2.WatchDecisionsRequest.FromString,
                     response_serializer=steelyard_dot_v1_dot_metricsd__pb2.WatchDecisionsResponse.SerializeToString,
+            ),
+            'WatchReservations': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchReservations,
+                    request_deserializer=steelyard_dot_v1_dot_metricsd__pb2.WatchReservationsRequest.FromString,
+                    response_serializer=steelyard_dot_v1_dot_metricsd__pb2.WatchReservationsResponse.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -142,6 +160,23 @@ class MetricsService(object):
         return grpc.experimental.unary_stream(request, target, '/steelyard.v1.MetricsService/WatchDecisions',
             steelyard_dot_v1_dot_metricsd__pb2.WatchDecisionsRequest.SerializeToString,
             steelyard_dot_v1_dot_metricsd__pb2.WatchDecisionsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def WatchReservations(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/steelyard.v1.MetricsService/WatchReservations',
+            steelyard_dot_v1_dot_metricsd__pb2.WatchReservationsRequest.SerializeToString,
+            steelyard_dot_v1_dot_metricsd__pb2.WatchReservationsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -49,6 +49,13 @@ class MetricsServiceStub:
 
     A snapshot is one message. Above about 40,000 subjects it exceeds gRPC's default receive limit.
     """
+    WatchReservations: grpc.UnaryStreamMultiCallable[
+        steelyard.v1.metricsd_pb2.WatchReservationsRequest,
+        steelyard.v1.metricsd_pb2.WatchReservationsResponse,
+    ]
+    """For other replicas: every reservation that this one holds, and then each that it makes. A quiet
+    stream carries an empty message every 2 seconds.
+    """
     GetStatus: grpc.UnaryUnaryMultiCallable[
         steelyard.v1.metricsd_pb2.GetStatusRequest,
         steelyard.v1.metricsd_pb2.GetStatusResponse,
@@ -85,6 +92,13 @@ class MetricsServiceAsyncStub:
     pipeline.
 
     A snapshot is one message. Above about 40,000 subjects it exceeds gRPC's default receive limit.
+    """
+    WatchReservations: grpc.aio.UnaryStreamMultiCallable[
+        steelyard.v1.metricsd_pb2.WatchReservationsRequest,
+        steelyard.v1.metricsd_pb2.WatchReservationsResponse,
+    ]
+    """For other replicas: every reservation that this one holds, and then each that it makes. A quiet
+    stream carries an empty message every 2 seconds.
     """
     GetStatus: grpc.aio.UnaryUnaryMultiCallable[
         steelyard.v1.metricsd_pb2.GetStatusRequest,
@@ -126,6 +140,15 @@ class MetricsServiceServicer(metaclass=abc.ABCMeta):
         pipeline.
 
         A snapshot is one message. Above about 40,000 subjects it exceeds gRPC's default receive limit.
+        """
+    @abc.abstractmethod
+    def WatchReservations(
+        self,
+        request: steelyard.v1.metricsd_pb2.WatchReservationsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[steelyard.v1.metricsd_pb2.WatchReservationsResponse], collections.abc.AsyncIterator[steelyard.v1.metricsd_pb2.WatchReservationsResponse]]:
+        """For other replicas: every reservation that this one holds, and then each that it makes. A quiet
+        stream carries an empty message every 2 seconds.
         """
     @abc.abstractmethod
     def GetStatus(
