@@ -2,13 +2,14 @@
 
 import json
 import signal
+import subprocess
 from collections.abc import Sequence
 
 from benchmarks import skipping
 from benchmarks.scored_hosts import PIPELINE, REQUEST_PIPELINE, host_names, metricsd_for
 from lab.nova import Scheduler, find_python
 from lab.processes import CHECKOUT, wait_until
-from lab.servers import Daemon, run
+from lab.servers import Daemon
 
 COST_GOAL = 0.8
 WAIT_GOAL_SECONDS = 0.5
@@ -59,7 +60,10 @@ def _report_cost(python: str, metricsd: Daemon, pipeline: str, sizes: Sequence[i
     conf.write_text(COST_CONF.format(address=metricsd.grpc_address, pipeline=pipeline))
     arguments = ["-m", "lab.nova_timing", f"--config-file={conf}"]
     fleets = [host_names(size) for size in sizes]
-    result = run(python, *arguments, input=json.dumps(fleets), cwd=CHECKOUT)
+    # No time limit: the figures are CPU time, and hold on a busy machine too.
+    result = subprocess.run(
+        [python, *arguments], input=json.dumps(fleets), cwd=CHECKOUT, capture_output=True, text=True
+    )
     if result.returncode:
         raise RuntimeError(f"Nova failed:\n{result.stderr[-3000:]}")
 
