@@ -15,6 +15,7 @@ NAMES = (
     "giant",
     "zones",
     "plan",
+    "autoscaling",
     "fleet_days",
     "crashes",
     "failover",

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from lab import stack
 from lab.exporters import Exporter, Sink
 from lab.kubelet import NODE, Kubelet
@@ -20,6 +22,7 @@ from steelyard.cli.collector_config import otel
 from steelyard.cli.collector_config.model import Choices, Setup
 
 _NAME, _JOB = "collector", "app"
+_CONFIG = "targetallocator.yaml"
 _LABELS = {"app": _NAME}
 _numbers = itertools.count()
 
@@ -32,6 +35,7 @@ class Spec:
     pre_stop_seconds: int = 0
     memory_limit: str = ""
     settings: Mapping[str, Any] = field(default_factory=dict)  # the `steelyard:` section
+    max_replicas: int = 0  # if it is to be scaled above `replicas`
     uses_target_allocator: bool = False  # in Steelyard's place
 
 
@@ -52,6 +56,13 @@ class CollectorSet:
     path: str  # of the StatefulSet
     kubelet: Kubelet
     allocator: HttpServer
+    config_file: Path  # the allocator's
+
+    def set_targets(self, exporters: Sequence[Exporter]) -> None:
+        config = yaml.safe_load(self.config_file.read_text())
+        (job,) = config["config"]["scrape_configs"]
+        job["static_configs"] = [{"targets": [exporter.address for exporter in exporters]}]
+        stack.write_yaml(self.config_file.with_suffix(".new"), config).replace(self.config_file)
 
     def lists(self) -> dict[str, set[str]]:
         """The addresses that each pod is served now."""
@@ -97,7 +108,7 @@ def running(
     with contextlib.ExitStack() as started:
         sink = started.enter_context(Sink())
         allocator = started.enter_context(_allocator(folder, plane, namespace, spec, exporters))
-        for name in (f"{_NAME}-{n}" for n in range(spec.replicas)):
+        for name in (f"{_NAME}-{n}" for n in range(spec.max_replicas or spec.replicas)):
             choices = Choices(
                 name, allocator.url, spec.poll_seconds, otlp_url=sink.url, telemetry_port=0
             )
@@ -109,7 +120,7 @@ def running(
         wait_until(lambda: allocator.answers("/readyz"), "the allocator")
         plane.api.call("POST", sets, _stateful_set(folder, spec))
         wait_until(lambda: all(e.scraped_at for e in exporters), "the first scrapes", timeout=180)
-        yield CollectorSet(plane, f"{sets}/{_NAME}", kubelet, allocator)
+        yield CollectorSet(plane, f"{sets}/{_NAME}", kubelet, allocator, folder / _CONFIG)
 
 
 def _allocator(
@@ -121,7 +132,7 @@ def _allocator(
         "collector_selector": {"matchlabels": _LABELS},
         "steelyard": dict(spec.settings),
     }
-    path = folder / "targetallocator.yaml"
+    path = folder / _CONFIG
     if spec.uses_target_allocator:
         del config["steelyard"]
         return TargetAllocator(stack.write_yaml(path, config), plane.kubeconfig)
