@@ -106,7 +106,7 @@ class Placer:
             case _:
                 assert_never(event)
 
-    def reconcile(self, now: float) -> None:
+    def reconcile(self, now: float, *, surveys_health: bool = True) -> None:
         """Acts on the events so far, and on the passing of time."""
         self._weights.update()
         targets = len(self._table.assignments)
@@ -122,7 +122,7 @@ class Placer:
                 handoffs.assume_fetches(self._table, now)
             handoffs.advance(self._table, self._faults, now)
             self._arrange(self._faults.review(now) if is_review_due else FaultReview(), now)
-        if is_review_due:
+        if is_review_due and surveys_health:
             self._next_review = now + targets / _REVIEWED_PER_SECOND
             self._allocation.health = health.survey(
                 self._allocation, now, faults_are_widespread=self._faults.are_widespread

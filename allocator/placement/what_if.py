@@ -87,7 +87,7 @@ class _Run:
 
     def _commit(self) -> bool:
         """Returns whether any list has changed."""
-        self._placer.reconcile(self.now)
+        self._placer.reconcile(self.now, surveys_health=False)
         return bool(self._table.close_revision().served)
 
     def _polls(self) -> list[Poll]:

@@ -97,6 +97,8 @@ class _Pass:
         if any(c.is_being_replaced for c in pool.collectors.values()):
             return _Round(resume)  # the fleet is being rolled, and will be as it was
         for_giants = [c for c, own in isolation.reserved.items() if isolation.giants & {*own}]
+        if not resume and _is_even(self._shared(), for_giants, policy.tolerance):
+            return _Round()
         accepting = {*self._accepting(), *(c for c in for_giants if not c.owned)}
         rolling_out = pool.replacements.load_in_rollout(self._now)
         bins = [
@@ -307,6 +309,14 @@ class _Pass:
 
     def _move(self, assignment: Assignment, owner: Collector | None, reason: Reason) -> None:
         self._pool.move(assignment, owner, reason, self._now)
+
+
+def _is_even(shared: list[Collector], for_giants: list[Collector], tolerance: float) -> bool:
+    """Whether a round would clearly move nothing. It saves a pass over the targets."""
+    loads = [collector.load for collector in shared]
+    is_plain = len({collector.capacity for collector in (*shared, *for_giants)}) == 1
+    is_close = max(loads, default=0) <= min(loads, default=0) * (1 + tolerance)
+    return is_plain and is_close and all(collector.has_one_target for collector in for_giants)
 
 
 def _in_order(assignments: Iterable[Assignment]) -> list[Assignment]:

@@ -75,3 +75,20 @@ def test_weighing_what_changed_gives_what_weighing_everything_does(seed):
         by_changes = weights()
         simulation.configure()  # a reload weighs every target afresh
         assert weights() == by_changes
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_skipping_a_round_of_an_even_fleet_changes_nothing(seed, monkeypatch):
+    def owners():
+        rng, simulation = random.Random(seed), Simulation(2 + seed % 5)
+        sizes = {f"t{n}": rng.lognormvariate(7, 1.5) for n in range(100)}
+        simulation.discover(list(sizes))
+        for _ in range(30):
+            sizes = {name: size * rng.uniform(0.85, 1.15) for name, size in sizes.items()}
+            simulation.measure(sizes)
+            simulation.run(120)
+            yield simulation.owners()
+
+    expected = list(owners())
+    monkeypatch.setattr("allocator.placement.strategies.least_weighted._is_even", lambda *_: False)
+    assert list(owners()) == expected
