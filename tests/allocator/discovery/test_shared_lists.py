@@ -14,6 +14,7 @@ from allocator.discovery.files import FileSource
 from allocator.discovery.http import HttpSource
 from allocator.discovery.shared_lists import SharedList, SharedLists
 from lab import loopback
+from lab.processes import wait_until
 
 
 @pytest.fixture
@@ -88,8 +89,7 @@ async def test_a_list_is_forgotten_with_its_last_job(follow, tmp_path):
     found = weakref.ref((await anext(updates))[path])
     assert found() is not None
     await updates.aclose()
-    await asyncio.sleep(0)
-    assert found() is None
+    await asyncio.to_thread(wait_until, lambda: found() is None, "the list to be freed", 30)
 
 
 class ByToken(loopback.Handler):
