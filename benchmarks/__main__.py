@@ -22,6 +22,7 @@ NAMES = (
     "soak",
     "rank",
     "nova",
+    "herding",
     "cold_start",
     "pod_event",
     "probes",
