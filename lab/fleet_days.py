@@ -149,10 +149,11 @@ def _present(fleet: SimulatedFleet, name: str) -> bool:
 
 def a_target_kills(fleet: SimulatedFleet, rng: random.Random) -> _Steps:
     """Mostly the largest. Otherwise a small one has exploded, and dies before it is measured."""
-    killer = _ksm(fleet) if rng.random() < 0.6 else _any_small(fleet, rng)
-    fleet.killers.add(killer)
+    count = rng.choice([1, 1, 1, 2])
+    killers = {_ksm(fleet) if rng.random() < 0.6 else _any_small(fleet, rng) for _ in range(count)}
+    fleet.killers |= killers
     yield rng.uniform(20, 120) * MINUTE
-    fleet.killers.discard(killer)
+    fleet.killers -= killers
 
 
 def collectors_flap(fleet: SimulatedFleet, rng: random.Random) -> _Steps:

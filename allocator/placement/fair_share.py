@@ -26,3 +26,11 @@ class FairShare:
         self._load -= weight
         self._capacity -= capacity
         self._collectors -= 1
+
+
+def stands_out(weight: int, load: float, targets: int) -> bool:
+    """Whether it is over twice the mean of the others, out of this load and so many targets.
+
+    Among a few equal targets each fills a share, but none is a danger to the rest.
+    """
+    return weight * (targets - 1) > 2 * (load - weight)

@@ -115,8 +115,9 @@ class FleetTracker:
         crashed = {name for name, _ in exits}
         for name, cause in exits:
             if name in collectors:
-                is_common = self._are_crashes_widespread(crashed, now)
-                self._note_exit(collectors[name], cause, now, None if is_common else evidence)
+                is_widespread = self._are_crashes_widespread(crashed, now)
+                found = evidence and evidence._replace(is_widespread=is_widespread)
+                self._note_exit(collectors[name], cause, now, found)
         for collector in list(collectors.values()):
             if collector.away_since is not None and now - collector.away_since >= RETURN_SECONDS:
                 self._remove(collector, now)
@@ -158,7 +159,8 @@ class FleetTracker:
         is_looping = now - collector.crashed_at < _CRASH_LOOP_SECONDS and cause is LossCause.CRASHED
         has_suspects = self._note_loss(collector, cause, now, evidence)
         collector.crashed_at = now
-        if evidence and not collector.lost and (has_suspects or is_looping):
+        is_hopeless = is_looping and evidence is not None and not evidence.is_widespread
+        if not collector.lost and (has_suspects or is_hopeless):
             if self._table.has_stand_in(collector):
                 self._lose(collector, cause, now)
             else:
@@ -166,14 +168,14 @@ class FleetTracker:
                     self._table.assign(assignment, None, Reason.AWAITING_TRIAL, now)
 
     def _are_crashes_widespread(self, just_crashed: Collection[str], now: float) -> bool:
-        """Then no target is the cause. It may be their config, or a store that is down."""
-        collectors = self._table.collectors.values()
-        crashed = sum(
+        """One collector that lives shows that the cause is not their config, or their store."""
+        crashed = [
             c.name in just_crashed or now - c.crashed_at < _CRASH_LOOP_SECONDS
-            for c in collectors
-            if not c.quarantine
-        )
-        return crashed > max(1, len(collectors) / 2)
+            for c in self._table.collectors.values()
+            if not (c.quarantine or c.is_emptying)
+            if not c.lost or now - c.crashed_at < _CRASH_LOOP_SECONDS
+        ]
+        return len(crashed) > 1 and all(crashed)
 
     # Losses
 
@@ -218,19 +220,19 @@ class FleetTracker:
         if self._allocation.sees_every_poll and not ran_out_of_memory:
             self._begin_probation(collector, now)
         suspects.keep_for_trials(self._table, collector, cause)
-        self._take_targets_from(collector, now, may_return=not ran_out_of_memory)
+        self._take_targets_from(collector, now)
         self._table.update_collector(collector, lost=True)
         self._has_changed = True
 
     def _remove(self, collector: Collector, now: float) -> None:
         self._note_loss(collector, LossCause.REMOVED, now, None)
-        self._take_targets_from(collector, now, may_return=True)
+        self._take_targets_from(collector, now)
         self._table.remove_collector(collector.name)
         self._allocation.liveness.forget(collector.name)
         self._probations.pop(collector.name, None)
         self._has_changed = True
 
-    def _take_targets_from(self, collector: Collector, now: float, *, may_return: bool) -> None:
+    def _take_targets_from(self, collector: Collector, now: float) -> None:
         table = self._table
         self._end_handoffs_from(collector)
         for assignment in list(collector.assignments()):
@@ -239,7 +241,7 @@ class FleetTracker:
             else:
                 table.assign(assignment, None, Reason.NO_COLLECTOR, now)
                 self._orphans.add(assignment)
-            if may_return and not assignment.suspect:
+            if not assignment.suspect:
                 table.add_former_owner(assignment, collector.name)
 
     def _end_handoffs_from(self, collector: Collector) -> None:

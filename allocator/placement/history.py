@@ -5,7 +5,7 @@ An entry's fields are stored and sent to followers as JSON, so a new one needs a
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple, Self
 
 import msgspec
@@ -132,11 +132,12 @@ class History:
         self,
         assignments: Mapping[int, Assignment],
         collectors: Mapping[str, Collector],
+        changed: Set[int],
         now: float,
     ) -> list[Loss]:
         """The leader calls it at the end of each revision. Returns that revision's losses."""
         losses, self._new_losses = self._new_losses, []
-        placed_at_last = self._follow_waiting(assignments)
+        placed_at_last = self._follow_waiting(assignments, changed)
         departures, self._departures = self._departures, {}
         moved = [
             (each, owner.name)
@@ -158,11 +159,15 @@ class History:
         changed, self._changed = self._changed, set()
         return changed
 
-    def _follow_waiting(self, assignments: Mapping[int, Assignment]) -> list[_Moved]:
+    def _follow_waiting(
+        self, assignments: Mapping[int, Assignment], changed: Set[int]
+    ) -> list[_Moved]:
         """Finds the targets that had lost their owner, and have one again or have gone."""
         moves: list[_Moved] = []
         for entry in [each for each in self.entries.values() if each.waiting]:
-            over = {i for i in entry.waiting if i not in assignments or assignments[i].owner}
+            ids = changed if len(changed) < len(entry.waiting) else entry.waiting
+            among = (i for i in ids if i in entry.waiting)
+            over = {i for i in among if i not in assignments or assignments[i].owner}
             if not over:
                 continue
             placed = [assignments[i] for i in sorted(over) if i in assignments]

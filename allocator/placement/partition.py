@@ -101,7 +101,8 @@ class Partition:
         self._keep_only_strays()
         is_round_due = has_changed or fleet_changed or now >= self._next_round
         if self._has_zones and (is_round_due or table.changes):
-            has_changed |= self._balance_zones(is_round_due, now)
+            # Between rounds it decides only for targets that the strategies will look at anyway.
+            has_changed |= self._balance_zones(is_round_due, now) and is_round_due
         if is_round_due:
             self._next_round = now + config.steelyard.rebalance.interval
             self._allocation.partition_problems = list(self._problems())
@@ -131,10 +132,15 @@ class Partition:
                 unassigned=_within(whole.unassigned, key),
                 exclusive=_within(whole.exclusive, key),
                 suspects=_within(whole.suspects, key),
+                giants=_within(self._giants(key.pool), key),
                 strays=_View(_within(self.strays, key), _is_stray),
                 evacuees=_within(whole.evacuees, key),
                 preferred={a: name for a, name in whole.preferred.items() if a.pool_key == key},
             )
+
+    def _giants(self, pool: str) -> Collection[Assignment]:
+        balancer = self._balancers.get(pool)
+        return balancer.giants if balancer and self._has_zones else ()
 
     def _settings_for(self, key: PoolKey) -> Settings:
         """A zone that is near its limit has less room for unevenness among its collectors."""
@@ -221,6 +227,7 @@ class Partition:
                 [c for c in table.collectors.values() if c.pool_key.pool == pool],
                 [a for a in (*table.unassigned, *self.strays) if a.home.pool == pool],
                 everyone,
+                count=sum(len(found) for key, found in self.members.items() if key.pool == pool),
                 # Just after a start, sizes and zones are still arriving.
                 may_move=now - self._allocation.placing_since >= settings.rebalance.interval,
             )

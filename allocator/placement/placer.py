@@ -142,7 +142,7 @@ class Placer:
 
     def _review_fleet(self, now: float) -> None:
         settings, evidence = self._allocation.config.steelyard, None
-        if self._new_strategy().isolates_suspects:
+        if self._isolates_suspects:
             has_sizes = self._table.by_source[WeightSource.MEASURED] > 0
             evidence = suspects.Evidence(settings.stable_after, has_sizes)
         self._fleet.review(now, evidence)
@@ -172,6 +172,7 @@ class Placer:
         return Pool(
             table=table,
             key=WHOLE_FLEET,
+            giants=(),
             strays=(),
             settings=settings,
             collectors=table.collectors,
@@ -199,6 +200,7 @@ class Placer:
     def _configure(self, config: ConfigFile, now: float) -> None:
         if strategies.chosen_by(config) != strategies.chosen_by(self._allocation.config):
             self._strategies = {}
+        self._isolates_suspects = strategies.create(config, now).isolates_suspects
         self._partition.invalidate()
         self._allocation.set_config(config)
         if not config.prometheus_cr.enabled:

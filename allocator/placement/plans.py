@@ -37,7 +37,8 @@ class Plan:
     def events(self, allocation: Allocation) -> list[events.Event]:
         """Raises UnknownName or Unplannable."""
         table = allocation.table
-        fleet = {name: _listed(collector) for name, collector in table.collectors.items()}
+        present = (c for c in table.collectors.values() if c.away_since is None)
+        fleet = {collector.name: _listed(collector) for collector in present}
         if self.collectors is not None:
             self._resize(fleet, allocation, self.collectors)
         zones = {member.zone for member in fleet.values()} - {""}
@@ -51,7 +52,8 @@ class Plan:
             if name not in self.without and member.zone not in self.without_zones
         ]
         lost = {name for name, collector in table.collectors.items() if collector.lost}
-        found: list[events.Event] = [events.CollectorsChanged(members, lost)]
+        pods = {name: c.pod for name, c in table.collectors.items() if c.pod}
+        found: list[events.Event] = [events.CollectorsChanged(members, lost, pods)]
         if self.growth != 1:
             if not table.by_source[WeightSource.MEASURED]:
                 raise Unplannable("grow: no target has been measured, so there is no load to scale")
@@ -60,7 +62,7 @@ class Plan:
 
     def _resize(self, fleet: dict[str, ListedCollector], allocation: Allocation, size: int) -> None:
         """As a StatefulSet does: the highest numbers go, and new ones are like the last."""
-        collectors = allocation.table.collectors.values()
+        collectors = [c for c in allocation.table.collectors.values() if not c.is_being_replaced]
         _check_known(
             "pool", "pool with a collector", [self.pool], {c.pool_key.pool for c in collectors}
         )

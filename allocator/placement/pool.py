@@ -28,6 +28,7 @@ class Pool:
     unassigned: Collection[Assignment]
     exclusive: Collection[Assignment]  # dedicated or oversize
     suspects: Collection[Assignment]
+    giants: Collection[Assignment]  # by the measure of all zones; the strategy finds any others
     strays: Collection[Assignment]  # those that another pool's or zone's collector still owns
     displaced: Mapping[str, Collection[Assignment]]  # by each of their former owners
     placing_since: float

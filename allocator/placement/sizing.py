@@ -101,9 +101,9 @@ def _doubt(allocation: Allocation) -> str:
         return "discovery has not answered for every job"
     if not (allocation.fleet_is_known and (health := allocation.health)):
         return "the collectors are not known yet"
-    # A target that is down has no size, and costs nothing.
-    down = sum(health.unscraped.get(Unscraped.FAILING, {}).values())
-    up = len(allocation.table.assignments) - down - len(allocation.table.suspects)
+    # A target that is down has no size. If many are, that is an outage, and they will be back.
+    table, down = allocation.table, sum(health.unscraped.get(Unscraped.FAILING, {}).values())
+    up = len(table.assignments) - min(down + len(table.suspects), len(table.assignments) // 5)
     if allocation.config.steelyard.measures and health.fresh_sizes < KNOWN_SIZES * up:
         return f"only {health.fresh_sizes:,} of {up:,} targets have a fresh size"
     return ""

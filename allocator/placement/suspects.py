@@ -24,6 +24,7 @@ _MOST_PERIODS = 12  # the longest wait for a retry, in periods of `stable_after`
 class Evidence(NamedTuple):
     stable_after: float
     has_sizes: bool  # whether a target that has been scraped would be known to have a size
+    is_widespread: bool = False  # every collector is crashing, so only strong evidence counts
 
 
 def has_survived(assignment: Assignment, owner: Collector, stable_after: float) -> bool:
@@ -40,6 +41,10 @@ def blame(
     held = [a for a in dead.assignments() if not a.handoff and _has_fetched(dead, a)]
     recent = {a for a in held if not has_survived(a, dead, evidence.stable_after)}
     ran_out_of_memory = cause is LossCause.OOM_KILLED
+
+    if evidence.is_widespread:
+        held = _standing_out(held, dead, evidence.stable_after) if ran_out_of_memory else []
+        recent &= set(held)
 
     # These are suspects at once. A target that kills at its first scrape never gets a size.
     likely = {a for a in recent if a.suspect}
@@ -133,6 +138,13 @@ def _has_failed_a_trial(assignment: Assignment) -> bool:
 
 def _after(assignment: Assignment, stable_after: float, doublings: int) -> float:
     return assignment.since + stable_after * min(1 << min(doublings, _MOST_PERIODS), _MOST_PERIODS)
+
+
+def _standing_out(held: list[Assignment], dead: Collector, soon: float) -> list[Assignment]:
+    """One that dominates, and a few that have just been discovered and were never measured."""
+    cutoff = (dead.last_poll or 0) - soon
+    new = [a for a in held if a.since > cutoff and not (a.first_since or a.measured or a.outcome)]
+    return [a for a in held if _dominates(a, dead) or (a in new and 2 * len(new) < len(held))]
 
 
 def _has_fetched(collector: Collector, assignment: Assignment) -> bool:

@@ -80,10 +80,16 @@ class _Run:
             self._placer.apply(CollectorsPolled(self._polls()), self.now)
             # A little over the interval, or rounding could leave a round not quite due.
             self.now += max(self.allocation.config.steelyard.rebalance.interval + 1, DEFAULT_PERIOD)
-            quiet = 0 if self._commit() or self._table.handoffs else quiet + 1
+            quiet = 0 if self._commit() or self._is_waiting() else quiet + 1
             if quiet == _QUIET_ROUNDS:
                 return True
         return False
+
+    def _is_waiting(self) -> bool:
+        """For a handoff, a probation or a trial to end."""
+        table = self._table
+        is_on_probation = any(c.on_probation and not c.lost for c in table.collectors.values())
+        return bool(table.handoffs) or is_on_probation or any(a.owner for a in table.suspects)
 
     def _commit(self) -> bool:
         """Returns whether any list has changed."""

@@ -71,7 +71,9 @@ class Core:
         table, losses = self.allocation.table, []
         if isinstance(self._role, Placer):
             self._role.reconcile(now)
-            losses = table.history.record(table.assignments, table.collectors, now)
+            losses = table.history.record(
+                table.assignments, table.collectors, table.changes.served, now
+            )
         table.changes.history |= table.history.take_changes()
         if self._store and self.has_state:
             self._store.save(table, now)

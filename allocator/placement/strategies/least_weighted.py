@@ -13,8 +13,10 @@ from allocator.placement.least_loaded import LeastLoaded
 from allocator.placement.model import PLANNED_MOVES, Assignment, Collector, Reason, heaviest_first
 from allocator.placement.pool import Pool
 from allocator.placement.rebalance import Bin, Item, plan
+from allocator.placement.reservations import Reservations
 from allocator.placement.sorting import sorted_in_runs
 from allocator.placement.strategies.base import Chooser, Strategy
+from allocator.placement.trials import Trials
 
 _MOST_SORTED_AT_ONCE = 100_000
 _weight = attrgetter("weight")
@@ -71,21 +73,25 @@ class _Pass:
         self._pool, self._table, self._now = pool, pool.table, now
         self._settings = pool.settings
         self._max_load = pool.settings.max_load or math.inf
-        self._isolation = Isolation(pool, now)
+        self._kept = Reservations(pool, now)
+        self._isolation = Isolation(pool, self._kept, now)
 
     def place(self, planned_giants: Collection[Assignment]) -> None:
         """Gives every target an owner if it can, and makes the moves that cannot wait."""
         if self._pool.fleet_has_grown:
             self._take_back_unfetched()
+        trials = Trials(self._pool, self._kept, self._now)
+        trials.keep_running()
         self._isolation.reserve(planned_giants)
+        trials.begin_next()
         self._drop_oversize()
-        self._isolation.admit()
-        returns.send_back(self._pool, self._accepting(), self._isolation.isolated, self._now)
+        self._kept.admit()
+        returns.send_back(self._pool, self._accepting(), self._kept.isolated, self._now)
         self._follow_predecessors()
         self._place_unassigned()
         self._evict()
         self._evacuate()
-        self._isolation.admit()  # with no handoffs, the eviction is over already
+        self._kept.admit()  # with no handoffs, the eviction is over already
         if self._settings.max_load:
             for collector in self._pool.collectors.values():
                 self._enforce_max_load(collector, self._settings.max_load)
@@ -93,10 +99,10 @@ class _Pass:
 
     def rebalance(self, *, resume: bool) -> _Round:
         """Runs one round, after `place`."""
-        pool, policy, isolation = self._pool, self._settings.rebalance, self._isolation
+        pool, policy, kept = self._pool, self._settings.rebalance, self._kept
         if any(c.is_being_replaced for c in pool.collectors.values()):
             return _Round(resume)  # the fleet is being rolled, and will be as it was
-        for_giants = [c for c, own in isolation.reserved.items() if isolation.giants & {*own}]
+        for_giants = [c for c, own in kept.reserved.items() if self._isolation.giants & {*own}]
         if not resume and _is_even(self._shared(), for_giants, policy.tolerance):
             return _Round()
         accepting = {*self._accepting(), *(c for c in for_giants if not c.owned)}
@@ -136,11 +142,11 @@ class _Pass:
         return is_done
 
     def _shared(self) -> list[Collector]:
-        return [c for c in self._pool.in_service() if c not in self._isolation.reserved]
+        return [c for c in self._pool.in_service() if c not in self._kept.reserved]
 
     def _accepting(self) -> list[Collector]:
         """Those that may be given targets. Each reason to avoid one holds if another is left."""
-        pool, busy = self._pool, self._isolation.handing_over()
+        pool, busy = self._pool, self._kept.handing_over()
         found = pool.without_faults(self._shared())
         stable = set(pool.without_probation(pool.in_service()))
         reasons: list[Callable[[Collector], bool]] = [
@@ -170,7 +176,7 @@ class _Pass:
 
     def _drop_oversize(self) -> None:
         """One with no collector of its own goes first, so that the room is there for the rest."""
-        reserved = self._isolation.reserved
+        reserved = self._kept.reserved
         for each in _in_order(filter(self._table.is_oversize, self._pool.exclusive)):
             owner = each.owner
             # It stays on a draining collector until another is free for it.
@@ -186,7 +192,7 @@ class _Pass:
         """
         pool, tolerance = self._pool, self._settings.rebalance.tolerance
         accepting = set(self._accepting()) if pool.preferred else set()
-        for new in _in_order(pool.preferred.keys() - self._isolation.isolated):
+        for new in _in_order(pool.preferred.keys() - self._kept.isolated):
             vacated = pool.collectors.get(pool.preferred[new] or "")
             if new.owner and vacated in accepting and pool.may_hold(new, vacated):
                 is_large = new.weight > tolerance * new.owner.load
@@ -195,7 +201,7 @@ class _Pass:
                     self._move(new, vacated, Reason.PREDECESSOR)
 
     def _waiting(self) -> list[Assignment]:
-        isolated = self._isolation.isolated
+        isolated = self._kept.isolated
         return _in_order(a for a in self._pool.unassigned if a not in isolated)
 
     def _place_unassigned(self) -> None:
@@ -219,9 +225,9 @@ class _Pass:
 
     def _place_leftovers(self) -> None:
         """What fits on no accepting collector gets one on probation, and then a reserved one."""
-        pool, isolation = self._pool, self._isolation
+        pool, kept = self._pool, self._kept
         collectors = {*self._accepting(), *(c for c in self._shared() if c.on_probation)}
-        while collectors or isolation.reserved:
+        while collectors or kept.reserved:
             waiting = [a for a in self._waiting() if not (a.suspect or pool.table.is_oversize(a))]
             chooser = LeastLoaded(collectors, self._settings.max_load)
             for assignment in waiting:
@@ -229,7 +235,7 @@ class _Pass:
             room_is_coming = any(collector.leaving for collector in collectors)
             if room_is_coming or all(assignment.owner for assignment in waiting):
                 return
-            if not (released := isolation.release_one()):
+            if not (released := kept.release_one()):
                 return
             collectors.add(released)
 
@@ -247,13 +253,13 @@ class _Pass:
 
     def _evict(self) -> None:
         """Empties draining and reserved collectors, and brings in strays, as far as they fit."""
-        pool, isolation = self._pool, self._isolation
-        emptied = {c for c in pool.collectors.values() if c.is_emptying or c in isolation.reserved}
+        pool, kept = self._pool, self._kept
+        emptied = {c for c in pool.collectors.values() if c.is_emptying or c in kept.reserved}
         leaving = (*pool.strays, *(each for c in emptied for each in c.assignments()))
         owners = {
             each: each.owner
             for each in leaving
-            if each.owner and pool.has(each) and each not in isolation.isolated
+            if each.owner and pool.has(each) and each not in kept.isolated
         }
         if owners:
             chooser = LeastLoaded(self._accepting(), self._settings.max_load)
@@ -261,14 +267,14 @@ class _Pass:
                 if destination := chooser.choose(assignment):
                     owner = owners[assignment]
                     reason = Reason.DRAINED if owner.is_emptying else Reason.REBALANCED
-                    makes_room = owner in isolation.reserved
+                    makes_room = owner in kept.reserved
                     self._move(assignment, destination, Reason.MADE_ROOM if makes_room else reason)
                     if makes_room:
                         self._table.add_former_owner(assignment, owner.name)
 
     def _evacuate(self) -> None:
         """Moves targets off the collectors that fail them."""
-        pool, isolated = self._pool, self._isolation.isolated
+        pool, isolated = self._pool, self._kept.isolated
         waiting = [a for a in pool.evacuees if a not in isolated and a.since < self._now]
         if waiting:
             chooser = LeastLoaded(self._accepting(), self._settings.max_load)
@@ -282,7 +288,7 @@ class _Pass:
         if collector.load <= max_load or collector.quarantine or holds_last_target:
             return
         chooser = LeastLoaded((c for c in self._accepting() if c is not collector), max_load)
-        staying = self._isolation.reserved.get(collector, ())
+        staying = self._kept.reserved.get(collector, ())
         movable = _in_order(a for a in collector.assignments() if a not in staying)[::-1]
         while movable and (excess := collector.load - max_load) > 0:
             if movable[-1].weight > max_load:

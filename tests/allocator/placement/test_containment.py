@@ -269,3 +269,17 @@ def test_a_reload_to_hashing_ends_a_quarantine():
     assert [c.state for c in states.values()].count("quarantine") == 1
     simulation.configure({"allocation_strategy": "consistent-hashing"})
     assert {c.state for c in simulation.published.latest.summary.collectors.values()} == {"active"}
+
+
+@pytest.mark.parametrize(("collectors", "killers"), [(3, 2), (4, 2), (5, 3), (4, 4)])
+@pytest.mark.parametrize("are_new", [True, False])
+def test_several_killers_at_once_are_contained(collectors, killers, are_new):
+    shards = {f"ksm{n}": 80_000 for n in range(killers)}
+    fleet, _ = fleet_of(collectors, small(60) | ({} if are_new else shards))
+    fleet.sizes |= shards
+    fleet.killers = set(shards)
+    fleet.discover()
+    fleet.run(3 * HOUR)
+    fleet.missed.clear()
+    fleet.run(HOUR)
+    assert fleet.missed.keys() == shards.keys()

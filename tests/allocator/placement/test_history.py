@@ -26,7 +26,7 @@ def move(table, ids, name, reason):
 
 
 def record(table, now):
-    table.history.record(table.assignments, table.collectors, now)
+    table.history.record(table.assignments, table.collectors, table.changes.served, now)
     return list(table.history.newest_batches())
 
 

@@ -5,6 +5,7 @@ import pytest
 from allocator.placement import what_if
 from allocator.placement.plans import Plan, UnknownName, Unplannable
 from lab import fleet
+from lab.simulated_fleet import SimulatedFleet, Steelyard
 from lab.simulation import Simulation
 
 PODS = fleet.fleet(300, 1)
@@ -92,3 +93,21 @@ def test_nothing_can_grow_until_something_is_measured():
     simulation.discover(["t0"])
     with pytest.raises(Unplannable, match="no target has been measured"):
         planned(simulation, Plan(growth=2))
+
+
+def loads_in(forecast):
+    return {name: c.load for name, c in forecast.allocation.table.collectors.items() if c.load}
+
+
+def test_a_terminating_pod_is_not_counted_on():
+    pods = SimulatedFleet(Steelyard(), {f"t{n}": 1000 for n in range(60)}).start(4)
+    pods.delete("c3", is_replaced=False)
+    forecast = planned(pods.allocator.simulation, Plan(without=["c0"]))
+    assert loads_in(forecast) == {"c1": 30_000, "c2": 30_000}
+
+
+def test_it_waits_for_a_probation_to_end():
+    pods = SimulatedFleet(Steelyard(), {f"t{n}": 1000 for n in range(60)}).start(3)
+    pods.stop("c1", 120)
+    pods.run(180)
+    assert set(loads_in(planned(pods.allocator.simulation, Plan())).values()) == {20_000}

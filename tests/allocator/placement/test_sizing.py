@@ -122,3 +122,10 @@ def test_it_stays_between_min_and_max():
     autoscaler = Autoscaler(measured(equal(100, 10), sizing={"min": 3, "max": 5}))
     assert set(autoscaler.follow(30)) == {3}
     assert autoscaler.follow(1, lambda _: 50_000) == [5]
+
+
+@pytest.mark.parametrize(("down", "falls"), [(3, True), (20, False)])
+def test_a_few_targets_that_are_down_do_not_hold_it_up_but_an_outage_does(down, falls):
+    simulation = measured(equal(20, 0), collectors=2, reports={"enabled": True})
+    simulation.scrape(300, lambda _, instance: None if int(instance[1:]) < down else 1000)
+    assert (sizing.needs(simulation.allocation).doubt == "") == falls

@@ -177,3 +177,34 @@ def test_a_misspelt_label_or_zone_is_named_with_the_nearest():
     (problem,) = simulation.allocation.partition_problems
     assert problem.startswith("zone 'eu-west1a': it has targets and no collector")
     assert problem.endswith("did you mean 'eu-west-1a'?")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"max_load": 70_000},
+        {"weight_overrides": [{"match": {"instance": "a-0"}, "dedicated": True}]},
+    ],
+    ids=["giant", "oversize", "dedicated"],
+)
+def test_a_zones_only_collector_can_be_given_to_one_target(settings):
+    simulation = zoned(1, {"a": 21, "b": 20, "c": 20}, **settings)
+    simulation.measure(dict.fromkeys(simulation.owners(), 1000) | {"a-0": 80_000})
+    simulation.run(600)
+    assert simulation.loads() == {"a0": 80_000, "b0": 30_000, "c0": 30_000}
+    moves = simulation.moves()
+    simulation.run(1800)
+    assert simulation.moves() == moves
+
+
+def test_a_lost_zones_giant_gets_an_emptied_collector_elsewhere():
+    simulation = zoned(1, {"a": 1, "b": 20, "c": 20})
+    simulation.measure(dict.fromkeys(simulation.owners(), 1000) | {"a-0": 80_000})
+    simulation.silent = {"a0"}
+    for _ in range(20):
+        simulation.run(30)
+        assert all(
+            simulation.served(c) == {"a-0"} for c in ("b0", "c0") if "a-0" in simulation.served(c)
+        )
+    assert sorted(simulation.loads().values()) == [0, 40_000, 80_000]
