@@ -16,6 +16,7 @@ from allocator.config.settings import ConfigFile, Sampling
 from allocator.discovery.delegated.supervisor import Supervisor
 from allocator.inputs.adoption import Adoption
 from allocator.inputs.collector_pods import CollectorPods
+from allocator.inputs.discovered_collectors import DiscoveredCollectors
 from allocator.inputs.generated_jobs import GeneratedJobs
 from allocator.inputs.jobs import Context, JobDiscovery
 from allocator.inputs.last_served import LastServed
@@ -92,6 +93,7 @@ class Engine:
         self._waits_for_inputs = waits_for_inputs
         self._generated_jobs: Sequence[Job] | None = None
         self._pods: CollectorPods | None = None
+        self._discovered: DiscoveredCollectors | None = None
         self._replicas: OwnReplicas | None = None
         self._nodes: NodeZones | None = None
         self._is_elected = leadership is not None
@@ -154,8 +156,9 @@ class Engine:
         self.leads = False
         async with self._switching:
             self._stop_discovery()
-            self._stop(self._pods, self._nodes, self.sizing, *self.watchers)
-            self._pods, self._nodes, self.sizing, self.watchers = None, None, None, []
+            self._stop(self._pods, self._discovered, self._nodes, self.sizing, *self.watchers)
+            self._pods = self._discovered = self._nodes = self.sizing = None
+            self.watchers = []
             await self.writer.emit(RoleChanged(leads=False))
             await self._switch()
         self.started.set()
@@ -206,6 +209,9 @@ class Engine:
         if differs("collector_namespace", *selection):
             self._stop(self._pods, self._replicas)
             self._pods = self._replicas = None
+        if DiscoveredCollectors.reads(old) != DiscoveredCollectors.reads(self._config):
+            self._stop(self._discovered)
+            self._discovered = None
         if differs("selects_collectors") or not self._config.steelyard.zones.enabled:
             self._stop(self._nodes)
             self._nodes = None
@@ -260,6 +266,8 @@ class Engine:
                 name = os.environ.get("HOSTNAME") or socket.gethostname()
                 cluster = self._clusters.default()
                 self._replicas = OwnReplicas(config, name, cluster, self.writer.emit)
+        if self.leads and config.steelyard.collectors_from and not self._discovered:
+            self._discovered = DiscoveredCollectors(config, self._context, self.writer)
         if self._pods and config.steelyard.zones.enabled and not self._nodes:
             self._nodes = NodeZones(self._clusters.default(), self.writer.emit)
         if self.leads and config.steelyard.sizing.target_load and not self.sizing:
@@ -272,6 +280,7 @@ class Engine:
             self.watchers = watchers_for(config.steelyard, self._folder, self.writer.emit)
         for each in (
             self._pods,
+            self._discovered,
             self._replicas,
             self._nodes,
             self.sizing,

@@ -249,6 +249,8 @@ def main(
 def _verdict(config: ConfigFile) -> str:
     monitors = " and those of prometheus_cr" if config.prometheus_cr.enabled else ""
     collectors = "by selector" if config.selects_collectors else len(config.steelyard.collectors)
+    if config.steelyard.collectors_from:
+        collectors = f"{collectors} and those of collectors_from"
     return f"ok (jobs: {len(config.config.scrape_configs)}{monitors}, collectors: {collectors})"
 
 

@@ -76,7 +76,23 @@ class Global(_Inheritable):
         return self
 
 
-class Job(DelegatedKinds, _Inheritable, HttpClient):
+class DiscoverySections(DelegatedKinds):
+    # Collectors replace discovery with a poll of the allocator, so they are not sent these.
+    static_configs: list[StaticConfig] = pydantic.Field([], exclude=True)
+    file_sd_configs: list[FileSdConfig] = pydantic.Field([], exclude=True)
+    http_sd_configs: list[HttpSdConfig] = pydantic.Field([], exclude=True)
+    dns_sd_configs: list[DnsSdConfig] = pydantic.Field([], exclude=True)
+    kubernetes_sd_configs: list[KubernetesSdConfig] = pydantic.Field([], exclude=True)
+
+    @pydantic.model_validator(mode="after")
+    def _refuse_unknown_discovery(self) -> Self:
+        for key in self.model_extra or ():
+            if key.endswith("_sd_configs"):
+                raise InvalidKey(key, f"no such kind of discovery{suggest(key, Job.model_fields)}")
+        return self
+
+
+class Job(DiscoverySections, _Inheritable, HttpClient):
     job_name: Name
     """Unique. Collectors poll for targets by this name."""
     metrics_path: str = "/metrics"
@@ -92,20 +108,6 @@ class Job(DelegatedKinds, _Inheritable, HttpClient):
     relabel_configs: list[Rule] = []
     """Decide which targets are placed, and which are the same. Collectors run them again."""
     metric_relabel_configs: list[Rule] = []
-
-    # Collectors replace discovery with a poll of the allocator, so they are not sent these.
-    static_configs: list[StaticConfig] = pydantic.Field([], exclude=True)
-    file_sd_configs: list[FileSdConfig] = pydantic.Field([], exclude=True)
-    http_sd_configs: list[HttpSdConfig] = pydantic.Field([], exclude=True)
-    dns_sd_configs: list[DnsSdConfig] = pydantic.Field([], exclude=True)
-    kubernetes_sd_configs: list[KubernetesSdConfig] = pydantic.Field([], exclude=True)
-
-    @pydantic.model_validator(mode="after")
-    def _refuse_unknown_discovery(self) -> Self:
-        for key in self.model_extra or ():
-            if key.endswith("_sd_configs"):
-                raise InvalidKey(key, f"no such kind of discovery{suggest(key, Job.model_fields)}")
-        return self
 
     @pydantic.field_serializer("relabel_configs", "metric_relabel_configs")
     def _rules_as_written(self, rules: list[Rule]) -> list[dict[str, Any]]:
@@ -147,6 +149,23 @@ class Job(DelegatedKinds, _Inheritable, HttpClient):
 def _is_unset(value: object) -> bool:
     """To Prometheus, a limit of 0 is no setting at all; but false is one."""
     return value is not False and value in (None, 0, "0", "")
+
+
+class CollectorsFrom(DiscoverySections):
+    model_config = pydantic.ConfigDict(extra="forbid")
+
+    relabel_configs: list[Rule] = []
+    """They can set the labels name, zone, capacity and node, and any others for pools."""
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if not any(getattr(self, key) for key in DiscoverySections.model_fields):
+            raise ValueError("needs a discovery section, such as dns_sd_configs or file_sd_configs")
+        return self
+
+    def as_job(self) -> Job:
+        """A job whose targets are the collectors. It is never served."""
+        return Job(job_name="collectors_from").model_copy(update=dict(self)).inheriting(Global())
 
 
 class PrometheusConfig(Section):

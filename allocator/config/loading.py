@@ -47,19 +47,25 @@ class ConfigSource:
             if value is not None:
                 document.data = _with(document.data, key.split("."), _as_in_a_file(value))
         config = schema.validate(ConfigFile, document)
-        listed_in_file = config.steelyard.collectors
-        origin: tuple[Document, KeyPath] = document, ("steelyard", "reports")
+        listed_in_file = config.steelyard.collectors or config.steelyard.collectors_from
+        origin: Document = document  # of the `steelyard:` section
+        at: KeyPath = ("steelyard",)
         if self.settings and (found := documents.parse(self.settings, SETTINGS_VARIABLE)):
-            origin = _only(found, SETTINGS_VARIABLE), ("reports",)
-            config = config.model_copy(update={"steelyard": schema.validate(Settings, origin[0])})
+            origin, at = _only(found, SETTINGS_VARIABLE), ()
+            config = config.model_copy(update={"steelyard": schema.validate(Settings, origin)})
         if config.steelyard.reports.enabled:
-            self._check_reports(config, *origin)
+            self._check_reports(config, origin, (*at, "reports"))
         self._patterns[:] = config.config.scrape_config_files
         jobs, warnings = job_files.gather(config.config, document, self.folder)
         self._check_delegated(jobs)
+        if finder := config.steelyard.collectors_from:
+            key = *at, "collectors_from"
+            self._check_delegated([Written(finder.as_job(), origin, key)])
+            for path, section in sections(finder, key):
+                warnings += schema.unknown_keys(section, origin, path)
         warnings += _warnings(config, document)
         warnings += islice(_job_warnings(config, jobs, document), documents.MAX_PROBLEMS)
-        if listed_in_file and not (config.steelyard.collectors or config.selects_collectors):
+        if listed_in_file and not (config.steelyard.collectors or config.watches_collectors):
             message = "it replaces the file's whole steelyard section, so repeat collectors here"
             warnings.append(Problem(SETTINGS_VARIABLE, None, (), message))
         every_job = config.config.model_copy(update={"scrape_configs": [each.job for each in jobs]})
@@ -136,7 +142,7 @@ def _warnings(config: ConfigFile, document: Document) -> Iterator[Problem]:
             "with no selector, no resource is selected; service_monitor_selector: {} takes all"
         )
         yield document.problem(("prometheus_cr",), message)
-    if not (settings.collectors or config.selects_collectors):
+    if not (settings.collectors or config.watches_collectors):
         message = "no collector is listed, so every target stays unassigned"
         yield document.problem(("steelyard", "collectors"), message)
     uses_weights = settings.weight_overrides or settings.max_load or settings.rebalances

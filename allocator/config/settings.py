@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 import pydantic
 
 from allocator.config.delegated import SUFFIX
-from allocator.config.jobs import Job, PrometheusConfig
+from allocator.config.jobs import CollectorsFrom, Job, PrometheusConfig
 from allocator.config.monitors import PrometheusCr
 from allocator.config.telemetry import Telemetry
 from steelyard.connection import split_addresses
@@ -29,6 +29,7 @@ from steelyard.daemon.tls_profile import TlsProfile
 from steelyard.kubernetes.selectors import LabelSelector
 
 MAX_WEIGHT = 10**12
+MAX_COLLECTORS = 10_000
 DEFAULT_POOL = "default"  # of the targets and collectors that no pool selects
 
 Weight = Annotated[int, pydantic.Field(ge=1, le=MAX_WEIGHT), MayHaveExponent]
@@ -248,8 +249,10 @@ class Discovery(Model):
 
 
 class Settings(Model):
-    collectors: list[ListedCollector] = pydantic.Field([], max_length=10_000)
+    collectors: list[ListedCollector] = pydantic.Field([], max_length=MAX_COLLECTORS)
     """In Kubernetes, leave this out and use collector_selector."""
+    collectors_from: CollectorsFrom | None = None
+    """Finds more of them, as a job finds its targets."""
     lost_after: PositiveDuration = 90.0
     """A collector is lost after three missed polls, and no sooner than this."""
     stable_after: PositiveDuration = 300.0
@@ -420,8 +423,16 @@ class ConfigFile(Section):
 
     @property
     def selects_collectors(self) -> bool:
-        """Whether the collectors are pods, rather than a list."""
-        return bool(self.collector_namespace) and not self.steelyard.collectors
+        """Whether the collectors are pods, rather than a list or what collectors_from finds."""
+        settings = self.steelyard
+        return bool(self.collector_namespace) and not (
+            settings.collectors or settings.collectors_from
+        )
+
+    @property
+    def watches_collectors(self) -> bool:
+        """Whether an input says who the collectors are, and not this file alone."""
+        return self.selects_collectors or bool(self.steelyard.collectors_from)
 
     @property
     def replicas_can_agree(self) -> bool:

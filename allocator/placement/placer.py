@@ -205,7 +205,7 @@ class Placer:
         self._allocation.set_config(config)
         if not config.prometheus_cr.enabled:
             self._set_jobs(config.config.jobs(), now)
-        if not config.selects_collectors:
+        if not config.watches_collectors:
             self._fleet.set_members(config.steelyard.collectors, (), {}, now)
         self._fleet.set_capacities()
         if not config.steelyard.metricsd.load_pipeline:

@@ -103,7 +103,7 @@ class Core:
         self.has_state = True
         if allocation.jobs is not None:
             placer.apply(events.JobsChanged(allocation.jobs.values()), now)
-        if allocation.fleet_is_known and allocation.config.selects_collectors:
+        if allocation.fleet_is_known and allocation.config.watches_collectors:
             pods = [
                 ListedCollector(name=c.name, node=c.node, capacity=c.capacity)
                 for c in table.collectors.values()

@@ -67,7 +67,9 @@ def _of_collectors(
         return f"{counted(held, 'target')} may go unscraped. " if held else ""
 
     if not collectors:
-        advice = "List them under steelyard.collectors, or check collector_selector."
+        advice = (
+            "List them under steelyard.collectors, or check collector_selector or collectors_from."
+        )
         yield Problem("error", "There are no collectors.", advice)
     # Expect no polls from a drained collector, or from any collector while there are no jobs.
     expected = [c for c in collectors if not c.safe_to_stop and (fleet.jobs or c.lost)]
