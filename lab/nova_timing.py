@@ -58,9 +58,9 @@ def measure(names: list[str]) -> dict[str, float]:
         for name in contestants:
             spec = new_request()
             gc.collect()  # So that neither pays for the other's garbage.
-            began = time.process_time()
+            began = time.thread_time()  # The stream's thread is no part of a request.
             weighed = one_pass(name, spec)
-            seconds[name].append(time.process_time() - began)
+            seconds[name].append(time.thread_time() - began)
             assert weighed[0].weight > weighed[-1].weight
     return {name: statistics.median(each) for name, each in seconds.items()}
 

@@ -65,7 +65,9 @@ class Growth:
     """Each host's usage as one worker has seen it, to tell how far it has risen in a window."""
 
     def __init__(self) -> None:
-        # Pairs of usage and when it was last seen, both rising. So the first is the lowest.
+        self._usage: dict[int, float] = {}
+        self._seen_at: dict[int, float] = {}
+        # For a host that has grown: each lower usage and when it was last seen, lowest first.
         self._lows: dict[int, tuple[tuple[float, float], ...]] = {}
 
     def placements(
@@ -76,7 +78,7 @@ class Growth:
         `choices` are those of the window, newest first. One that has also shown up in the usage
         counts once.
         """
-        lowest = {host: self._note(host, used, now, now - window) for host, used in usage.items()}
+        lowest = self._note(usage, now, now - window)
         expected = dict(usage)
         since: dict[int, float] = {}
         for _, host, _, size, before in choices:
@@ -88,12 +90,18 @@ class Growth:
                 lowest[host] = min(lowest[host], before)
         return {host: expected[host] - low for host, low in lowest.items()}
 
-    def _note(self, host: int, used: float, now: float, cutoff: float) -> float:
-        """Returns the host's lowest usage since `cutoff`."""
-        lows = self._lows.get(host, ())
-        if lows and lows[0][0] < used:
-            lows = tuple(low for low in lows if low[0] < used and low[1] > cutoff)
-        else:
-            lows = ()
-        self._lows[host] = lows = (*lows, (used, now))
-        return lows[0][0]
+    def _note(self, usage: dict[int, float], now: float, cutoff: float) -> dict[int, float]:
+        """Returns each host's lowest usage since `cutoff`."""
+        lowest = dict(usage)
+        for host, used in usage.items():
+            last = self._usage.get(host, used)
+            if last == used and host not in self._lows:
+                continue
+            earlier = (*self._lows.get(host, ()), (last, self._seen_at.get(host, now)))
+            if lows := tuple(low for low in earlier if low[0] < used and low[1] > cutoff):
+                self._lows[host], lowest[host] = lows, lows[0][0]
+            else:
+                self._lows.pop(host, None)
+        self._usage.update(usage)
+        self._seen_at.update(dict.fromkeys(usage, now))
+        return lowest
