@@ -59,9 +59,9 @@ class ConfigSource:
         jobs, warnings = job_files.gather(config.config, document, self.folder)
         self._check_delegated(jobs)
         if finder := config.steelyard.collectors_from:
-            key = *at, "collectors_from"
-            self._check_delegated([Written(finder.as_job(), origin, key)])
-            for path, section in sections(finder, key):
+            finder_at = *at, "collectors_from"
+            self._check_delegated([Written(finder.as_job(), origin, finder_at)])
+            for path, section in sections(finder, finder_at):
                 warnings += schema.unknown_keys(section, origin, path)
         warnings += _warnings(config, document)
         warnings += islice(_job_warnings(config, jobs, document), documents.MAX_PROBLEMS)

@@ -40,7 +40,7 @@ def collectors_of(label_sets: Iterable[Labels]) -> Found:
     for labels in sorted(label_sets, key=lambda labels: sorted(labels.items())):
         name = labels.get("name") or labels["instance"]
         own = {k: v for k, v in labels.items() if k != "job" and not k.startswith("__")}
-        fields = {key: labels[key] for key in ("zone", "node", "capacity") if key in labels}
+        fields = {k: v for k, v in labels.items() if k in ("zone", "node", "capacity")}
         fields["name"] = name
         try:
             collector = ListedCollector.model_validate(fields | {"labels": own})
@@ -164,7 +164,7 @@ class DiscoveredCollectors:
 def _present(allocation: Allocation, _now: float) -> list[ListedCollector]:
     return [
         ListedCollector.model_construct(
-            name=c.name, node=c.node, capacity=c.capacity, zone=c.zone, labels=c.labels
+            name=c.name, node=c.node, capacity=c.capacity, zone=c.zone, labels=dict(c.labels)
         )
         for c in allocation.table.collectors.values()
     ]

@@ -297,12 +297,12 @@ def test_variables_beat_the_file_and_flags_beat_variables(configure, start_alloc
 
 
 def test_check_prints_every_error_and_no_traceback(configure):
-    path = configure(static("app", scheme="ftp"), {"job_name": "k", "ec2_sd_configs": []})
+    path = configure(static("app", scheme="ftp"), {"job_name": "k", "scrape_interval": "soon"})
     result = run("steelyard-allocator", "--config-file", path, "--check")
     assert result.returncode == 2
     assert [line.split(": ")[2] for line in result.stderr.splitlines()] == [
         "config.scrape_configs[0].scheme",
-        "config.scrape_configs[1].ec2_sd_configs",
+        "config.scrape_configs[1].scrape_interval",
     ]
 
 

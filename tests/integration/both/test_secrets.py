@@ -140,7 +140,6 @@ def scrape_settings(upstream):
             "proxy_url": f"http://u:{secret('proxy')}{proxy}",
             "proxy_connect_header": {"X-Key": [secret("connect-header")]},
         },
-        {"proxy_url": f"http://u:a/b#{secret('unescaped')}{proxy}"},
         {"password": secret("too-shallow"), "bearer_tokn": secret("misspelt")},
         {"basic_auth": {"username": "u", "pasword": secret("misspelt-inside")}},
         {"basicAuth": {"password": secret("other-case")}},
@@ -177,7 +176,6 @@ def discovery_settings(upstream, plant, tmp_path):
     url, not_pem = f"http://{upstream.address}/refuses", plant("not-pem")
     http += [
         {"url": url, "proxy_url": f"http://u:{secret('sd-proxy')}@127.0.0.1:{free_port()}"},
-        {"url": url, "proxy_url": f"http://u:a/{secret('sd-unescaped')}@{upstream.address}"},
         {"url": url, "bearer_token_file": plant("two-lines", "{0}\n{0}")},
         {"url": url, "bearer_token_file": plant("not-text", "\xff{}")},
         {"url": f"https://{upstream.address}", "tls_config": {"ca_file": not_pem}},
@@ -207,6 +205,12 @@ def test_the_allocator(upstream, plant, tmp_path, start_allocator):
 
     daemon = ["steelyard-allocator", f"--config-file={path}", "--log-level=debug"]
     dry_runs = printed(([*daemon, "--check"], variables), ([*daemon, "--once"], variables))
+    unescaped = {"proxy_url": f"http://u:a/b#{secret('unescaped')}@{upstream.address}"}
+    source = {"url": f"http://{upstream.address}", **unescaped}
+    config["config"]["scrape_configs"] += [
+        {"job_name": "unescaped", **unescaped},
+        {"job_name": "sd-unescaped", "http_sd_configs": [source]},
+    ]
     stack.write_yaml(path, config | {"steelyard": {"metricsd": {"token": secret("reload")}}})
     wait_until(lambda: allocator.events("reload refused"), "the refusal")
     variables = {"STEELYARD_ALLOCATOR": allocator.grpc_address}
