@@ -60,7 +60,9 @@ metricsd:
   enabled: false
   prometheusUrl: ""  # such as http://prometheus.monitoring:9090
   replicas: 2
-  files: {}  # more pipelines, as text by file name
+  # More pipelines, as text by file name. Outside the cluster, the network policy allows only the port
+  # of prometheusUrl: for a Datasource there on another port, add a NetworkPolicy of your own.
+  files: {}
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 1Gi}
@@ -83,7 +85,9 @@ autoscaling:
 # The allocator is given the rights that allocator.config needs. These add to them.
 rbac:
   allDiscovery: false   # what any role reads; monitors that attach nodes' metadata need it
-  secretNamespaces: []  # where it may get the Secrets and ConfigMaps that monitors name
+  # Where it may get the Secrets and ConfigMaps that monitors name. It may also watch Secrets in those
+  # that are among prometheus_cr.secret_namespaces, which is by default the collectors' namespace.
+  secretNamespaces: []
 
 networkPolicy:
   enabled: true

@@ -15,7 +15,26 @@
 {{- else if .Values.collectors.enabled }}
 {{- $_ = set $config.collector_selector.matchLabels "app.kubernetes.io/instance" .Release.Name }}
 {{- end }}
-{{- mergeOverwrite $config (deepCopy .Values.allocator.config) | toYaml }}
+{{- $config = mergeOverwrite $config (deepCopy .Values.allocator.config) }}
+{{- if .Values.collectors.enabled }}
+{{- $refusal := "allocator.config.%s would leave the chart's collectors with no targets, since %s: remove it, or set collectors.enabled to false" }}
+{{- range list "collectors" "collectors_from" }}
+{{- if get ($config.steelyard | default dict) . }}
+{{- fail (printf $refusal (print "steelyard." .) "the allocator then ignores collector_selector") }}
+{{- end }}
+{{- end }}
+{{- if ne (toString ($config.collector_namespace | default .Release.Namespace)) .Release.Namespace }}
+{{- fail (printf $refusal "collector_namespace" (print "they run in the namespace " .Release.Namespace)) }}
+{{- end }}
+{{- end }}
+{{- toYaml $config }}
+{{- end }}
+
+{{/* The port of the allocator's HTTPS listener, or nothing if that is off. */}}
+{{- define "steelyard.httpsPort" -}}
+{{- with .Values.allocator.config.https }}{{ if .enabled }}
+{{- regexFind ":[0-9]+$" (toString (.listen_addr | default ":8443")) | trimPrefix ":" | required "allocator.config.https.listen_addr must end in a port, as :8443 does" }}
+{{- end }}{{ end }}
 {{- end }}
 
 {{/*

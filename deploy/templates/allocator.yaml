@@ -39,6 +39,9 @@ spec:
       ports:
         - {name: http, containerPort: 8080}
         - {name: grpc, containerPort: 8081}
+        {{- with include "steelyard.httpsPort" . }}
+        - {name: https, containerPort: {{ . }}}
+        {{- end }}
       {{- include "steelyard.probes" . | nindent 6 }}
       volumeMounts:
         - {name: config, mountPath: /conf, readOnly: true}
@@ -82,6 +85,9 @@ spec:
   ports:
     - {name: http, port: 80, targetPort: http}
     - {name: grpc, port: 8081, targetPort: grpc, appProtocol: kubernetes.io/h2c}
+    {{- if include "steelyard.httpsPort" . }}
+    - {name: https, port: 443, targetPort: https}
+    {{- end }}
 ---
 {{ include "steelyard.disruptionBudget" $part }}
 {{- if not .Values.allocator.createLease }}

@@ -4,7 +4,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  name: {{ .Release.Name }}
+  name: {{ quote .Release.Name }}
   namespace: {{ $namespace }}
   labels: {{ toJson .Values.podMonitor.labels }}
 spec:
@@ -22,7 +22,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  name: {{ .Release.Name }}
+  name: {{ quote .Release.Name }}
   namespace: {{ $namespace }}
   labels: {{ toJson .Values.alerts.labels }}
 spec: {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}

@@ -47,7 +47,11 @@ spec:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: {{ quote . }}}
         {{- end }}
-      ports: [{port: 8080}]
+      ports:
+        - port: 8080
+        {{- with include "steelyard.httpsPort" . }}
+        - port: {{ . }}
+        {{- end }}
     - from: [{podSelector: {{ $allocators }}}]
       ports: [{port: 8081}]
   egress:

@@ -30,7 +30,8 @@ subjects: [{{ include "steelyard.subject" $part }}]
 {{- $file := include "steelyard.allocatorConfig" . | fromYaml }}
 {{- $scrapeConfigs := and $file.prometheus_cr.enabled (hasKey $file.prometheus_cr "scrape_config_selector") }}
 {{- $allDiscovery := or .Values.rbac.allDiscovery $scrapeConfigs }}
-{{- range $file.config.scrape_configs }}{{ range .kubernetes_sd_configs }}
+{{- $jobs := append ($file.config.scrape_configs | default list) ($file.steelyard.collectors_from | default dict) }}
+{{- range $jobs }}{{ range .kubernetes_sd_configs }}
 {{- $allDiscovery = or $allDiscovery (ne (toString .role) "pod") .attach_metadata }}
 {{- end }}{{ end }}
 
@@ -65,6 +66,7 @@ metadata: {{- include "steelyard.metadata" $part | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects: [{{ include "steelyard.subject" $part }}]
 {{- $secrets := include "steelyard.clusterName" (list . "monitor-secrets") | quote }}
+{{- $watched := $file.prometheus_cr.secret_namespaces | default (list ($file.collector_namespace | default .Release.Namespace)) }}
 {{- range .Values.rbac.secretNamespaces }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -72,7 +74,7 @@ kind: Role
 metadata: {name: {{ $secrets }}, namespace: {{ quote . }}}
 rules:
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get]}
-  {{- if has . ($file.prometheus_cr.secret_namespaces | default list) }}
+  {{- if has . $watched }}
   - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
   {{- end }}
 ---

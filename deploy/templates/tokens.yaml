@@ -3,6 +3,8 @@
 apiVersion: v1
 kind: Secret
 metadata: {{- include "steelyard.metadata" (list . "tokens") | nindent 2 }}
+  # Or the upgrade that names it in tokensSecret would delete it.
+  annotations: {helm.sh/resource-policy: keep}
 data:
   {{- /* An upgrade keeps them: old and new replicas must accept each other. */}}
   {{- range list "allocator" "metricsd" "reports" }}

@@ -136,6 +136,32 @@ def test_its_rights_follow_the_config_and_are_those_of_kustomize(
     assert rights(helm.render(allocator=allocator)) == rights(kustomize(*components))
 
 
+@pytest.mark.parametrize(("role", "components"), [("pod", []), ("node", ["all-discovery"])])
+def test_its_rights_follow_the_roles_that_find_collectors(helm, kustomize, role, components):
+    config = {"steelyard": {"collectors_from": {"kubernetes_sd_configs": [{"role": role}]}}}
+    objects = helm.render(allocator={"config": config}, collectors={"enabled": False})
+    assert rights(objects) == rights(kustomize(*components))
+
+
+@pytest.mark.parametrize(
+    ("config", "watched"),
+    [
+        ({}, "steelyard"),
+        ({"collector_namespace": "shop"}, "shop"),
+        ({"prometheus_cr": {"secret_namespaces": []}}, "steelyard"),
+        ({"prometheus_cr": {"secret_namespaces": ["shop"]}}, "shop"),
+    ],
+)
+def test_it_may_watch_secrets_only_where_the_allocator_does(helm, config, watched):
+    for namespace in "steelyard", "shop":
+        objects = helm.render(
+            allocator={"config": config},
+            collectors={"enabled": False},
+            rbac={"secretNamespaces": [namespace]},
+        )
+        assert (("Role", "watch", "", "secrets") in rights(objects)) == (namespace == watched)
+
+
 @pytest.mark.parametrize(
     ("component", "kind"), [("keda", "ScaledObject"), ("hpa", "HorizontalPodAutoscaler")]
 )
@@ -249,6 +275,60 @@ def test_the_allocator_may_call_anything_only_if_its_config_needs_that(helm, con
     assert ({} in policy["spec"]["egress"]) == is_open
 
 
+@pytest.mark.parametrize(
+    ("https", "ports"),
+    [
+        ({"enabled": True}, [8443]),
+        ({"enabled": True, "listen_addr": "[::]:9443"}, [9443]),
+        ({"listen_addr": ":9443"}, []),
+    ],
+)
+def test_the_https_port_is_on_the_service_and_admitted(helm, https, ports):
+    objects = helm.render(allocator={"config": {"https": https}})
+    (container,) = objects["Deployment", ALLOCATOR]["spec"]["template"]["spec"]["containers"]
+    named = {each["name"]: each["containerPort"] for each in container["ports"]}
+    served = objects["Service", ALLOCATOR]["spec"]["ports"]
+    assert [named[each["targetPort"]] for each in served if each["port"] == 443] == ports
+    clients, _ = objects["NetworkPolicy", ALLOCATOR]["spec"]["ingress"]
+    assert [each["port"] for each in clients["ports"]] == [8080, *ports]
+
+
+def test_outside_the_cluster_metricsd_may_call_only_dns_and_its_stores_port(helm):
+    egress = helm.render(metricsd=WITH_METRICSD)["NetworkPolicy", METRICSD]["spec"]["egress"]
+    anywhere = [rule for rule in egress if "to" not in rule]
+    assert {each["port"] for rule in anywhere for each in rule["ports"]} == {53, 5353, 9090}
+
+
+def test_a_release_name_that_yaml_takes_for_a_boolean_stays_text(helm):
+    on = {"enabled": True}
+    result = helm.with_values("template", "--kube-version=1.30.0", "on", podMonitor=on, alerts=on)
+    assert {("PodMonitor", "on"), ("PrometheusRule", "on")} <= by_name(result.stdout).keys()
+
+
+@pytest.mark.parametrize(
+    ("config", "key"),
+    [
+        ({"steelyard": {"collectors": ["a"]}}, "steelyard.collectors"),
+        (
+            {"steelyard": {"collectors_from": {"file_sd_configs": [{"files": ["a.json"]}]}}},
+            "steelyard.collectors_from",
+        ),
+        ({"collector_namespace": "shop"}, "collector_namespace"),
+    ],
+)
+def test_other_collectors_are_refused_only_beside_the_charts_own(helm, config, key):
+    allocator = {"config": config}
+    with pytest.raises(AssertionError, match=f"allocator.config.{key} would leave .* no targets"):
+        helm.render(allocator=allocator)
+    assert helm.render(allocator=allocator, collectors={"enabled": False})
+
+
+def test_settings_that_still_select_the_charts_collectors_are_taken(helm):
+    empty = {"collectors": [], "collectors_from": None}
+    config = {"collector_namespace": "steelyard", "steelyard": empty}
+    assert ("StatefulSet", COLLECTOR) in helm.render(allocator={"config": config})
+
+
 def test_a_users_additions_reach_the_pod_and_both_files(helm):
     login = {"headers": {"Authorization": "Bearer ${env:LOGIN}"}}
     selector = {"matchLabels": {"pool": "a: b"}}
@@ -286,6 +366,10 @@ def test_a_users_additions_reach_the_pod_and_both_files(helm):
         ({"collectors": {"remoteWriteUrl": "prometheus:9090"}}, "collectors.remoteWriteUrl"),
         ({"collectors": {"replica": 5}}, "collectors.*replica"),
         ({"allocator": {"replicas": 0}}, "allocator.replicas"),
+        (
+            {"allocator": {"config": {"https": {"enabled": True, "listen_addr": "a"}}}},
+            "https.listen_addr must end in a port",
+        ),
         ({"metricsd": {"enabled": True}}, "set metricsd.prometheusUrl"),
         ({"autoscaling": {"enabled": True}}, "set autoscaling.targetLoad"),
         ({"autoscaling": AUTOSCALED | {"min": 30}}, "autoscaling.min is above"),

@@ -131,6 +131,36 @@ def test_an_upgrade_keeps_the_tokens_the_lease_and_the_number_of_collectors(clus
     assert cluster.granted("beside", "fleet-allocator") == set()
 
 
+def test_the_tokens_outlive_being_named_as_the_users_own_and_an_uninstall(cluster, helm, install):
+    def tokens():
+        return cluster.get("named", "secret", "fleet-tokens")["data"]
+
+    install("named")
+    first = tokens()
+    install("named", tokensSecret="fleet-tokens")
+    assert tokens() == first
+    install("named")
+    helm("uninstall", "-n", "named", "fleet")
+    assert tokens() == first
+    install("named")
+    assert tokens() == first
+
+
+def test_turning_autoscaling_off_needs_force_to_change_the_number(cluster, helm, install):
+    autoscaling = {"enabled": True, "kind": "HorizontalPodAutoscaler", "targetLoad": 100_000}
+    install("fixed")  # so that the chart has set the number once
+    install("fixed", autoscaling=autoscaling)
+    cluster.kubectl("scale", "-n", "fixed", "sts/fleet-collector", "--replicas=7")
+    upgrade, four = ("upgrade", "-n", "fixed", "fleet"), {"replicas": 4}
+    refused = helm.with_values(*upgrade, collectors=four, check=False)
+    assert refused.returncode == 1
+    assert "conflict" in refused.stderr
+    assert ".spec.replicas" in refused.stderr
+    install("fixed", collectors={"replicas": 7})
+    helm.with_values(*upgrade, "--force-conflicts", collectors=four)
+    assert cluster.get("fixed", "sts", "fleet-collector")["spec"]["replicas"] == 4
+
+
 def test_with_every_option_the_server_takes_each_object_and_the_daemons_run(
     cluster, helm, install, start, start_prometheus
 ):
