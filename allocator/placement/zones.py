@@ -140,7 +140,7 @@ class _Loads:
                 share.set_aside(each.weight, self._alone[each])
                 self._count(each, each.pool_key.zone, 1)
         self._unit = max(share.of(), 1e-9)
-        return self._alone.keys()
+        return self._alone
 
     def place(self, loose: Sequence[Assignment]) -> None:
         """Those that fit in their own zone go first. The rest fill the gaps."""
