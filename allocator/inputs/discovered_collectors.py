@@ -84,6 +84,9 @@ class Roster:
                 self._unconfirmed = {}
             self._last = {**self._unconfirmed, **found}
         elif is_whole:
+            if self._listed:  # Stored names that no source confirms must not hold these up.
+                self._unconfirmed = {}
+                self._last = {name: each for name, each in self._last.items() if each.labels}
             # More likely a deleted file or a lost DNS record than a fleet that has gone.
             problems.append("it finds no collector" + (f", so {_KEPT}" if self._last else ""))
         return {**self._last, **self._listed}, problems

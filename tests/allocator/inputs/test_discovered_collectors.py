@@ -65,6 +65,13 @@ def test_listed_collectors_are_added_and_win():
     assert {name: each.capacity for name, each in members.items()} == {"a": 3, "b": 1, "z": 1}
 
 
+def test_stored_names_that_no_source_confirms_do_not_hold_up_the_listed_collectors():
+    roster = Roster([ListedCollector(name="z")], [ListedCollector(name="gone")])
+    assert names(roster, {}, is_whole=False) == ["gone", "z"]
+    assert names(roster, {}) == ["z"]
+    assert roster.has_labels
+
+
 def load(tmp_path, section):
     document = stack.allocator_config({"app": ["a:1"]}, [], "1m", collectors_from=section)
     document["collector_namespace"] = "unused"
