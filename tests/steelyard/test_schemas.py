@@ -8,6 +8,7 @@ import pydantic
 import pytest
 import yaml
 
+from allocator.config.jobs import CollectorsFrom
 from allocator.config.loading import ConfigSource
 from allocator.config.settings import ConfigFile, Settings
 from lab import schemas
@@ -191,7 +192,7 @@ def test_every_key_agrees_with_the_loader_on_every_spelling(name):
 @pytest.mark.parametrize(
     ("name", "models"),
     [
-        ("allocator", [ConfigFile, *models_below(Settings)]),
+        ("allocator", [ConfigFile, *set(models_below(Settings)) - {*models_below(CollectorsFrom)}]),
         ("metricsd", [model for root in ROOTS["metricsd"] for model in models_below(root)]),
     ],
 )

@@ -37,7 +37,7 @@ def test_watch_says_why_it_tries_again_and_why_it_gives_up(monkeypatch):
                 self.is_up = True
                 context.abort(grpc.StatusCode.UNAVAILABLE, "it is restarting")
             yield metricsd_pb2.WatchDecisionsResponse(
-                snapshot={"rules": {"filters": [{"exclude": 99}]}}
+                snapshot={"rules": {"filters": [{"exclude": 99}]}, "subjects": {"filters": [{}]}}
             )
 
     monkeypatch.setattr("steelyard.cli.session._REOPEN_SECONDS", 0)
