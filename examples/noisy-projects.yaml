@@ -10,11 +10,14 @@ metadata:
 spec:
   prometheus:
     # Cores in use, by project and host. Quiet pairs are left out, which keeps the result small.
+    # The last line gives every host a 0 under no real project, so that a quiet or empty host is
+    # still known, and is not reported as a naming mismatch.
     query: |
       sum by (instance, project_id) (
         rate(libvirt_domain_info_cpu_time_seconds_total[5m])
         * on (instance, domain) group_left (project_id) libvirt_domain_openstack_info
       ) > 1
+      or label_replace(0 * max by (instance) (libvirt_up == 1), "project_id", "none", "", "")
 ---
 # yaml-language-server: $schema=../schemas/metricsd.json
 apiVersion: steelyard.dev/v1

@@ -13,6 +13,9 @@ from steelyard.cli import metricsd_views as views
 from steelyard.decisions import Decisions
 from steelyard.v1 import metricsd_pb2 as pb
 
+_ATTRIBUTES = {"operation": "create"}
+"""The request that is ranked: a new instance or pod, of which nothing else is known."""
+
 
 async def report(config: Config) -> bool:
     """Prints the status and each pipeline's ranking. Returns whether every query worked."""
@@ -41,8 +44,9 @@ def _verdicts(decisions: Decisions) -> Group:
 
 
 def _ranking(state: PipelineState) -> object:
-    decisions = state.decisions
+    decisions = state.decisions.for_request(_ATTRIBUTES)
     if len(decisions.key_labels) > 1 or len(decisions.scores) > views.MOST_ROWS:
         return views.subjects(decisions, decisions.scores)
     hosts = sorted(name for (name,) in decisions.scores)
-    return views.ranking(grpc_api.rank(state, pb.RankRequest(hosts=hosts, explain=True)))
+    request = pb.RankRequest(hosts=hosts, attributes=_ATTRIBUTES, explain=True)
+    return views.ranking(grpc_api.rank(state, request))

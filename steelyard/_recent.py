@@ -5,7 +5,7 @@ instance, whichever scheduler chose it. A worker's own choice is known at once, 
 workers of one scheduler. Sizes and usage are in placements, and times are `time.monotonic()`.
 
 This is loaded into Nova, so it imports only the standard library and keeps to Python 3.9. It takes
-no lock: a race costs at most one choice, which then still shows as growth.
+no lock: a race loses the choices made during it, which then still show as growth.
 """
 
 from __future__ import annotations

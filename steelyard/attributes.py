@@ -137,6 +137,6 @@ def _operation(spec: Any) -> str:
     hint = field(field(spec, "scheduler_hints"), "_nova_check_type")
     if hint:
         return str(hint[0] if isinstance(hint, list) else hint)
-    # The conductor names the instance's cell in every request but the first.
+    # Nova's conductor sets the destination's cell only when it moves an existing instance.
     moves = field(field(spec, "requested_destination"), "cell") or field(spec, "ignore_hosts")
     return "move" if moves else "create"

@@ -103,9 +103,10 @@ class SteelyardFilter(filters.BaseHostFilter):  # type: ignore[misc]
         return bool(self.filter_all([host_state], spec_obj))
 
     def _filter(self, spec: Any, decisions: Decisions, hosts: list[Any]) -> list[Any]:
+        decisions = self._pipeline.for_request(decisions, spec)
         name_of = self._pipeline.name_of
         names = list(map(name_of, hosts))
-        passed, rejected, skipped = self._pipeline.for_request(decisions, spec).filter_hosts(names)
+        passed, rejected, skipped = decisions.filter_hosts(names)
         self._check_names(decisions, names, passed)
         if skipped:
             _LOG.info("Steelyard skipped soft filters that would leave no host: %r", skipped)
@@ -265,7 +266,8 @@ class _Offenders:
         self._by_name: dict[str, tuple[Filter, str]] = {}
         self._by_short_name: dict[str, tuple[Filter, str]] = {}
         for step in decisions.filters:
-            for (offender,) in filter(step.reason, step.values):
+            # This may run for every request, so use what filtering found, not every value again.
+            for offender in step._offenders:
                 name = _PORT.sub("", offender)
                 self._by_name[name] = self._by_short_name[name.partition(".")[0]] = step, offender
 

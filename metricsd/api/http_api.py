@@ -38,9 +38,12 @@ class _CortexRequest(msgspec.Struct):
 
     def attributes(self) -> dict[str, str]:
         found = attributes.of_request_spec(self.spec)
-        flags = {"rebuild": self.rebuild, "live_migrate": self.live, "resize": self.resize}
-        if found["operation"] != "rebuild":
-            found["operation"] = next(filter(flags.get, flags), found["operation"])
+        if self.rebuild or found["operation"] == "rebuild":
+            found["operation"] = "rebuild"
+        elif self.live:
+            found["operation"] = "live_migrate"
+        elif self.resize:
+            found["operation"] = "resize"
         return found
 
 

@@ -325,6 +325,16 @@ class WeigherParams(_Params):
     on_stale: Fallback = "neutral"
     """How to score every subject while there is no result younger than maxAge."""
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.subtract and self.scale == "minmax":
+            raise InvalidKey(
+                "scale",
+                "must be [low, high] or raw in a weigher that has subtract: "
+                "minmax, the default, would cancel the subtraction",
+            )
+        return self
+
 
 class _Step(_Model):
     name: Literal["generic"] = "generic"

@@ -329,6 +329,24 @@ def test_an_excluded_name_that_nearly_matches_a_host_is_logged(scheduler, edit_r
     assert "kept host 'stalled', although filter 'irq-stalled' excludes" in scheduler.output()
 
 
+def test_a_near_match_is_logged_for_a_filter_that_depends_on_the_request(
+    prometheus, start, tmp_path
+):
+    metricsd = metricsd_in(tmp_path, prometheus)
+    documents = list(yaml.safe_load_all(RULES))
+    [spec] = (each["spec"] for each in documents if each["kind"] == "Pipeline")
+    spec["filters"][0]["when"] = {"flavor": "hana.*"}
+    metricsd.config.write_text(yaml.safe_dump_all(documents))
+    start(metricsd)
+    scheduler = start(scheduler_in(tmp_path, metricsd))
+    wait_until(lambda: not scheduler.boot(["stalled"], name="hana.xl").picks, "the filter")
+
+    scheduler.boot(["idle", "stalled.example.org"], name="m1.xl")
+    assert "Steelyard kept host" not in scheduler.output()
+    scheduler.boot(["idle", "stalled.example.org"], name="hana.xl")
+    assert "'stalled.example.org', although filter 'irq-stalled' excludes" in scheduler.output()
+
+
 def test_stale_data_is_logged_and_so_is_its_end(scheduler, edit_rules):
     edit_rules("    query: avg", f"    url: http://127.0.0.1:{free_port()}\n    query: avg")
     wait_for_ranking(scheduler, ["busy", "fair", "idle"])

@@ -6,7 +6,8 @@ import pytest
 
 from lab.processes import CHECKOUT
 from lab.servers import run
-from tests.metricsd.builders import datasource, write
+from steelyard.cli.metricsd_views import MOST_ROWS
+from tests.metricsd.builders import constant, datasource, pipeline, step, write
 from tests.metricsd.history import prometheus_with
 
 GIB = 1024
@@ -18,6 +19,7 @@ VMS = [
     ("medium", "red", 2),
     ("large", "blue", 12),
     ("medium", "blue", 3),
+    ("quiet", "red", 0.1),
 ]
 
 
@@ -27,6 +29,8 @@ def history():
         labels = f'instance="{host}.example.org:9177",domain="instance-{n}"'
         rates[f"libvirt_domain_info_cpu_time_seconds_total{{{labels}}}"] = cores
         gauges[f'libvirt_domain_openstack_info{{{labels},project_id="{project}"}}'] = 1
+    for host in (*HOSTS, "quiet", "empty"):
+        gauges[f'libvirt_up{{instance="{host}.example.org:9177"}}'] = 1
     for host, free in FREE_MB.items():
         gauges[f'node_memory_MemAvailable_bytes{{instance="{host}:9100"}}'] = free * 2**20
         labels = f'{{hostname="{host}.example.org",resourcetype="MEMORY_MB"}}'
@@ -36,12 +40,16 @@ def history():
 
 
 @pytest.fixture(scope="module")
-def metricsd(tmp_path_factory, module_servers):
+def prometheus(module_servers):
+    rates, gauges = history()
+    return module_servers.start(prometheus_with(rates, module_servers.folder, gauges))
+
+
+@pytest.fixture(scope="module")
+def metricsd(tmp_path_factory, module_servers, prometheus):
     rules = tmp_path_factory.mktemp("rules")
     for name in ("noisy-projects", "flavor-headroom", "bin-packing"):
         shutil.copy(CHECKOUT / f"examples/{name}.yaml", rules)
-    rates, gauges = history()
-    prometheus = module_servers.start(prometheus_with(rates, module_servers.folder, gauges))
     return module_servers.start_metricsd(rules, prometheus.url)
 
 
@@ -68,6 +76,13 @@ def test_each_example_ranks_by_the_request(metricsd, pipeline, attributes, expec
             assert reply.hosts == expected
 
 
+def test_a_host_with_no_noisy_project_is_known_and_preferred(metricsd):
+    candidates = ["small", "quiet", "empty", "misnamed"]
+    reply = metricsd.rank(candidates, "noisy-projects", attributes={"project_id": "red"})
+    assert reply.hosts == ["quiet", "empty", "misnamed", "small"]
+    assert reply.unknown_hosts == ["misnamed"]
+
+
 def test_the_command_says_which_steps_did_not_apply_and_status_counts_them(metricsd):
     attributes = "--attr", "flavor=m1.xl", "--attr", "memory_mb=4G"
     printed = metricsd.cli("rank", "flavor-headroom", *HOSTS, *attributes, "--explain").stdout
@@ -89,6 +104,22 @@ def test_the_pages_show_the_rule_and_rank_with_attributes(metricsd):
         "pipeline=flavor-headroom&hosts=small&attributes=flavor%3Dhana.xl%0D%0Amemory_mb%3D65536"
     )
     assert "Every one of these hosts is refused" in metricsd.get(f"/ui/rank?{query}").text
+
+
+@pytest.mark.parametrize("others", [1, MOST_ROWS], ids=["ranking", "long-list"])
+def test_a_dry_run_ranks_a_create(prometheus, tmp_path, others):
+    idle = constant(warm=1, **{f"host{n}": 0 for n in range(others)})
+    filters = [
+        step("hot", id=f"on-{operation}", when={"operation": operation})
+        for operation in ("move", "create")
+    ]
+    sources = datasource("hot", constant(warm=1)), datasource("idle", idle)
+    rules = write(tmp_path / "c.yaml", *sources, pipeline(filters=filters, weighers=[step("idle")]))
+    flags = f"--config-file={rules}", f"--prometheus-url={prometheus.url}"
+    printed = run("steelyard-metricsd", *flags, "--once", check=True).stdout
+    [row] = (line for line in printed.partition("Ranking by")[2].splitlines() if "warm" in line)
+    assert "on-create" in row
+    assert "on-move" not in row
 
 
 def test_check_warns_of_a_template_in_a_query(tmp_path):

@@ -46,7 +46,7 @@ WEIGHERS = st.fixed_dictionaries(
         "when": st.sampled_from([{"flavor": "big"}, {"flavor": "small"}]),
         "subtract": st.just({"attribute": "vcpus", "factor": 0.1}),
     },
-)
+).filter(lambda params: not ("subtract" in params and params["scale"] == "minmax"))
 
 
 def steps(params):

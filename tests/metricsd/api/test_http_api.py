@@ -69,6 +69,28 @@ async def test_a_rebuild_is_known_by_its_hint(hint):
         assert await schedule(post, ["hot"], scheduler_hints={"_nova_check_type": hint}) == ["hot"]
 
 
+@pytest.mark.parametrize(
+    ("body", "operation"),
+    [
+        ({"live": False, "resize": None}, "create"),
+        ({"live": True}, "live_migrate"),
+        ({"resize": True}, "resize"),
+        ({"live": True, "resize": True}, "live_migrate"),
+    ],
+)
+async def test_the_bodys_flags_name_the_operation(body, operation):
+    async with serving(filters=[step("hot", when={"operation": operation})]) as post:
+        assert await schedule(post, ["hot", "a"], body) == ["a"]
+
+
+async def test_a_rebuild_takes_precedence_over_the_other_flags():
+    flags, hints = {"live": True, "resize": True}, {"_nova_check_type": ["rebuild"]}
+    async with serving() as post:
+        assert await schedule(post, ["hot"], flags) == []
+        assert await schedule(post, ["hot"], flags | {"rebuild": True}) == ["hot"]
+        assert await schedule(post, ["hot"], flags, scheduler_hints=hints) == ["hot"]
+
+
 @pytest.mark.parametrize("spec", [None, [], "text", {"nova_object.data": 3}, {"flavor": [1]}])
 async def test_a_spec_of_another_form_is_ranked_without_attributes(spec):
     async with serving() as post:

@@ -155,6 +155,12 @@ def test_a_rule_that_could_not_work_is_refused(written, message):
         load(datasource("d"), pipeline(filters=[written]))
 
 
+@pytest.mark.parametrize("scale", [{}, {"scale": "minmax"}])
+def test_a_weigher_whose_scale_would_cancel_its_subtract_is_refused(scale):
+    with pytest.raises(ConfigError, match=r"params\.scale: must be \[low, high\] or raw"):
+        load(datasource("d"), pipeline(weighers=[step("d", subtract=MEMORY, **scale)]))
+
+
 def test_a_template_in_a_query_is_pointed_out_with_the_way_to_write_it():
     [warning] = load(datasource("d", 'cpu{project="{{ .project_id }}"}')).warnings
     assert "match: {LABEL: project_id}" in warning.message
