@@ -93,13 +93,13 @@ class Filter:
         return f"value is {value:.6g}" if (value == 0) == (self.exclude == "zero") else None
 
     @_Cached
-    def _offenders(self) -> dict[str, Rejection]:
+    def offenders(self) -> dict[str, Rejection]:
         """The hosts that have a value, and are excluded by it."""
         reasons = ((key[0], self.reason(key)) for key in self.values)
         return {host: Rejection(host, self.id, why) for host, why in reasons if why}
 
     def _rejections(self, hosts: Mapping[str, object]) -> list[Rejection]:
-        offenders = self._offenders
+        offenders = self.offenders
         # An intersection walks the smaller side, and offenders are usually few.
         found = [offenders[host] for host in offenders.keys() & hosts.keys()]
         if why := self.reason(()):

@@ -267,7 +267,7 @@ class _Offenders:
         self._by_short_name: dict[str, tuple[Filter, str]] = {}
         for step in decisions.filters:
             # This may run for every request, so use what filtering found, not every value again.
-            for offender in step._offenders:
+            for offender in step.offenders:
                 name = _PORT.sub("", offender)
                 self._by_name[name] = self._by_short_name[name.partition(".")[0]] = step, offender
 
