@@ -75,7 +75,9 @@ def test_anything_else_is_an_error(data):
         count(data)
 
 
-@pytest.mark.parametrize("data", [b"a 1\n", gzip.compress(b"a 1\n")[:-4]])
+@pytest.mark.parametrize(
+    "data", [b"a 1\n", gzip.compress(b"a 1\n")[:-4]], ids=["not gzip", "cut off"]
+)
 def test_broken_gzip_is_an_error(data):
     with pytest.raises(NotExposition, match="gzip"):
         count(data, gzipped=True)
