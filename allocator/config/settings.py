@@ -438,8 +438,8 @@ class ConfigFile(Section):
     def replicas_can_agree(self) -> bool:
         """With no election: whether an owner depends only on the target and the collectors."""
         strategies = {self.allocation_strategy}
-        if self.allocation_strategy is StrategyName.PER_NODE and self.allocation_fallback_strategy:
-            strategies.add(self.allocation_fallback_strategy)
+        if self.allocation_strategy is StrategyName.PER_NODE and self.fallback_strategy:
+            strategies.add(self.fallback_strategy)
         has_memory = self.steelyard.reports.enabled or self.steelyard.zones.enabled
         return StrategyName.LEAST_WEIGHTED not in strategies and not has_memory
 

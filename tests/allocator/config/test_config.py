@@ -241,6 +241,15 @@ def test_the_newer_key_for_the_fallback_beats_the_older(load):
     assert (config.fallback_strategy, warnings) == ("least-weighted", [])
 
 
+@pytest.mark.parametrize(
+    ("name", "can_agree"), [("least-weighted", False), ("consistent-hashing", True)]
+)
+def test_whether_replicas_can_agree_follows_either_key_for_the_fallback(load, name, can_agree):
+    for text in with_fallback(name), MINIMAL + f"allocation_fallback_strategy: {name}":
+        config, _ = load(text.replace("least-weighted", "per-node", 1))
+        assert config.replicas_can_agree == can_agree
+
+
 def test_large_numbers_are_read_as_the_operator_writes_them(load):
     text = with_job("""\
         sample_limit: 1e+06
