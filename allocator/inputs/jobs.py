@@ -96,7 +96,10 @@ class JobDiscovery:
             await self._serve_after_deadline()
 
     async def _serve_after_deadline(self) -> None:
-        """Stops waiting for sources that fail. One that is only slow is waited for."""
+        """Stops waiting for sources that fail. One that is only slow is waited for.
+
+        So is one that raised before its first answer, since its parts are unknown.
+        """
         await asyncio.sleep(self._context.settings().deadline)
         targets = self._targets
         while not targets.is_complete:

@@ -37,7 +37,7 @@ class _Reply(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Listing:
+class PoolTargets:
     """A pool's targets. Iterate over it in a thread, for their discovered labels."""
 
     pool: str
@@ -45,7 +45,7 @@ class Listing:
     _packed: bytes  # sorted, since Prometheus's order varies, so that equal lists compare equal
 
     @classmethod
-    def of(cls, pool: str, reply: bytes) -> "Listing":
+    def of(cls, pool: str, reply: bytes) -> "PoolTargets":
         found = msgspec.json.decode(reply, type=_Reply).data.dropped_targets
         lines = b"\n".join(sorted(map(bytes, found)))
         return cls(pool, len(found), bytes(cramjam.zstd.compress(lines, level=1)))
@@ -62,17 +62,18 @@ class Pool:
     def __init__(self, name: str, config: Delegated) -> None:
         self.name, self.config = name, config
         self.trust = Trust(config.kind, config.refresh_interval, time.monotonic())
-        self.believed: Listing | None = None
+        self.believed: PoolTargets | None = None
         self.problem = ""
         self.readers: set[asyncio.Event] = set()  # each is set when either of those changes
-        self.refusal: str | None = None  # why Prometheus cannot load it; "" once it is known to
+        # None: not checked yet. "": Prometheus loads it. Otherwise, why it does not.
+        self.refusal: str | None = None
         self.syncs = 0.0
-        self._latest: Listing | None = None
+        self._latest: PoolTargets | None = None
 
-    def take(self, listing: Listing) -> None:
-        if listing != self._latest:
-            self._latest = listing
-            self.trust.listed(listing.count, time.monotonic())
+    def take(self, targets: PoolTargets) -> None:
+        if targets != self._latest:
+            self._latest = targets
+            self.trust.listed(targets.count, time.monotonic())
 
     def start_over(self, cause: str) -> None:
         self.trust.start_over(time.monotonic(), cause)

@@ -12,7 +12,7 @@ import structlog
 from allocator.config import prometheus_check
 from allocator.config.delegated import Delegated
 from allocator.discovery.delegated.child import Child, Counters
-from allocator.discovery.delegated.pool import Listing, Pool
+from allocator.discovery.delegated.pool import Pool, PoolTargets
 
 log = structlog.get_logger()
 
@@ -117,7 +117,9 @@ class Supervisor:
             if syncs.get(name, 0) != pool.syncs:
                 pool.syncs = syncs.get(name, 0)
                 try:
-                    pool.take(await asyncio.to_thread(Listing.of, name, await child.targets(name)))
+                    pool.take(
+                        await asyncio.to_thread(PoolTargets.of, name, await child.targets(name))
+                    )
                 except ValueError as error:
                     pool.trust.failed(str(error), time.monotonic())
             pool.publish()
@@ -157,7 +159,8 @@ class Supervisor:
             pool.trust.failed(str(error), time.monotonic())
         else:
             pool.trust.tried(count, time.monotonic())
-            on_success()  # the shared Prometheus may have given up, for want of a file
+            # The shared Prometheus does not retry a config that failed to start, so reload it.
+            on_success()
 
 
 def _configs(pools: dict[str, Pool]) -> dict[str, Delegated]:

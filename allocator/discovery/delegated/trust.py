@@ -53,6 +53,7 @@ class Trust:
             self._answered_at = min(self._answered_at, now)
 
     def believes(self, now: float) -> bool:
+        """Once the list has settled, this also notes its size, and clears an outdated error."""
         if not self._is_believed and now >= self._settles_at():
             self._is_believed, self._believed_count = True, self._count
             self._error = self._error if self._failed_in_part() else ""
