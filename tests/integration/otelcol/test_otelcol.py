@@ -256,6 +256,8 @@ def test_collectors_keep_their_targets_while_the_allocator_is_down_or_not_ready(
     *exporters, added = (start(Exporter("orders 1\n")) for _ in range(5))
     # The collectors join one at a time, so a fresh placement would differ from the stored one.
     allocator = start_allocator(config_for(exporters[:3], ["c0"]), f"--state-dir={tmp_path}/state")
+    # Targets that nobody has fetched would be placed afresh.
+    wait(lambda: allocator.get("/jobs/app/targets?collector_id=c0").ok, "the first list")
     stack.write_yaml(allocator.config, config_for(exporters, ["c0", "c1"]))
     before = {"c0": set(addresses(exporters[:3])), "c1": {exporters[3].address}}
     wait(lambda: served(allocator) == before, "the second collector's target")
