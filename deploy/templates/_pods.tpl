@@ -44,6 +44,10 @@ It takes (list $ PART VALUES POD), where VALUES is the part's section.
 {{- $root := index . 0 }}{{ $values := index . 2 }}{{ $pod := index . 3 | fromYaml }}
 {{- $selector := include "steelyard.selector" (slice . 0 2) | fromYaml }}
 {{- $image := $values.image | default $root.Values.image }}
+{{- if regexMatch ":[^/@]*$" $image.repository }}
+{{- $key := ternary "collectors.image" "image" (hasKey $values "image") }}
+{{- fail (printf "%s.repository %q ends in a tag or digest: put that in %s.tag" $key $image.repository $key) }}
+{{- end }}
 {{- $container := first $pod.spec.containers }}
 {{- $_ := set $container "image" (printf "%s:%s" $image.repository ($image.tag | default $root.Chart.AppVersion)) }}
 {{- $_ = set $container "imagePullPolicy" $image.pullPolicy }}

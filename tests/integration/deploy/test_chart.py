@@ -329,6 +329,12 @@ def test_settings_that_still_select_the_charts_collectors_are_taken(helm):
     assert ("StatefulSet", COLLECTOR) in helm.render(allocator={"config": config})
 
 
+def test_a_registrys_port_is_not_taken_for_a_tag(helm):
+    objects = helm.render(image={"repository": "r:5000/s", "tag": "1.0"})
+    (container,) = objects["Deployment", ALLOCATOR]["spec"]["template"]["spec"]["containers"]
+    assert container["image"] == "r:5000/s:1.0"
+
+
 def test_a_users_additions_reach_the_pod_and_both_files(helm):
     login = {"headers": {"Authorization": "Bearer ${env:LOGIN}"}}
     selector = {"matchLabels": {"pool": "a: b"}}
@@ -361,6 +367,8 @@ def test_a_users_additions_reach_the_pod_and_both_files(helm):
     ("values", "said"),
     [
         ({"image": {"repository": ""}}, "set image.repository"),
+        ({"image": {"repository": "r/s:1.0"}}, "put that in image.tag"),
+        ({"collectors": {"image": {"repository": "r:5000/c:1"}}}, "in collectors.image.tag"),
         ({"collectors": {"remoteWriteUrl": ""}}, "set one of collectors.remoteWriteUrl and"),
         ({"collectors": {"otlpUrl": STORE}}, "set one of collectors.remoteWriteUrl and"),
         ({"collectors": {"remoteWriteUrl": "prometheus:9090"}}, "collectors.remoteWriteUrl"),
