@@ -13,6 +13,7 @@ from steelyard.cli import allocator_views as views
 from steelyard.cli import history_views, preview_views
 from steelyard.cli.common import Daemon
 from steelyard.cli.session import CallError, Session, print_json_line, report
+from steelyard.daemon.schema import suggest
 from steelyard.phrases import counted
 from steelyard.terminal import printable
 from steelyard.v1 import allocator_pb2 as pb
@@ -113,6 +114,11 @@ def moves(
     reply.ClearField("moves")
     reply.moves.extend(selected[: limit or None])
     allocator.show(reply, history_views.single_moves if each else history_views.history)
+    # One that has left the fleet may still have a history, so an unknown name is no error.
+    if collector and not (reply.moves or reply.batches or reply.losses):
+        fleet = allocator.call(allocator.stub.ListCollectors, pb.ListCollectorsRequest())
+        if collector not in (names := [known.name for known in fleet.collectors]):
+            report("warning", f"no collector is named {collector!r}{suggest(collector, names)}")
 
 
 @daemon.command("drain collector-2")
@@ -178,13 +184,14 @@ def weight(
         return
     override = pb.WeightOverride(match=_patterns(match), weight=value or 0, dedicated=dedicated)
     request = pb.SetWeightOverrideRequest(override=override, clear=clear)
+    replaced = None if clear or allocator.as_json else _replaced_by(allocator, override)
     if dry_run:
         previewed = _preview(allocator, request, _DRY_RUN_SECONDS)
-        allocator.show(previewed, partial(preview_views.dry_run, request))
+        allocator.show(previewed, partial(preview_views.dry_run, request, replaced=replaced))
         return
     preview = None if allocator.as_json else _preview_if_possible(allocator, request)
     reply = allocator.call(allocator.stub.SetWeightOverride, request)
-    allocator.show(reply, lambda reply: preview_views.done(request, reply, preview))
+    allocator.show(reply, lambda reply: preview_views.done(request, reply, preview, replaced))
 
 
 @daemon.command("plan --collectors 6", "plan --without-zone eu-west-1a --grow 1.3")
@@ -230,6 +237,17 @@ def _preview_if_possible(
             raise
         report("warning", f"could not tell what will move: {_PREVIEW_FAULTS[error.code()]}")
         return None
+
+
+def _replaced_by(allocator: Allocator, override: pb.WeightOverride) -> pb.WeightOverride | None:
+    """The override now in force for the same patterns, if it differs and can be read."""
+    try:
+        listed = allocator.call(allocator.stub.ListWeightOverrides, pb.ListWeightOverridesRequest())
+    except grpc.RpcError:
+        return None  # the change itself will say what is wrong
+    same = (o for o in (*listed.set_by_rpc, *listed.from_config) if o.match == override.match)
+    old = next(same, None)
+    return None if old == override else old
 
 
 def _require_health(allocator: Allocator) -> None:

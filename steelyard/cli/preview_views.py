@@ -13,9 +13,12 @@ _ROWS = 10
 
 
 def dry_run(
-    request: pb.SetWeightOverrideRequest, preview: pb.PreviewWeightOverrideResponse
+    request: pb.SetWeightOverrideRequest,
+    preview: pb.PreviewWeightOverrideResponse,
+    replaced: pb.WeightOverride | None,
 ) -> RenderableType:
     heading = f"Dry run: nothing has changed. {_matched(request, preview)}"
+    heading += _replacement(request.override, replaced, "would replace")
     return Group(heading, *_matches(preview), *_forecast(preview.forecast, "would"))
 
 
@@ -23,8 +26,10 @@ def done(
     request: pb.SetWeightOverrideRequest,
     reply: pb.SetWeightOverrideResponse,
     preview: pb.PreviewWeightOverrideResponse | None,
+    replaced: pb.WeightOverride | None,
 ) -> RenderableType:
     heading = f"Override {'cleared' if request.clear else 'set'}. {_matched(request, reply)}"
+    heading += _replacement(request.override, replaced, "replaces")
     if preview is None:
         return heading
     return Group(heading, *_matches(preview), *_forecast(preview.forecast, "will"))
@@ -61,6 +66,16 @@ def _matched(
     text = f"Targets matched: {reply.matched_targets:,}."
     if request.override.weight and reply.measured_targets:
         text += f" Keeping their measured load, which comes first: {reply.measured_targets:,}."
+    return text
+
+
+def _replacement(new: pb.WeightOverride, old: pb.WeightOverride | None, verb: str) -> str:
+    if old is None:
+        return ""
+    parts = [f"weight {old.weight:,}"] * bool(old.weight) + ["dedicated"] * old.dedicated
+    text = f"\nIt {verb} the override with the same patterns: {', '.join(parts)}."
+    if (old.weight and not new.weight) or (old.dedicated and not new.dedicated):
+        text += " For both, give --set with --dedicated."
     return text
 
 

@@ -256,6 +256,25 @@ def test_moves_tells_what_a_drain_did(start, tmp_path, start_allocator):
     assert re.search(r"ago +app +[ab]:1 +1 +c0 +c1 +drained, in handoff", moves("--each"))
     assert re.search(r"ago +1 +1 +c0 +c1 +drained, in handoff +app [ab]:1 \(1\)", moves())
     assert moves("--collector=c9").startswith("No moves")
+    assert "no collector is named 'c-1'; did you mean 'c1'?" in moves("--collector=c-1")
+
+
+def test_weight_tells_what_it_replaces(start_allocator):
+    in_file = [{"match": {"job": "app"}, "weight": 7}]
+    config = stack.allocator_config({"app": ["a:1"]}, ["c0", "c1"], "1s", weight_overrides=in_file)
+    daemon = start_allocator(config)
+
+    def weight(*arguments):
+        result = invoke("weight", *arguments, f"--allocator={daemon.grpc_address}")
+        assert result.exit_code == 0
+        return " ".join(result.stdout.split())
+
+    same = "the override with the same patterns"
+    assert f"It replaces {same}: weight 7." in weight("job=app", "--set=100")
+    assert same not in weight("job=app", "--set=100")
+    assert same not in weight("job=other", "--set=5")
+    assert f"would replace {same}: weight 100." in weight("job=app", "--dedicated", "--dry-run")
+    assert f"{same}: weight 100. For both, give --set with" in weight("job=app", "--dedicated")
 
 
 @pytest.mark.parametrize("name", COMMANDS)
