@@ -134,6 +134,27 @@ def test_a_new_leader_waits_for_the_pods_labels():
     assert not simulation.table.history.entries
 
 
+def test_a_pool_that_matches_no_target_is_named_with_the_nearest_value():
+    wrong = SNMP | {"name": "wrong", "targets": {"instance": ".*", "job": "snpm"}}
+    shadowed = SNMP | {"name": "shadowed"}
+    simulation = pooled(collectors(1, 1), pools=[SNMP, wrong, shadowed])
+    assert simulation.allocation.partition_problems == [
+        "steelyard.pools[1].targets: no target matches instance='.*' and job='snpm'; "
+        "did you mean 'snmp'?"
+    ]
+    simulation.discover([{"__address__": "t", "job": "snpm"}])
+    assert not simulation.allocation.partition_problems
+
+
+def test_a_suggested_value_is_never_a_secret():
+    pool = SNMP | {"targets": {"__param_password": "hunter3"}}
+    simulation = Simulation(collectors(1, 1), pools=[pool])
+    simulation.discover([{"__address__": "t", "__param_password": "hunter2"}])
+    (problem,) = simulation.allocation.partition_problems
+    assert "no target matches" in problem
+    assert "hunter" not in problem
+
+
 def test_a_misspelt_label_is_named_with_the_nearest():
     wrong = SNMP | {"targets": {"jbo": "snmp"}, "collectors": {"netwrok": "oob"}}
     assert pooled(collectors(1, 1), pools=[wrong]).allocation.partition_problems == [

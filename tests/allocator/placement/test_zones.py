@@ -165,6 +165,17 @@ def test_noise_moves_nothing(shares):
     assert fleet.shake(20, seed=2) == 0
 
 
+def test_it_is_a_problem_that_no_target_has_a_zone():
+    simulation = Simulation([{"name": "a0", "zone": "a"}], zones={"enabled": True})
+    assert not simulation.allocation.partition_problems
+    discover(simulation, {"a": 3})
+    (problem,) = simulation.allocation.partition_problems
+    assert problem.startswith("steelyard.zones: no target has a zone;")
+    simulation.emit(events.NodesChanged({"n1": "a"}))
+    simulation.discover([{"__address__": "t", "__meta_kubernetes_pod_node_name": "n1"}])
+    assert not simulation.allocation.partition_problems
+
+
 def test_a_misspelt_label_or_zone_is_named_with_the_nearest():
     simulation = zoned(1, {"a": 3}, zones={"target_label": "zoen"})
     assert simulation.allocation.partition_problems == [
