@@ -42,6 +42,8 @@ class Engine:
         """Set once every query has been tried and its outcome published. A reload leaves it set."""
         self.reload_errors: list[str] = []
         """Why the latest reload was refused, if it was."""
+        self.peer_problems: dict[str, str] = {}
+        """By address, what is wrong with each peer whose reservations cannot be seen."""
         self.on_reservation: list[ReservationListener] = []
         """Told of each reservation that this replica makes."""
         self._wanted = config, asyncio.Event()

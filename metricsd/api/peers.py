@@ -88,6 +88,10 @@ class Peers:
             if self.connected.get(peer.address, True):
                 log.warning("cannot see a peer's reservations", peer=peer.address, error=problem)
             self.connected[peer.address] = False
+            self._engine.peer_problems[peer.address] = (
+                f"peer {peer.address}: its reservations do not count here; check that it is "
+                f"running, and that --peers has its gRPC address ({problem})"
+            )
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _read(self, peer: Endpoint) -> None:
@@ -98,6 +102,7 @@ class Peers:
                 if not self.connected.get(peer.address):
                     log.info("following a peer's reservations", peer=peer.address)
                     self.connected[peer.address] = True
+                    self._engine.peer_problems.pop(peer.address, None)
                 self._adopt(message)
 
     def _adopt(self, message: pb.WatchReservationsResponse) -> None:

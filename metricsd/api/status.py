@@ -25,7 +25,7 @@ def describe(engine: Engine) -> pb.GetStatusResponse:
         server_version=__version__,
         ready=engine.ready.is_set(),
         reload_errors=engine.reload_errors,
-        config_warnings=map(str, engine.config.warnings),
+        config_warnings=[*map(str, engine.config.warnings), *engine.peer_problems.values()],
         datasources=[_datasource(poller, now) for poller in engine.pollers.values()],
         knowledges=[
             _knowledge(knowledge, engine.tables[name])

@@ -1,7 +1,7 @@
 """What needs attention, worst first, each with its consequence and what to check."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from metricsd.api.pages import wording
 from metricsd.api.pages.steps import Step
@@ -11,10 +11,15 @@ from steelyard.phrases import counted, shortened, some
 from steelyard.v1 import metricsd_pb2 as pb
 
 
-def find(report: pb.GetStatusResponse, steps: Sequence[Step]) -> list[Problem]:
+def find(
+    report: pb.GetStatusResponse, steps: Sequence[Step], of_peers: Collection[str]
+) -> list[Problem]:
+    """`of_peers` are those of the report's warnings that are about a peer."""
     refusal = "The last reload was refused, so the old configuration stays."
     found = [Problem("error", refusal, error) for error in report.reload_errors]
-    found += [Problem("warning", "Check the configuration.", w) for w in report.config_warnings]
+    for warning in report.config_warnings:
+        title = "A peer cannot be followed." if warning in of_peers else "Check the configuration."
+        found.append(Problem("warning", title, warning))
     found += [*of_datasources(report.datasources), *of_knowledges(report.knowledges)]
     by_pipeline = defaultdict(list)
     for step in steps:

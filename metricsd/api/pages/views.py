@@ -11,7 +11,7 @@ from metricsd.engine import Engine
 from metricsd.pipelines.state import NotReadyError
 from steelyard import attributes
 from steelyard.daemon import schema
-from steelyard.daemon.pages.parts import Slice
+from steelyard.daemon.pages.parts import Problem, Slice
 from steelyard.daemon.pages.site import Page, PageError, Query, off_loop
 from steelyard.decisions import Decisions
 from steelyard.v1 import metricsd_pb2 as pb
@@ -29,7 +29,7 @@ class Views:
     async def overview(self, query: Query) -> Page:
         report = status.describe(self._engine)
         context = {
-            "problems": problems.find(report, self._steps(report.pipelines)),
+            "problems": self._problems(report),
             "pipelines": Slice(report.pipelines, query, parameter="pipelines"),
             "datasources": Slice(report.datasources, query, parameter="datasources"),
             "knowledges": Slice(report.knowledges, query, parameter="knowledges"),
@@ -37,8 +37,7 @@ class Views:
         return Page("overview.html", context)
 
     async def problems(self, query: Query) -> Page:
-        report = status.describe(self._engine)
-        found = problems.find(report, self._steps(report.pipelines))
+        found = self._problems(status.describe(self._engine))
         return Page("problems.html", {"problems": Slice(found, query)})
 
     async def pipeline(self, query: Query) -> Page:
@@ -109,6 +108,10 @@ class Views:
             "series": result.series[:_SAMPLE_SERIES] if result else (),
         }
         return Page("datasource.html", context)
+
+    def _problems(self, report: pb.GetStatusResponse) -> list[Problem]:
+        of_peers = self._engine.peer_problems.values()
+        return problems.find(report, self._steps(report.pipelines), of_peers)
 
     def _steps(self, pipelines: Iterable[pb.PipelineStatus]) -> list[Step]:
         return [step for pipeline in pipelines for step in steps_of(pipeline, self._engine)]

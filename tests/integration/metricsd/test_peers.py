@@ -9,6 +9,7 @@ from lab.processes import free_port, wait_until
 from tests.metricsd.builders import constant, datasource, pipeline, step, write
 from tests.support.credentials import SERVER_NAME, Credentials
 from tests.support.daemons import Metricsd
+from tests.support.stores import stand_in, vector
 
 IDLE = {"a": 0.9, "b": 0.8, "c": 0.7}
 RULES = [
@@ -58,3 +59,16 @@ def test_calls_spread_as_if_there_were_one_replica_and_a_restart_forgets_nothing
     first.start()
     wait_for_reservations(13, *replicas)
     assert (first.stop(), second.stop()) == (0, 0)
+
+
+def test_a_peer_is_a_problem_until_it_answers(start, start_metricsd):
+    store, address = start(stand_in(lambda _: (200, vector("a"), {}))), f"127.0.0.1:{free_port()}"
+    metricsd = start_metricsd(RULES, store.url, f"--peers={address}")
+    wait_until(lambda: metricsd.status().config_warnings, "the problem")
+    assert f"peer {address}: " in metricsd.cli("status").stdout.partition("Problems:")[2]
+    page = metricsd.get("/").text
+    assert "A peer cannot be followed." in page
+    assert address in page
+
+    start(Metricsd(metricsd.config, store.url, f"--grpc-addr={address}"))
+    wait_until(lambda: not metricsd.status().config_warnings, "the problem to clear")
