@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from metricsd.config import promql, references, resources
+from metricsd.config import attribute_names, promql, references, resources
 from steelyard.attributes import Selector, Size
 from steelyard.daemon import documents, schema
 from steelyard.daemon.documents import ConfigError, Document, KeyPath, Problem
@@ -160,14 +160,17 @@ class _Linker:
             resource.metadata.name: self._knowledge(resource)
             for resource, _ in self._each(resources.Knowledge)
         }
-        pipelines = {
-            resource.metadata.name: self._pipeline(resource, document)
-            for resource, document in self._each(resources.Pipeline)
-        }
+        written = list(self._each(resources.Pipeline))
+        pipelines = {r.metadata.name: self._pipeline(r, document) for r, document in written}
         warnings = [
             document.problem(("spec", "prometheus", "query"), advice)
             for resource, document in sources
             if (advice := promql.template_advice(resource.spec.prometheus.query))
+        ]
+        warnings += [
+            document.problem(key, message)
+            for resource, document in written
+            for key, message in attribute_names.advice(resource.spec)
         ]
         return Config(datasources, self._knowledges, pipelines, warnings)
 

@@ -167,3 +167,16 @@ def test_a_template_in_a_query_is_pointed_out_with_the_way_to_write_it():
     assert not load(datasource("d", "cpu # not {{ .project_id }}")).warnings
     with pytest.raises(ConfigError, match=r"subtract: \{attribute: memory_mb\}"):
         load(datasource("d", "free - {{ .memory_mb }}"))
+
+
+def test_an_attribute_that_is_nearly_a_built_in_one_gets_a_warning():
+    when = dict.fromkeys(["flavour", "label.app", "flavor", "labels.app", "gpus", "tier"], "x")
+    rules = pipeline(
+        filters=[step("d", when=when, subtract={"attribute": "memory_gb"})],
+        weighers=[step("d", match={"project": "projectId"})],
+        placementPenalty={"amount": 1, "window": "1m", "size": {"attribute": "vcpu"}},
+    )
+    warnings = load(datasource("d"), rules).warnings
+    meant = [each.message.partition("did you mean ")[2].strip("'?") for each in warnings]
+    assert meant == ["flavor", "labels.app", "memory_mb", "project_id", "vcpus"]
+    assert "spec.filters[0].when.flavour: 'flavour' is not a built-in" in str(warnings[0])
