@@ -93,8 +93,9 @@ def map_series(
     Series that differ in a `match` label are kept apart.
     """
     key_of, no_key = _key_function(mapping, table), ("",) * len(mapping.key_labels)
+    host_of = key_of
     if match:
-        key_of = _with_labels(key_of, match)
+        key_of = _with_labels(host_of, match)
     known = _cached_keys(before, mapping, table, match, most=2 * len(series))
 
     def learn(metric: msgspec.Raw) -> Key:
@@ -111,7 +112,11 @@ def map_series(
     for each, key in zip(series, keys, strict=True):
         value = each.sample[1]
         if key == no_key:
-            unmapped.append(_describe(decode_labels(each.metric), mapping, match))
+            labels = decode_labels(each.metric)
+            # A series that has a host is unmapped only for want of a label in `match`.
+            unmapped.append(
+                _describe(labels, mapping, match if match and all(host_of(labels)) else ())
+            )
         elif not abs(value) < limits.VALUE_MAGNITUDE:
             non_finite += 1
         elif key in values:
@@ -191,10 +196,11 @@ def _key_function(mapping: SubjectMapping, table: Table | None) -> Callable[[dic
 
 
 def _describe(labels: dict[str, str], mapping: SubjectMapping, match: tuple[str, ...]) -> str:
-    """Names an unmapped series. If it lacks a label that the mapping reads, lists its labels."""
+    """Names an unmapped series. If it lacks a label of `match`, or else the mapping, says so."""
     raw = labels.get(mapping.key_labels[0], "")
     read = mapping.transform.labels if mapping.transform else ()
-    absent = [label for label in (*read, mapping.key_labels[0], *match) if not labels.get(label)]
+    absent = [label for label in match or (*read, mapping.key_labels[0]) if not labels.get(label)]
     if not absent:
         return raw
-    return f"{raw} (no label {absent[0]}; has {', '.join(sorted(labels)) or 'none'})".lstrip()
+    label = f"{absent[0]} to match" if match else absent[0]
+    return f"{raw} (no label {label}; has {', '.join(sorted(labels)) or 'none'})".lstrip()

@@ -73,6 +73,12 @@ def status(reply: pb.GetStatusResponse) -> Group:
     return Group(*blocks)
 
 
+def unmapped_by(step: pb.StepStatus) -> str:
+    """Which of a step's keys left series unmapped, going by how metricsd words the examples."""
+    keys = {"match" if " to match; has " in each else "mapping" for each in step.unmapped_examples}
+    return " and ".join(sorted(keys)) or "mapping"
+
+
 def _score_parts(explanations: Collection[pb.Explanation]) -> list[tuple[str, list[str]]]:
     """A heading and a column for each weigher, and for input and penalty where they count."""
     by_weigher = zip(*(each.contributions for each in explanations), strict=True)
@@ -168,7 +174,7 @@ def _query_errors(sources: Iterable[pb.DatasourceStatus]) -> Iterator[str]:
 def _step_problems(step: pb.StepStatus, series: int) -> Iterator[str]:
     if step.unmapped:
         examples = _listed(step.unmapped_examples)
-        yield f"{step.unmapped:,} unmapped series, such as {examples}; check its mapping"
+        yield f"{step.unmapped:,} unmapped series, such as {examples}; check its {unmapped_by(step)}"
     elif not step.exclude and step.subjects == 1 < series - step.non_finite:
         yield f"all {series:,} series map to one subject; check its mapping's label"
     if step.HasField("name_mismatch"):

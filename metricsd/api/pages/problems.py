@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from metricsd.api.pages import wording
 from metricsd.api.pages.steps import Step
+from steelyard.cli.metricsd_views import unmapped_by
 from steelyard.daemon.pages.parts import Problem, address
 from steelyard.decisions import Decisions, Ranking, Weigher
 from steelyard.phrases import counted, shortened, some
@@ -110,6 +111,8 @@ def of_step(step: Step) -> Iterator[Problem]:
     if status.stale:
         return
     if status.unmapped:
+        if (keys := unmapped_by(status)) != "mapping":
+            check = f"Check its {keys}."
         yield Problem(
             "warning" if status.subjects else "error",
             f"{name} maps {status.unmapped:,} of {step.series:,} series to no {noun}.",

@@ -126,3 +126,16 @@ def test_check_warns_of_a_template_in_a_query(tmp_path):
     config = write(tmp_path / "c.yaml", datasource("d", 'cpu{project="{{ .project_id }}"}'))
     checked = run("steelyard-metricsd", f"--config-file={config}", "--check", check=True)
     assert "spec.prometheus.query: {{ .project_id }} is not filled in" in checked.stderr
+
+
+def test_a_match_label_that_the_series_lack_is_not_blamed_on_the_mapping(
+    prometheus, start_metricsd
+):
+    match = {"tenant": "project_id"}
+    steps = [step("d", match=match), step("d", id="e", match=match, mapping={"label": "node"})]
+    rules = [datasource("d", constant(a=1)), pipeline(weighers=steps)]
+    metricsd = start_metricsd(rules, prometheus.url)
+    printed = " ".join(metricsd.cli("status").stdout.split())
+    assert "(no label tenant to match; has instance); check its match" in printed
+    assert "(no label node; has instance); check its mapping" in printed
+    assert metricsd.get("/").text.count("Check its match.") == 1

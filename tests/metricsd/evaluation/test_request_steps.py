@@ -74,7 +74,7 @@ def test_match_uses_only_the_series_of_the_requests_project(project, scores):
 
 def test_a_series_without_the_matched_label_is_unmapped():
     [report] = evaluate({"noise": [*NOISE, series(1, instance="d")]}, weighers=[APART]).weighers
-    assert report.mapped.unmapped_examples == ["d (no label project; has instance)"]
+    assert report.mapped.unmapped_examples == ["d (no label project to match; has instance)"]
 
 
 @pytest.mark.parametrize(
