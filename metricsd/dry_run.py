@@ -38,9 +38,18 @@ async def report(config: Config) -> bool:
 
 def _verdicts(decisions: Decisions) -> Group:
     """For a pipeline with no weighers, whose queries may return only the excluded subjects."""
-    others = "is excluded" if any(step.excludes_unknown for step in decisions.filters) else "passes"
-    note = f"A subject for which the queries return nothing {others}."
-    return Group(views.subjects(decisions, decisions.scores), "", note)
+    stale = [step for step in decisions.filters if step.stale]
+    fresh = [step for step in decisions.filters if not step.stale]
+    notes = [
+        f"{terminal.printable(step.id)} is stale, so its onStale decides: it "
+        f"{'excludes' if step.excludes_unknown else 'keeps'} every subject."
+        for step in stale
+    ]
+    if fresh and not any(step.excludes_unknown for step in stale):
+        others = "is excluded" if any(step.excludes_unknown for step in fresh) else "passes"
+        queries = "other queries" if stale else "queries"
+        notes.append(f"A subject for which the {queries} return nothing {others}.")
+    return Group(views.subjects(decisions, decisions.scores), "", *notes)
 
 
 def _ranking(state: PipelineState) -> object:

@@ -85,3 +85,13 @@ def test_the_last_whole_result_stands_and_then_on_stale(start, start_metricsd):
     wait_until(lambda: all(each.error for each in metricsd.status().datasources), "the failures")
     assert metricsd.rank(["hot", "cool"]).hosts == ["cool"]
     wait_until(lambda: not metricsd.rank(["hot", "cool"], "brief").hosts, "onStale to apply")
+
+
+@pytest.mark.parametrize("policy", ["keep", "exclude"])
+def test_a_dry_run_says_that_on_stale_decides_after_a_partial_reply(start, tmp_path, policy):
+    store = start(stand_in(lambda _: (200, vector(isPartial=True), {})))
+    config = datasource("hot", "x > 85"), pipeline(filters=[step("hot", onStale=policy)])
+    flags = f"--config-file={write(tmp_path / 'c.yaml', *config)}", f"--prometheus-url={store.url}"
+    printed = run("steelyard-metricsd", *flags, "--once").stdout
+    assert f"hot is stale, so its onStale decides: it {policy}s every subject." in printed
+    assert "return nothing" not in printed
