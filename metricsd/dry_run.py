@@ -9,15 +9,16 @@ from metricsd.config.loading import Config
 from metricsd.engine import Engine
 from metricsd.pipelines.state import PipelineState
 from steelyard import terminal
+from steelyard.attributes import Attributes
 from steelyard.cli import metricsd_views as views
 from steelyard.decisions import Decisions
 from steelyard.v1 import metricsd_pb2 as pb
 
-_ATTRIBUTES = {"operation": "create"}
-"""The request that is ranked: a new instance or pod, of which nothing else is known."""
+_DEFAULTS = {"operation": "create"}
+"""Unless --attr says otherwise, the request that is ranked is for a new instance or pod."""
 
 
-async def report(config: Config) -> bool:
+async def report(config: Config, attributes: Attributes) -> bool:
     """Prints the status and each pipeline's ranking. Returns whether every query worked."""
     engine = Engine(config)
     async with asyncio.TaskGroup() as group:
@@ -32,7 +33,9 @@ async def report(config: Config) -> bool:
         ranks = bool(state.decisions.weighers or state.decisions.request_steps)
         heading = "Ranking by" if ranks else "Filtering by"
         console.print(f"\n{heading} {terminal.printable(state.name)}", style="bold")
-        console.print(_ranking(state) if ranks else _verdicts(state.decisions))
+        console.print(
+            _ranking(state, {**_DEFAULTS, **attributes}) if ranks else _verdicts(state.decisions)
+        )
     return not any(datasource.error for datasource in daemon_status.datasources)
 
 
@@ -52,10 +55,13 @@ def _verdicts(decisions: Decisions) -> Group:
     return Group(views.subjects(decisions, decisions.scores), "", *notes)
 
 
-def _ranking(state: PipelineState) -> object:
-    decisions = state.decisions.for_request(_ATTRIBUTES)
+def _ranking(state: PipelineState, attributes: Attributes) -> object:
+    decisions = state.decisions.for_request(attributes)
     if len(decisions.key_labels) > 1 or len(decisions.scores) > views.MOST_ROWS:
-        return views.subjects(decisions, decisions.scores)
+        skipped = [
+            views.not_applied(each.step, each.reason) for each in decisions.skipped_steps or ()
+        ]
+        return Group(views.subjects(decisions, decisions.scores), *skipped)
     hosts = sorted(name for (name,) in decisions.scores)
-    request = pb.RankRequest(hosts=hosts, attributes=_ATTRIBUTES, explain=True)
+    request = pb.RankRequest(hosts=hosts, attributes=attributes, explain=True)
     return views.ranking(grpc_api.rank(state, request))

@@ -18,6 +18,7 @@ from metricsd.api.self_metrics import SelfMetrics
 from metricsd.config import loading as config
 from metricsd.config import resources
 from metricsd.engine import Engine
+from steelyard import attributes
 from steelyard.connection import Endpoint, split_addresses
 from steelyard.daemon import flags, logs, serving
 from steelyard.daemon.documents import ConfigError
@@ -106,6 +107,12 @@ def main(
     once: Annotated[
         bool, option("once", "Run each query once, print what would be decided, and exit.")
     ] = False,
+    attr: Annotated[
+        list[str] | None,
+        option(
+            "attr", "An attribute of the request that --once ranks. Repeat it.", metavar="KEY=VALUE"
+        ),
+    ] = None,
     log_level: flags.LogLevel = logs.Level.INFO,
     grpc_ca_file: flags.GrpcCaFile = None,
     grpc_cert_file: flags.GrpcCertFile = None,
@@ -130,6 +137,12 @@ def main(
     version: Version = False,
 ) -> None:
     """Turn PromQL into filter and weight decisions for schedulers."""
+    if attr and not once:
+        raise typer.BadParameter("it needs --once", param_hint="--attr")
+    try:
+        given = attributes.parse(attr or ())
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--attr") from None
     load = partial(config.load, config_file, prometheus_url)
     credentials = grpc_ca_file, grpc_cert_file, grpc_key_file, grpc_token_file
     listener = partial(GrpcListener, grpc_addr, *credentials, allow_unauthenticated)
@@ -146,7 +159,7 @@ def main(
                 f"{len(loaded.knowledges)}, pipelines: {len(loaded.pipelines)})"
             )
         elif once:
-            raise typer.Exit(0 if asyncio.run(dry_run.report(load())) else 1)
+            raise typer.Exit(0 if asyncio.run(dry_run.report(load(), given)) else 1)
         else:
             files = FileWatch(partial(config.files, config_file))
             # A replica calls its peers with the credentials that it asks of its own callers.

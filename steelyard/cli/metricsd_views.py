@@ -35,11 +35,12 @@ def ranking(reply: pb.RankResponse) -> Group:
         "Reserved": [reply.reserved_host] if reply.reserved_host else [],
     }
     lines = [f"{note}: {_listed(names)}" for note, names in notes.items() if names]
-    lines += [
-        printable(f"Did not apply: {each.step}, because {each.reason}")
-        for each in reply.skipped_steps
-    ]
+    lines += [not_applied(each.step, each.reason) for each in reply.skipped_steps]
     return Group(*blocks, *(["", *lines] if lines else []))
+
+
+def not_applied(step: str, reason: str) -> str:
+    return printable(f"Did not apply: {step}, because {reason}")
 
 
 def subjects(decisions: Decisions, keys: Collection[Key]) -> Group:

@@ -1,5 +1,6 @@
 """The examples that see the request, unchanged, on real Prometheus."""
 
+import re
 import shutil
 
 import pytest
@@ -120,6 +121,36 @@ def test_a_dry_run_ranks_a_create(prometheus, tmp_path, others):
     [row] = (line for line in printed.partition("Ranking by")[2].splitlines() if "warm" in line)
     assert "on-create" in row
     assert "on-move" not in row
+    assert "Did not apply: on-move, because operation is 'create'" in printed
+
+
+@pytest.mark.parametrize(
+    ("example", "attributes", "expected"),
+    [
+        ("noisy-projects", ["project_id=blue"], r"medium.*large"),
+        ("flavor-headroom", ["flavor=hana.xl", "memory_mb=65536"], r"rejected.*medium +hana-"),
+        ("bin-packing", ["memory_mb=65536"], r"medium.*large.*rejected.*small"),
+    ],
+)
+def test_a_dry_run_takes_attributes(prometheus, example, attributes, expected):
+    flags = [
+        f"--config-file={CHECKOUT}/examples/{example}.yaml",
+        f"--prometheus-url={prometheus.url}",
+    ]
+    flags += [f"--attr={each}" for each in attributes]
+    printed = run("steelyard-metricsd", *flags, "--once", check=True).stdout
+    assert re.search(expected, printed.partition("Ranking by")[2], re.DOTALL)
+    assert "Did not apply" not in printed
+
+
+@pytest.mark.parametrize(
+    ("flags", "error"),
+    [(["--once", "--attr=flavor"], "KEY=VALUE"), (["--check", "--attr=a=b"], "needs --once")],
+)
+def test_a_misused_attr_is_refused(tmp_path, flags, error):
+    refused = run("steelyard-metricsd", f"--config-file={tmp_path}", *flags)
+    assert refused.returncode == 2
+    assert error in refused.stderr
 
 
 def test_check_warns_of_a_template_in_a_query(tmp_path):
