@@ -175,7 +175,8 @@ def _query_errors(sources: Iterable[pb.DatasourceStatus]) -> Iterator[str]:
 def _step_problems(step: pb.StepStatus, series: int) -> Iterator[str]:
     if step.unmapped:
         examples = _listed(step.unmapped_examples)
-        yield f"{step.unmapped:,} unmapped series, such as {examples}; check its {unmapped_by(step)}"
+        keys = unmapped_by(step)
+        yield f"{step.unmapped:,} unmapped series, such as {examples}; check its {keys}"
     elif not step.exclude and step.subjects == 1 < series - step.non_finite:
         yield f"all {series:,} series map to one subject; check its mapping's label"
     if step.HasField("name_mismatch"):
