@@ -149,8 +149,8 @@ def _standing_out(held: list[Assignment], dead: Collector, soon: float) -> list[
 
 def _has_fetched(collector: Collector, assignment: Assignment) -> bool:
     """Since its container last started, so that one crash is not counted twice."""
-    last_poll = collector.last_poll
-    return last_poll is not None and assignment.since <= last_poll > collector.crashed_at
+    poll = collector.job_polls.get(assignment.target.job)
+    return poll is not None and assignment.since <= poll.at > collector.crashed_at
 
 
 def _dominates(assignment: Assignment, owner: Collector) -> bool:

@@ -69,6 +69,22 @@ def test_a_collector_that_never_polls_is_lost():
     assert lost(simulation) == {"c1"}
 
 
+@pytest.mark.parametrize(("fetched", "is_blamed"), [("app", False), ("new", True)])
+def test_only_targets_whose_list_it_had_fetched_are_blamed(fetched, is_blamed):
+    simulation = Simulation(3, jobs=["app", "new"])
+    simulation.discover([f"t{n}" for n in range(6)])
+    simulation.measure({f"t{n}": 100 for n in range(6)})
+    simulation.run(600)
+    simulation.discover([f"n{n}" for n in range(6)], "new")
+    simulation.wait(1)
+    revision = simulation.published.latest.number
+    simulation.emit(events.CollectorsPolled([Poll("c0", fetched, revision, simulation.now, 30)]))
+    simulation.silent = {"c0"}
+    simulation.run(150)
+    assert lost(simulation) == {"c0"}
+    assert any(each.suspect for each in simulation.table.assignments.values()) == is_blamed
+
+
 def test_a_collector_that_returns_is_filled_again():
     simulation = running(3)
     simulation.silent = {"c0"}
