@@ -76,7 +76,8 @@ class Witness:
         for target, before in self._last.get(job, {}).items():
             now = scrapers.get(target, before)
             report.moves += bool(now - before)
-            if not now & before and before - self.departed:
+            # A target that nobody has fetched needs no handoff.
+            if job == SCRAPED and not now & before and before - self.departed:
                 report.faults.add(f"{target} went from {before} to {now} with no handoff")
         self._last[job] = scrapers
 

@@ -65,6 +65,7 @@ def test_a_file_names_them_with_capacities_and_pools_and_may_break_or_go(start_a
     path.write_text(json.dumps([group("a"), oob]))
     wait_for_counts(allocator, a=5, oob=1)
 
+    assert allocator.get("/jobs/app/targets", collector_id="a").ok  # so that they stay with it
     document["steelyard"]["collectors"] = [{"name": "listed"}]
     stack.write_yaml(allocator.config, document)
     wait_for_counts(allocator, a=5, oob=1, listed=0)
