@@ -79,8 +79,8 @@ class SelfMetrics(Collector):
         yield _gauge("sampling_error_targets", "That sampling cannot size.", health.sampling_errors)
         if (crossing := health.cross_zone_ratio) is not None:
             yield _gauge("cross_zone_load_ratio", "The share of load that crosses zones.", crossing)
-        if memory := health.memory:
-            yield _gauge("outgrowing_targets", "Near the largest memory limit.", memory.outgrowing)
+        outgrowing = health.memory.outgrowing if health.memory else 0
+        yield _gauge("outgrowing_targets", "Near the largest memory limit.", outgrowing)
 
     def _sizing(self) -> Iterator[Metric]:
         if self._engine.sizing and (advice := self._engine.sizing.advice):
