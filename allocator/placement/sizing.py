@@ -116,8 +116,12 @@ class _Trend:
     desired: int
     may_fall_at: float
     recent: deque[tuple[float, int]] = field(default_factory=deque)  # falling needs, with times
+    has_been_sure: bool = False
 
     def follow(self, need: Need, window: float, now: float, *, is_sure: bool) -> None:
+        # A new fleet's pods appear one by one. Later, extra ones are only a rollout's surge.
+        if not self.has_been_sure:
+            self.desired, self.has_been_sure = max(self.desired, need.present), is_sure
         while self.recent and self.recent[-1][1] <= need.with_margin:
             self.recent.pop()
         self.recent.append((now, need.with_margin))

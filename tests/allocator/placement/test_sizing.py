@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from allocator.config.settings import Sizing
 from allocator.placement import events, sizing
 from lab.simulation import Simulation
 
@@ -88,6 +89,18 @@ class Autoscaler:
             )
             counts.append(self._sizer.advise(found, settings, simulation.now).desired)
         return counts
+
+
+def test_a_new_fleet_keeps_the_pods_that_appear_before_sizes_are_known():
+    sizer, settings = sizing.Sizer(), Sizing(target_load=1000)
+
+    def desired(present, doubt):
+        found = sizing.Needs({"default": sizing.Need(2, 2, present)}, doubt)
+        return sizer.advise(found, settings, 0).desired
+
+    assert [desired(present, "no sizes") for present in (1, 3, 4)] == [2, 3, 4]
+    assert desired(4, "") == 4
+    assert desired(5, "no sizes") == 4  # a rollout's surge
 
 
 def test_it_rises_at_once_and_falls_slowly():
