@@ -82,11 +82,11 @@ class Kubelet:
 class _PodWorker:
     def __init__(self, kubelet: Kubelet, pod: dict[str, Any]) -> None:
         self._kubelet, self._name = kubelet, pod["metadata"]["name"]
-        self._path = f"{kubelet.pods_path}/{self._name}"
+        self._path, self._uid = f"{kubelet.pods_path}/{self._name}", pod["metadata"]["uid"]
         self._container = container = pod["spec"]["containers"][0]
         self._limit = parse_bytes(container["resources"].get("limits", {}).get("memory", "0"))
         self._ip = pod["status"]["podIP"] = str(IPv4Address(b"\x7f" + os.urandom(2) + b"\x02"))
-        root = kubelet.folder / pod["metadata"]["uid"]
+        root = kubelet.folder / self._uid
         command, env = command_of(kubelet.api, pod, root, kubelet.stand_ins)
         self._process = Process(*command, log=kubelet.folder / f"{self._name}.log", env=env)
         self._started = _timestamp()
@@ -119,7 +119,9 @@ class _PodWorker:
             restarts += 1
         phase = "Failed" if ended["terminated"]["exitCode"] else "Succeeded"
         self._write(status | {"state": ended}, phase)
-        self._kubelet.api.call("DELETE", self._path, {"gracePeriodSeconds": 0})
+        # The StatefulSet controller also deletes a pod that has ended, and then reuses its name.
+        only_this = {"gracePeriodSeconds": 0, "preconditions": {"uid": self._uid}}
+        self._kubelet.api.call("DELETE", self._path, only_this, allow=(404, 409))
 
     def _run_container(self, status: dict[str, Any]) -> dict[str, Any]:
         """Returns its state once it has ended."""

@@ -83,11 +83,11 @@ class ApiServer(HttpServer):
     def get(self, path: str, **params: str) -> requests.Response:
         return self._send("GET", path, params=params)
 
-    def call(self, method: str, path: str, body: object = None) -> Any:
-        """Calls as an administrator, and raises if refused. PATCH is a merge patch."""
+    def call(self, method: str, path: str, body: object = None, allow: tuple[int, ...] = ()) -> Any:
+        """Calls as an administrator, and raises on a refusal not in `allow`. PATCH merges."""
         kind = "merge-patch+json" if method == "PATCH" else "json"
         reply = self._send(method, path, json=body, headers={"Content-Type": f"application/{kind}"})
-        if not reply.ok:
+        if not (reply.ok or reply.status_code in allow):
             raise RuntimeError(f"{method} {path} gave {reply.status_code}: {reply.text}")
         return reply.json()
 
