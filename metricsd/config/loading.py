@@ -47,6 +47,7 @@ class _Step(Generic[ParamsT]):
     params: ParamsT
     selector: Selector | None
     """Set if the step depends on the request."""
+    shadow: bool
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,10 @@ class Config:
     pipelines: Mapping[str, Pipeline]
     warnings: Sequence[Problem] = ()
     """What loads, but is probably a mistake."""
+    hash: str = ""
+    """The same wherever the same resources are in force."""
+    refused: Sequence[Problem] = ()
+    """What is wrong with the cluster's resources that are left out, or kept in an older form."""
 
 
 def files(path: Path) -> list[Path]:
@@ -264,11 +269,13 @@ class _Linker:
                 "query returns; compare with `bool`, or set exclude"
             )
             self._report(document, (*at, "onMissing"), message)
-        return FilterStep(step.id or name, name, params, _selector(step), exclude or "nonzero")
+        rule = exclude or "nonzero"
+        return FilterStep(step.id or name, name, params, _selector(step), step.shadow, rule)
 
     def _weigher(self, step: resources.WeigherStep) -> WeigherStep:
         name = self._resolve(step.params.datasource)
-        return WeigherStep(step.id or name, name, step.params, _selector(step), step.weight)
+        selector = _selector(step)
+        return WeigherStep(step.id or name, name, step.params, selector, step.shadow, step.weight)
 
     def _check_steps(
         self,

@@ -307,6 +307,8 @@ class FilterParams(_Params):
     """What to do with every subject while there is no result younger than maxAge."""
     soft: bool = False
     """Skip the filter, and say so, if it would leave no candidate."""
+    max_excluded: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The filter is suspended while it would exclude more than this share of the known hosts."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -344,6 +346,8 @@ class _Step(_Model):
     """For people."""
     when: dict[Name, _Pattern] = Field(default_factory=dict)
     """From an attribute of the request to an anchored RE2. The step applies only if all match."""
+    shadow: bool = False
+    """Evaluate the step on real requests and count what it would change, but give it no effect."""
 
 
 class FilterStep(_Step):
