@@ -44,6 +44,8 @@ class Engine:
         """Why the latest reload was refused, if it was."""
         self.peer_problems: dict[str, str] = {}
         """By address, what is wrong with each peer whose reservations cannot be seen."""
+        self.cluster_problems: list[str] = []
+        """Why the cluster's resources cannot be followed, or their status be written."""
         self.on_reservation: list[ReservationListener] = []
         """Told of each reservation that this replica makes."""
         self._wanted = config, asyncio.Event()
