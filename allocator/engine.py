@@ -12,7 +12,8 @@ import structlog
 
 from allocator.config import prometheus_check
 from allocator.config.jobs import Job
-from allocator.config.settings import ConfigFile, Sampling
+from allocator.config.settings import Sampling
+from allocator.config.top_level import ConfigFile
 from allocator.discovery.delegated.supervisor import Supervisor
 from allocator.inputs.adoption import Adoption
 from allocator.inputs.collector_pods import CollectorPods
@@ -220,7 +221,7 @@ class Engine:
             self.sizing = None
         if self._replicas:
             self._replicas.config = self._config
-        limits_differ = old.steelyard.discovery != self._config.steelyard.discovery
+        limits_differ = old.steelyard.discovery.limits != self._config.steelyard.discovery.limits
         if limits_differ or differs("collector_namespace", "prometheus_cr"):
             self._stop(self.generated)
             self.generated = None

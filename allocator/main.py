@@ -26,7 +26,7 @@ from allocator.cli import flags as ta
 from allocator.cli import replica_flags as replicas
 from allocator.config.loading import REPORTS_TOKEN_VARIABLE, SETTINGS_VARIABLE, ConfigSource
 from allocator.config.prometheus_check import DEFAULT_PROGRAM
-from allocator.config.settings import ConfigFile, Https
+from allocator.config.top_level import ConfigFile, Https
 from allocator.engine import Engine
 from allocator.inputs.adoption import Adoption
 from allocator.replication.replica import Membership, Replica

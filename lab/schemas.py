@@ -18,7 +18,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from allocator.config.jobs import Job
 from allocator.config.monitors import Spec
-from allocator.config.settings import ConfigFile
+from allocator.config.top_level import ConfigFile
 from lab.processes import CHECKOUT
 from metricsd.config.resources import Datasource, Knowledge, Pipeline
 from steelyard import durations

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from allocator.config.settings import ConfigFile
+from allocator.config.top_level import ConfigFile
 from allocator.inputs.job_targets import JobTargets
 from allocator.placement import events
 from allocator.placement.allocation import Allocation

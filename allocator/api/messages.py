@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from allocator.api import breakdown, explain, health_messages, history_messages, search
 from allocator.api.timestamps import timestamp
-from allocator.config.settings import StrategyName
+from allocator.config.top_level import StrategyName
 from allocator.placement import handoffs
 from allocator.placement.allocation import Allocation
 from allocator.placement.model import Assignment, Collector, WeightSource

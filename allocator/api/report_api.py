@@ -10,7 +10,8 @@ from aiohttp import http, web
 
 from allocator.api.report_intake import ReportIntake
 from allocator.config.loading import ConfigSource
-from allocator.config.settings import ConfigFile, Reports
+from allocator.config.settings import Reports
+from allocator.config.top_level import ConfigFile
 from allocator.reports import decoding, replies
 from allocator.reports.access import Access
 from allocator.reports.decoding import Compression, Format, Report

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 
 from allocator.config.loading import ConfigSource
-from allocator.config.settings import ConfigFile
+from allocator.config.top_level import ConfigFile
 from allocator.engine import Engine
 from allocator.inputs.adoption import Adoption
 from allocator.placement.allocation import Allocation

@@ -1,7 +1,6 @@
 """The kinds of discovery that a Prometheus runs for us, and the config file that it is given."""
 
 import contextlib
-import functools
 import math
 import re
 import textwrap
@@ -106,7 +105,8 @@ class DelegatedKinds(Section):
         """Each with its key in the job. Relative file names start from `folder`."""
         for key in DelegatedKinds.model_fields:
             for index, written in enumerate(getattr(self, key)):
-                settings = _with_absolute_paths(written, folder)
+                # Prometheus would start them from the folder of its own, temporary, config file.
+                settings = with_absolute_paths(written, folder, key)
                 text = yaml.dump(settings, Dumper=_Dumper, width=math.inf)
                 yield (key, index), Delegated(key.removesuffix(SUFFIX), settings, text)
 
@@ -132,14 +132,14 @@ def _is_secret(key: KeyPath) -> bool:
     return any(names_a_secret(name) or "header" in name or "passphrase" in name for name in names)
 
 
-def _with_absolute_paths(value: Any, folder: Path, key: str = "") -> Any:
-    """Prometheus would start them from the folder of its own config file, which is temporary."""
-    resolve = functools.partial(_with_absolute_paths, folder=folder)
-    if isinstance(value, dict) and key not in USERS_OWN_KEYS:
-        return {name: resolve(item, key=name) for name, item in value.items()}
+def with_absolute_paths(value: Any, folder: Path, key: str = "", in_discovery: bool = False) -> Any:
+    """Starts discovery's file names from `folder`. The other files of a job are the collectors'."""
     if isinstance(value, list):
-        return [resolve(item, key=key) for item in value]
-    is_path = key == "files" or key.endswith("_file")
+        return [with_absolute_paths(item, folder, key, in_discovery) for item in value]
+    if isinstance(value, dict) and key not in USERS_OWN_KEYS:
+        in_discovery |= key.endswith(SUFFIX)
+        return {k: with_absolute_paths(item, folder, k, in_discovery) for k, item in value.items()}
+    is_path = in_discovery and (key == "files" or key.endswith("_file"))
     return str(folder / value) if is_path and value and isinstance(value, str) else value
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from allocator.config.delegated import with_absolute_paths
 from allocator.config.jobs import Job, PrometheusConfig
 from allocator.config.refusals import refusals
 from steelyard.daemon import documents, schema
@@ -16,7 +17,6 @@ MAX_FILES = 10_000
 MAX_TOTAL_BYTES = 64 * 1024 * 1024
 
 _PATTERNS = "config", "scrape_config_files"
-_USERS_OWN_KEYS = "node_meta", "endpoint_params"  # a key below these is never a file's
 
 
 class JobFile(Section):
@@ -72,7 +72,7 @@ def gather(
     for path in paths:
         try:
             for other in documents.read(path):
-                other.data = _starting_from(path.parent, other.data)
+                other.data = with_absolute_paths(other.data, path.parent)
                 file = schema.validate(JobFile, other)
                 warnings += schema.unknown_keys(file, other, ())
                 numbered = enumerate(file.scrape_configs)
@@ -95,14 +95,3 @@ def _errors(jobs: Sequence[Written], config: PrometheusConfig) -> Iterator[Probl
         for key, cause in refusals(each.job.inheriting(config.global_)):
             is_inherited = key and each.data.get(key[0]) is None
             yield each.problem(key, f"{cause} (it comes from global)" if is_inherited else cause)
-
-
-def _starting_from(folder: Path, value: Any, key: str = "", in_discovery: bool = False) -> Any:
-    """Makes discovery's file names absolute. The other files of a job are the collectors'."""
-    if isinstance(value, list):
-        return [_starting_from(folder, item, key, in_discovery) for item in value]
-    if isinstance(value, dict) and key not in _USERS_OWN_KEYS:
-        in_discovery |= key.endswith("_sd_configs")
-        return {k: _starting_from(folder, item, k, in_discovery) for k, item in value.items()}
-    is_path = in_discovery and (key == "files" or key.endswith("_file"))
-    return str(folder / value) if is_path and value and isinstance(value, str) else value

@@ -8,7 +8,8 @@ from typing import Any
 
 from allocator.config import job_files, placeholders, prometheus_check
 from allocator.config.job_files import Written
-from allocator.config.settings import ConfigFile, Settings, StrategyName
+from allocator.config.settings import Settings
+from allocator.config.top_level import ConfigFile, StrategyName
 from steelyard.daemon import documents, schema
 from steelyard.daemon.documents import ConfigError, Document, KeyPath, Problem
 from steelyard.daemon.fields import sections
@@ -57,12 +58,13 @@ class ConfigSource:
             self._check_reports(config, origin, (*at, "reports"))
         self._patterns[:] = config.config.scrape_config_files
         jobs, warnings = job_files.gather(config.config, document, self.folder)
-        self._check_delegated(jobs)
+        discovering = list(jobs)
         if finder := config.steelyard.collectors_from:
             finder_at = *at, "collectors_from"
-            self._check_delegated([Written(finder.as_job(), origin, finder_at)])
+            discovering.append(Written(finder.as_job(), origin, finder_at))
             for path, section in sections(finder, finder_at):
                 warnings += schema.unknown_keys(section, origin, path)
+        self._check_delegated(discovering)
         warnings += _warnings(config, document)
         warnings += islice(_job_warnings(config, jobs, document), documents.MAX_PROBLEMS)
         if listed_in_file and not (config.steelyard.collectors or config.watches_collectors):

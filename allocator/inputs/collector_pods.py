@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import structlog
 
-from allocator.config.settings import ConfigFile, ListedCollector
+from allocator.config.settings import ListedCollector
+from allocator.config.top_level import ConfigFile
 from allocator.inputs.pod_details import DetailedPod, describe, has_finished
 from allocator.placement.events import CollectorsChanged, Emit
 from allocator.placement.model import CollectorPod

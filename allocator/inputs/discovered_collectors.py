@@ -9,7 +9,8 @@ import pydantic
 import structlog
 
 from allocator.config.jobs import CollectorsFrom
-from allocator.config.settings import MAX_COLLECTORS, ConfigFile, ListedCollector
+from allocator.config.settings import MAX_COLLECTORS, ListedCollector
+from allocator.config.top_level import ConfigFile
 from allocator.inputs.jobs import Context, JobDiscovery
 from allocator.placement import events
 from allocator.placement.allocation import Allocation

@@ -8,7 +8,7 @@ import structlog
 
 from allocator.config.jobs import Job
 from allocator.config.loading import masked
-from allocator.config.settings import ConfigFile
+from allocator.config.top_level import ConfigFile
 from steelyard.kubernetes.clusters import Clusters
 
 log = structlog.get_logger()

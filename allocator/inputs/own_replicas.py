@@ -4,7 +4,7 @@ import asyncio
 
 import structlog
 
-from allocator.config.settings import ConfigFile
+from allocator.config.top_level import ConfigFile
 from allocator.placement.events import Emit, ReplicasCounted
 from steelyard.kubernetes.api import Query
 from steelyard.kubernetes.clusters import Cluster

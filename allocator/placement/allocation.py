@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from allocator.config.jobs import Job
-from allocator.config.settings import ConfigFile
+from allocator.config.top_level import ConfigFile
 from allocator.placement.liveness import Liveness
 from allocator.placement.outcomes import Health
 from allocator.placement.table import AssignmentTable

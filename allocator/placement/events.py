@@ -7,7 +7,8 @@ from typing import Protocol
 import msgspec
 
 from allocator.config.jobs import Job
-from allocator.config.settings import ConfigFile, ListedCollector, WeightOverride
+from allocator.config.settings import ListedCollector, WeightOverride
+from allocator.config.top_level import ConfigFile
 from allocator.placement.model import CollectorPod, Poll
 from allocator.targets.target import Target
 

@@ -4,7 +4,8 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-from allocator.config.settings import DEFAULT_POOL, CollectorPool, Settings, StrategyName
+from allocator.config.settings import DEFAULT_POOL, CollectorPool, Settings
+from allocator.config.top_level import StrategyName
 from allocator.placement.allocation import Allocation
 from allocator.placement.model import WHOLE_FLEET, Assignment, Collector, PoolKey, Reason
 from allocator.placement.pool import Pool

@@ -5,7 +5,7 @@ from collections.abc import Collection, Container, Iterable, Sequence
 from typing import assert_never
 
 from allocator.config.jobs import Job
-from allocator.config.settings import ConfigFile
+from allocator.config.top_level import ConfigFile
 from allocator.placement import events, handoffs, health, strategies, suspects
 from allocator.placement.allocation import Allocation
 from allocator.placement.faults import FaultFinder, FaultReview

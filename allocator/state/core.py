@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from allocator.config.settings import ConfigFile, ListedCollector
+from allocator.config.settings import ListedCollector
+from allocator.config.top_level import ConfigFile
 from allocator.placement import events
 from allocator.placement.allocation import Allocation
 from allocator.placement.placer import Placer, Refused

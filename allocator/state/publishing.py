@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from allocator.config.jobs import Job
-from allocator.config.settings import ConfigFile
+from allocator.config.top_level import ConfigFile
 from allocator.placement.allocation import Allocation
 from allocator.placement.model import Loss, LossCause
 from allocator.placement.summary import Summary, summarize

@@ -10,7 +10,8 @@ import yaml
 
 from allocator.config.jobs import CollectorsFrom
 from allocator.config.loading import ConfigSource
-from allocator.config.settings import ConfigFile, Settings
+from allocator.config.settings import Settings
+from allocator.config.top_level import ConfigFile
 from lab import schemas
 from lab.processes import CHECKOUT
 from metricsd.config import loading as metricsd_config

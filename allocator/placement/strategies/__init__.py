@@ -1,12 +1,12 @@
 """The values of `allocation_strategy`, one to a file.
 
-To add one, subclass `base.Strategy`, and add its name to `config.settings.StrategyName` and to
+To add one, subclass `base.Strategy`, and add its name to `config.top_level.StrategyName` and to
 `create` below.
 """
 
 from typing import assert_never
 
-from allocator.config.settings import ConfigFile, StrategyName
+from allocator.config.top_level import ConfigFile, StrategyName
 from allocator.placement.strategies.base import Strategy
 from allocator.placement.strategies.consistent_hashing import ConsistentHashing
 from allocator.placement.strategies.least_weighted import LeastWeighted

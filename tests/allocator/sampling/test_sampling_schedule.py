@@ -1,6 +1,6 @@
 import pytest
 
-from allocator.config.settings import ConfigFile
+from allocator.config.top_level import ConfigFile
 from allocator.placement.allocation import Allocation
 from allocator.placement.model import Assignment, Collector, SizeSource
 from allocator.placement.table import AssignmentTable

@@ -2,6 +2,7 @@
 
 import grpc
 
+from lab import stack
 from lab.processes import wait_until
 from steelyard.v1 import allocator_pb2 as pb
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
@@ -182,3 +183,24 @@ def test_a_typical_stack_gives_valid_jobs_and_the_usual_labels(
     del expected[shop]
     wait_until(lambda: final_labels(daemon) == expected, "the deleted monitor's target to go")
     assert daemon.get("/scrape_configs").json().keys() == expected.keys()
+
+
+def test_a_new_discovery_deadline_does_not_have_the_monitors_read_again(
+    control_plane, namespace, start_allocator
+):
+    def add_broken(name):
+        monitors.create(namespace, "ServiceMonitor", name, SERVICE_MONITORS["broken"])
+        wait_until(lambda: f"/{name} is skipped" in daemon.output(), "the warning")
+
+    monitors.install(control_plane.api, *monitors.VERSIONS)
+    selection = {"allow_namespaces": [namespace.name], "service_monitor_selector": {}}
+    config = {
+        "kube_config_file_path": str(control_plane.kubeconfig),
+        "prometheus_cr": {"enabled": True, **selection},
+    }
+    daemon = start_allocator(config)
+    add_broken("first")
+    stack.write_yaml(daemon.config, config | {"steelyard": {"discovery": {"deadline": "1m"}}})
+    wait_until(lambda: daemon.events("configuration reloaded"), "the reload")
+    add_broken("second")
+    assert daemon.output().count("/first is skipped") == 1
