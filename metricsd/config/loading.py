@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from metricsd.config import attribute_names, promql, references, resources
+from metricsd.config import attribute_names, hashing, promql, references, resources
 from steelyard.attributes import Selector, Size
 from steelyard.daemon import documents, schema
 from steelyard.daemon.documents import ConfigError, Document, KeyPath, Problem
@@ -177,7 +177,17 @@ class _Linker:
             for resource, document in written
             for key, message in attribute_names.advice(resource.spec)
         ]
-        return Config(datasources, self._knowledges, pipelines, warnings)
+        digest = hashing.digest(
+            {
+                f"Datasource {name}": each.spec.model_copy(
+                    update={"url": each.url, "max_age": each.max_age}
+                )
+                for name, each in datasources.items()
+            }
+            | {f"Knowledge {name}": each.spec for name, each in self._knowledges.items()}
+            | {f"Pipeline {name}": each.spec for name, each in pipelines.items()}
+        )
+        return Config(datasources, self._knowledges, pipelines, warnings, digest)
 
     def _each(self, kind: type[ResourceT]) -> Iterator[tuple[ResourceT, Document]]:
         seen: dict[str, Document] = {}

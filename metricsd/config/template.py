@@ -65,6 +65,7 @@ _Node = _Text | _Label | _Call
 
 @dataclass(frozen=True)
 class Template:
+    source: str
     labels: tuple[str, ...]
     """The labels that it reads. Nothing else affects the result."""
     _nodes: tuple[_Node, ...]
@@ -153,6 +154,7 @@ def _unquote(token: _Token) -> str:
 
 class _Parser:
     def __init__(self, source: str) -> None:
+        self._source = source
         self._pending = list(_tokens(source))[::-1]
         self._labels: set[str] = set()
         self._operations = 0
@@ -163,7 +165,8 @@ class _Parser:
             nodes.append(self._pipeline())
             self._take("close", "'}}'")
             nodes.append(_Text(self._take("text", "text").text))
-        return Template(tuple(sorted(self._labels)), tuple(n for n in nodes if n != _Text("")))
+        used = tuple(node for node in nodes if node != _Text(""))
+        return Template(self._source, tuple(sorted(self._labels)), used)
 
     def _pipeline(self) -> _Node:
         node = self._call() if self._next_is("function") else self._operand()
