@@ -10,6 +10,7 @@ from lab.servers import Prometheus, run
 from tests.support.tools import missing, require
 
 pytest_plugins = [
+    "tests.support.browser",
     "tests.support.containers",
     "tests.support.daemons",
     "tests.support.kubernetes",

@@ -21,4 +21,5 @@ def routes(engine: Engine) -> list[web.RouteDef]:
         "rank": views.rank,
         "datasource": views.datasource,
     }
-    return Site(__name__, "metricsd is busy, or short of CPU.", wording=wording).routes(pages)
+    site = Site(__name__, "metricsd is busy, or short of CPU.", wording=wording)
+    return site.routes(pages, posted=["rank"])

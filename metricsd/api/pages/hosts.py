@@ -28,7 +28,8 @@ class Row:
 
 def select(decisions: Decisions, search: str, only_excluded: bool) -> list[Key]:
     """The subjects that match `search`: excluded ones first, then by descending score."""
-    keys = [key for key in decisions.scores if any(search in part for part in key)]
+    wanted = search.casefold()
+    keys = [key for key in decisions.scores if any(wanted in part.casefold() for part in key)]
     excluded = set(filter(decisions.excludes, keys)) if decisions.filters else set()
     return sorted(
         excluded if only_excluded else keys,
@@ -60,7 +61,15 @@ def ranked_rows(
         for place, (host, score) in enumerate(zip(ranking.hosts, ranking.scores, strict=True), 1)
     ]
     refused = (row(decisions, (rejection.host,)) for rejection in ranking.rejected)
-    return passed + [replace(each, verdict="refused", tone="error") for each in refused]
+    rows = passed + [replace(each, verdict="refused", tone="error") for each in refused]
+    unknown = set(ranking.unknown_hosts)
+    return [_as_unknown(each) if each.key[0] in unknown else each for each in rows]
+
+
+def _as_unknown(ranked: Row) -> Row:
+    """It keeps its place, which is what a scheduler would be told, but must not look like a win."""
+    tone = "error" if ranked.tone == "error" else "warning"
+    return replace(ranked, verdict=f"{ranked.verdict}, unknown host", tone=tone)
 
 
 def parse(typed: str, decisions: Decisions) -> list[str]:

@@ -16,7 +16,9 @@ from steelyard.daemon.pages.site import Page, PageError, Query, off_loop
 from steelyard.decisions import Decisions
 from steelyard.v1 import metricsd_pb2 as pb
 
-_MOST_TYPED = 200  # about as many names as fit in a request line
+_MOST_HOSTS = 200
+_MOST_CHARACTERS = 60_000
+_USE_THE_CLI = "For more, use steelyard rank."
 _SAMPLE_SERIES = 10
 
 Named = TypeVar("Named", pb.PipelineStatus, pb.DatasourceStatus)
@@ -65,29 +67,36 @@ class Views:
     async def rank(self, query: Query) -> Page:
         """Calls `Decisions.rank` directly, so that a page view is not counted as a Rank call."""
         report = status.describe(self._engine)
-        name = _named("pipeline", report.pipelines, query.get("pipeline", "")).name
-        decisions, placements = (
-            self._decisions(name),
-            dict(self._engine.pipeline_state(name).placements()),
-        )
-        typed = hosts.parse(query.get("hosts", ""), decisions)
-        if len(typed) > _MOST_TYPED:
-            message = f"The form ranks at most {_MOST_TYPED} hosts. For more, use steelyard rank."
+        pipeline = _named("pipeline", report.pipelines, query.get("pipeline", ""))
+        decisions = self._decisions(pipeline.name)
+        placements = dict(self._engine.pipeline_state(pipeline.name).placements())
+        names, request = query.get("hosts", ""), query.get("attributes", "")
+        if len(names) + len(request) > _MOST_CHARACTERS:
+            message = f"The form takes at most {_MOST_CHARACTERS:,} characters. {_USE_THE_CLI}"
             raise PageError(HTTPStatus.BAD_REQUEST, message)
-        pairs = [line.strip() for line in query.get("attributes", "").splitlines() if line.strip()]
+        typed = hosts.parse(names, decisions)
+        pairs = [line.strip() for line in request.splitlines() if line.strip()]
+        form = {"pipeline": pipeline, "typed": "\n".join(typed), "attributes": "\n".join(pairs)}
+
+        def refused(why: str) -> Page:
+            found = [Problem("error", "Nothing was ranked.", why)]
+            context = {"decisions": decisions, "problems": found, "rows": []}
+            return Page("rank.html", form | context, HTTPStatus.BAD_REQUEST)
+
+        if len(typed) > _MOST_HOSTS:
+            limit = f"The form ranks at most {_MOST_HOSTS} hosts, and these are {len(typed):,}."
+            return refused(f"{limit} {_USE_THE_CLI}")
         try:
             decisions = await off_loop(decisions.for_request, attributes.parse(pairs))
             ranking = await off_loop(decisions.rank, typed, (), placements)
         except ValueError as error:
-            raise PageError(HTTPStatus.BAD_REQUEST, str(error)) from None
+            return refused(str(error))
         context = {
             "decisions": decisions,
-            "typed": "\n".join(typed),
-            "attributes": "\n".join(pairs),
             "problems": list(problems.of_ranking(ranking, decisions)),
             "rows": hosts.ranked_rows(decisions, ranking, placements),
         }
-        return Page("rank.html", context)
+        return Page("rank.html", form | context)
 
     async def datasource(self, query: Query) -> Page:
         report = status.describe(self._engine)

@@ -5,12 +5,13 @@ import base64
 import functools
 import hashlib
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from importlib import resources
 from typing import Any, TypeVar
+from urllib.parse import parse_qsl
 
 import jinja2
 from aiohttp import web
@@ -21,6 +22,7 @@ from steelyard.daemon.pages import parts
 from steelyard.daemon.pages.backlog import Backlog
 
 _RETRY_SECONDS = 3
+_FORM_BYTES = 256 * 1024
 _STYLE = resources.files(__package__).joinpath("templates/style.css").read_text("utf-8")
 _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
 _HEADERS = {
@@ -42,6 +44,7 @@ Query = Mapping[str, str]
 class Page:
     template: str
     context: Mapping[str, Any] = field(default_factory=dict)
+    status: HTTPStatus = HTTPStatus.OK
 
 
 View = Callable[[Query], Coroutine[Any, Any, Page]]
@@ -67,6 +70,20 @@ async def _go_home(_: web.Request) -> web.Response:
     return web.Response(status=HTTPStatus.FOUND, headers={"Location": "./"})
 
 
+async def _read_form(request: web.Request) -> str:
+    """A posted form, which is encoded like a query."""
+    if request.method != "POST":
+        return ""
+    try:
+        body = await request.clone(client_max_size=_FORM_BYTES).read()
+    except web.HTTPRequestEntityTooLarge:
+        message = f"The form holds more than {_FORM_BYTES // 1024} KiB, so none of it was read."
+        raise PageError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message) from None
+    except web.RequestPayloadError:
+        raise PageError(HTTPStatus.BAD_REQUEST, "The form could not be decoded.") from None
+    return body.decode(errors="replace")
+
+
 class Site:
     def __init__(self, package: str, why_slow: str, **helpers: object) -> None:
         """`package` has the daemon's templates, with its layout.html. They may use `helpers`."""
@@ -88,37 +105,50 @@ class Site:
             "version": __version__,
         }
 
-    def routes(self, views: Mapping[str, View], *more_folders: str) -> list[web.RouteDef]:
+    def routes(
+        self, views: Mapping[str, View], *more_folders: str, posted: Collection[str] = ()
+    ) -> list[web.RouteDef]:
         """`views` are by address: the empty one is `/`, and any other is under `/ui/`.
 
         A wrong address there, or in one of `more_folders`, gets a page with the navigation.
+        The views in `posted` also take their query by POST, since it may not fit in an address.
         """
         routes = [
             web.get(f"/ui/{name}" if name else "/", functools.partial(self._serve, name, view))
             for name, view in views.items()
         ]
+        for name in posted:
+            routes.append(
+                web.post(f"/ui/{name}", functools.partial(self._serve, name, views[name]))
+            )
         not_found = functools.partial(self._serve, "not-found", _no_such_view)
         for folder in "ui", *more_folders:
             routes += web.get(f"/{folder}", _go_home), web.get(f"/{folder}/{{rest:.*}}", not_found)
         return routes
 
     async def _serve(self, name: str, view: View, request: web.Request) -> web.Response:
-        status, headers = HTTPStatus.OK, dict(_HEADERS)
+        headers = dict(_HEADERS)
         try:
             page = await self._gather(view, request)
         except PageError as error:
-            status, page = error.status, Page("error.html", {"error": error})
-            if status is HTTPStatus.SERVICE_UNAVAILABLE:
+            # A refresh is a GET, which would lose a posted form.
+            retries = error.status is HTTPStatus.SERVICE_UNAVAILABLE and request.method != "POST"
+            page = Page("error.html", {"error": error, "retries": retries}, error.status)
+            if retries:
                 headers["Refresh"] = headers["Retry-After"] = str(_RETRY_SECONDS)
         # Links are relative, since a proxy may serve all this under a prefix that we never see.
         depth = request.rel_url.raw_path.count("/") - 1
         place = {"here": name, "root": Markup("../" * depth or "./"), "query": request.query}
         text = await off_loop(self._render, page, place)
-        return web.Response(status=status, text=text, content_type="text/html", headers=headers)
+        return web.Response(
+            status=page.status, text=text, content_type="text/html", headers=headers
+        )
 
     async def _gather(self, view: View, request: web.Request) -> Page:
+        form = await _read_form(request)
+        query = dict(request.query) | dict(parse_qsl(form))
         try:
-            return await self._backlog.result(request.path_qs, lambda: view(request.query))
+            return await self._backlog.result(f"{request.path_qs} {form}", lambda: view(query))
         except TimeoutError:
             message = f"There is no answer yet. {self._why_slow}"
             raise PageError(HTTPStatus.SERVICE_UNAVAILABLE, message) from None

@@ -11,7 +11,7 @@ from urllib.parse import quote_plus, urlsplit
 
 import pytest
 import requests
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from requests.adapters import HTTPAdapter, Retry
 
 from allocator.targets.target import WEIGHT_ANNOTATION
@@ -22,7 +22,7 @@ from steelyard.connection import Endpoint
 from steelyard.v1 import allocator_pb2 as pb
 from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
 from tests.metricsd.builders import datasource, pipeline, resource, step
-from tests.support.tools import require
+from tests.support.browser import follow, problem, rows
 
 MARKUP = "</title></textarea>'\"><img src=x> & {{7*7}}"
 JOB, COLLECTOR, HOST, VALUE = (f"{kind}{MARKUP}" for kind in ("job", "collector", "host", "value"))
@@ -40,13 +40,18 @@ class PrefixingProxy(http.server.BaseHTTPRequestHandler):
         with requests.Session() as session:
             session.trust_env = False
             # On a busy machine, a daemon may answer 503 with Retry-After.
-            session.mount(url, HTTPAdapter(max_retries=Retry(10, redirect=False)))
-            reply = session.get(url, allow_redirects=False)
+            retry = Retry(10, redirect=False, allowed_methods=None)
+            session.mount(url, HTTPAdapter(max_retries=retry))
+            form = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            reply = session.request(self.command, url, data=form, allow_redirects=False)
         self.send_response(reply.status_code)
         for header in reply.headers.items():
             self.send_header(*header)
         self.end_headers()
         return self.wfile.write(reply.content)
+
+    def do_POST(self):
+        self.do_GET()
 
     def log_message(self, *_):
         pass
@@ -103,13 +108,6 @@ def allocator_config(exporter, discovery, metricsd):
         ),
     ]
     return config | {"allow_insecure_auth_secrets": True}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = require("chromium", "run scripts/get-chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture(scope="module")
@@ -170,21 +168,6 @@ def page(phone):
     surprises.clear()
     yield tab
     assert surprises == []
-
-
-def problem(page, text):
-    return page.get_by_role("list", name="Problems").get_by_role("listitem").filter(has_text=text)
-
-
-def follow(place, name):
-    place.get_by_role("link", name=name, exact=True).first.click()
-
-
-def rows(page, heading):
-    section = page.locator("section", has=page.get_by_role("heading", name=heading))
-    expect(section).to_be_visible()
-    texts = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent.trim()))"
-    return section.locator("tbody tr").evaluate_all(texts)
 
 
 @pytest.mark.parametrize(
