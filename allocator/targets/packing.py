@@ -51,6 +51,10 @@ class Packed(msgspec.Struct, frozen=True, gc=False):
         """Quickly rules out that `text` is part of any value."""
         return msgspec.json.encode(text)[1:-1] in self.values
 
+    def may_hold_lowered(self, text: str) -> bool:
+        """As `may_hold`, with the values in lower case."""
+        return msgspec.json.encode(text)[1:-1] in self.values.decode().lower().encode()
+
 
 Entry = Packed  # discovered labels, whose JSON is the target group that collectors are served
 
