@@ -71,11 +71,21 @@ def test_the_same_targets_each_have_one_owner(cluster, servers, name, filter_str
 
 
 def test_per_node_gives_the_same_owners(cluster, servers):
+    def gauge(name):
+        return lambda program: program.metric(f"opentelemetry_allocator_{name}")
+
     both = cluster.start_both(servers, strategy("per-node"))
-    assert {name for (name,) in assert_agree(both, owners).values()} == {"c0", "c1", "c2"}
-    assert assert_agree(
-        both, lambda each: each.metric("opentelemetry_allocator_targets_unassigned")
-    )
+    served = assert_agree(both, owners)
+    assert {name for (name,) in served.values()} == {"c0", "c1", "c2"}
+    unassigned = gauge("targets_remaining")(both.ours) - len(served)
+    assert gauge("targets_unassigned")(both.ours) == unassigned > 0
+
+    # The Target Allocator counts only the targets that it last tried to place, which come in
+    # batches. A new collector makes it try them all. This one's node has no targets.
+    cluster.add_pod("monitoring", "idle", "192.0.2.59", "node-9", COLLECTOR_LABELS)
+    servers.callback(cluster.delete_pod, "monitoring", "idle")
+    wait_until(lambda: gauge("collectors_discovered")(both.theirs) == 4, "the new collector")
+    assert assert_agree(both, gauge("targets_unassigned")) == unassigned
 
 
 def test_per_node_falls_back_for_the_same_targets(cluster, servers):
