@@ -1,6 +1,5 @@
 """The Target Allocator's flags, spelt as Go spells them."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from steelyard.daemon.documents import Problem
@@ -25,9 +24,12 @@ def _value(name: str, help: str) -> Any:
     return option(name, help, rich_help_panel=_PANEL)
 
 
-Kubeconfig = Annotated[
-    Path | None, _value("kubeconfig-path", "Default: the user's, else the pod's.")
-]
+def _file(name: str, help: str) -> Any:
+    """Text, since an empty value means no file, and as a Path it would be the current folder."""
+    return option(name, help, rich_help_panel=_PANEL, metavar="PATH")
+
+
+Kubeconfig = Annotated[str | None, _file("kubeconfig-path", "Default: the user's, else the pod's.")]
 EnableCrWatcher = Annotated[
     bool | None,
     _switch("enable-prometheus-cr-watcher", "Make jobs from ServiceMonitors and their kin."),
@@ -44,9 +46,9 @@ EnableHttps = Annotated[bool | None, _switch("enable-https-server", "Also serve 
 HttpsAddress = Annotated[
     Address | None, address_option("listen-addr-https", "Default: :8443.", rich_help_panel=_PANEL)
 ]
-HttpsCaFile = Annotated[Path | None, _value("https-ca-file", "The CA of collectors' certificates.")]
-HttpsCertFile = Annotated[Path | None, _value("https-tls-cert-file", "The server's certificate.")]
-HttpsKeyFile = Annotated[Path | None, _value("https-tls-key-file", "The server's private key.")]
+HttpsCaFile = Annotated[str | None, _file("https-ca-file", "The CA of collectors' certificates.")]
+HttpsCertFile = Annotated[str | None, _file("https-tls-cert-file", "The server's certificate.")]
+HttpsKeyFile = Annotated[str | None, _file("https-tls-key-file", "The server's private key.")]
 HttpsMinVersion = Annotated[
     str | None, _value("https-min-version", "VersionTLS12 or VersionTLS13.")
 ]

@@ -42,6 +42,9 @@ def as_the_operator(control_plane, namespace, tmp_path, start_allocator):
         del config["steelyard"]
         path = stack.write_yaml(tmp_path / "targetallocator.yaml", config)
         env = {"OTELCOL_NAMESPACE": namespace.name, "GOMEMLIMIT": "1GiB"}
+        # It hands on its own proxy, which the API server is not reached through.
+        env |= dict.fromkeys(("HTTPS_PROXY", "https_proxy"), f"http://127.0.0.1:{free_port()}")
+        env |= dict.fromkeys(("NO_PROXY", "no_proxy"), ".svc")
         return start_allocator(
             path, f"--kubeconfig-path={kubeconfig}", *flags, env=env, ready=False
         )
@@ -128,6 +131,21 @@ def test_its_flags_are_taken_as_go_spells_them(tmp_path):
     assert "masked" in check("--allow-insecure-auth-secrets=false").stderr
     assert "https.ca_file_path: required" in check("--enable-https-server=true").stderr
     assert check("--no-such-flag").returncode == 2
+
+
+def test_an_empty_flag_unsets_a_file(control_plane, namespace, tmp_path, start_allocator):
+    """The operator writes each of its `args` as --name=value, even if the value is empty."""
+    collector_pod(namespace, "c0")
+    config = stack.allocator_config({"app": ADDRESSES}, [], "30s") | {
+        "kube_config_file_path": str(tmp_path / "absent"),
+        "https": {"ca_file_path": "ca.pem"},
+    }
+    env = {"OTELCOL_NAMESPACE": namespace.name, "KUBECONFIG": str(control_plane.kubeconfig)}
+    daemon = start_allocator(config, "--kubeconfig-path=", "--feature-gates=", env=env)
+    wait_for_counts(daemon, c0=40)
+
+    flags = f"--config-file={daemon.config}", "--enable-https-server=true", "--https-ca-file="
+    assert "https.ca_file_path: required" in run("steelyard-allocator", *flags, "--check").stderr
 
 
 def test_secrets_are_real_only_over_mutual_tls_and_certificates_reload(tmp_path, start_allocator):
