@@ -9,6 +9,7 @@ from allocator.config import delegated
 from allocator.config.jobs import Job
 from allocator.config.loading import ConfigSource
 from lab.inventories import OFFLINE_AWS
+from lab.servers import run
 from steelyard.daemon.documents import ConfigError
 
 HEAD = """\
@@ -53,6 +54,12 @@ EVERY_KIND = {
     "uyuni": "server: 'http://u', username: u, password: p",
     "vultr": TOKEN,
 }
+OUR_OWN_KINDS = {
+    "dns": "names: [_metrics._tcp.example]",
+    "file": "files: [targets/*.json]",
+    "http": "url: 'http://sd.example/targets'",
+    "kubernetes": "role: endpointslice",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -73,6 +80,18 @@ def test_every_kind_loads_and_none_is_sent_to_collectors(tmp_path, current_prome
     assert (warnings, job.has_secrets) == ([], False)
     assert len(list(job.delegated(tmp_path))) == len(delegated.DelegatedKinds.model_fields)
     assert not [key for key in job.for_collectors(reveal_secrets=True) if "_sd_" in key]
+
+
+def test_a_file_with_a_job_of_each_kind_passes_the_check(tmp_path, current_prometheus):
+    kinds = EVERY_KIND | OUR_OWN_KINDS
+    assert {f"{kind}_sd_configs" for kind in kinds} == {k for k in Job.model_fields if "_sd_" in k}
+    jobs = (f"  - {{job_name: {k}, {k}_sd_configs: [{{{own}}}]}}\n" for k, own in kinds.items())
+    path = tmp_path / "a.yaml"
+    path.write_text(HEAD + "    static_configs: [{targets: ['a:80']}]\n" + "".join(jobs))
+    flags = f"--config-file={path}", f"--prometheus-path={current_prometheus}"
+    done = run("steelyard-allocator", *flags, "--check")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout == f"ok (jobs: {len(kinds) + 1}, collectors: 1)\n"
 
 
 def test_we_have_each_kind_that_prometheus_has(start_current_prometheus):
