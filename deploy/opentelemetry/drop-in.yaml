@@ -90,8 +90,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: scrapers
 subjects:
   - {kind: ServiceAccount, name: scrapers-allocator, namespace: monitoring}
 ---
-# The operator's own policy allows only the API server. Adoption also needs DNS and the old pod, and
-# sampling needs the targets.
+# With networkPolicy.enabled, the operator's own policy allows only the API server. Adoption also
+# needs DNS and the old pod, and sampling needs the targets. Without it, you may leave this out.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
