@@ -1,4 +1,4 @@
-"""`make schemas`: a JSON Schema for each config file, made from the models that load it.
+"""`make schemas`: a JSON Schema for each config file, and the CRDs, from the models that load them.
 
 An editor gives `8080` and `true` a type before it checks them, while the loader reads every scalar
 as text. So each scalar here takes all of its spellings, and no file that loads is marked wrong.
@@ -19,7 +19,9 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from allocator.config.jobs import Job
 from allocator.config.monitors import Spec
 from allocator.config.top_level import ConfigFile
+from lab import crds
 from lab.processes import CHECKOUT
+from metricsd.config.parsing import LISTS
 from metricsd.config.resources import Datasource, Knowledge, Pipeline
 from steelyard import durations
 from steelyard.daemon.listeners import Address
@@ -198,7 +200,8 @@ def metricsd() -> Schema:
             for k in kinds
         ],
     }
-    return _file("A Steelyard metricsd resource", root, *models)
+    or_list = {"kind": {"enum": [*kinds, *LISTS]}, "items": {"type": "array", "items": root}}
+    return _file("A Steelyard metricsd resource", root | {"properties": or_list}, *models)
 
 
 def files() -> dict[str, str]:
@@ -209,7 +212,31 @@ def files() -> dict[str, str]:
     }
 
 
+class _ForKubernetes(GenerateJsonSchema):
+    """The API server's clients write JSON, in which a scalar has one type."""
+
+    def model_schema(self, schema: Any) -> Schema:
+        model, result = schema["cls"], super().model_schema(schema)
+        for name, field in model.model_fields.items():
+            value = result["properties"][field.alias or name]
+            text = inspect.cleandoc(_descriptions(model).get(name, ""))
+            default = field.default
+            if isinstance(default, float) and "pattern" in value:
+                default = durations.spell(default)
+            if isinstance(default, str | int | float) and default != "":
+                spelt = json.dumps(default).strip('"')
+                text = f"{text} Default: {spelt}.".strip()
+            value["description"] = text
+        return result
+
+
+def custom_resources() -> str:
+    models = Datasource, Knowledge, Pipeline
+    return crds.manifest(m.model_json_schema(schema_generator=_ForKubernetes) for m in models)
+
+
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     for name, text in files().items():
         (FOLDER / name).write_text(text, encoding="utf-8")
+    crds.FILE.write_text(custom_resources(), encoding="utf-8")

@@ -1,6 +1,7 @@
 """The `steelyard-metricsd` command."""
 
 import asyncio
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,8 +16,11 @@ from metricsd import dry_run
 from metricsd.api import grpc_api, http_api, pages
 from metricsd.api.peers import Peers
 from metricsd.api.self_metrics import SelfMetrics
+from metricsd.cluster import namespace
+from metricsd.cluster.admission import Policy
+from metricsd.cluster.follower import Follower
+from metricsd.config import linking, resources
 from metricsd.config import loading as config
-from metricsd.config import resources
 from metricsd.engine import Engine
 from steelyard import attributes
 from steelyard.connection import Endpoint, split_addresses
@@ -35,9 +39,15 @@ class Metricsd:
 
     decompresses_requests = False
 
-    def __init__(self, load: Callable[[], config.Config], peers: Sequence[Endpoint] = ()) -> None:
+    def __init__(
+        self,
+        load: Callable[[], config.Config],
+        peers: Sequence[Endpoint] = (),
+        cluster: namespace.Settings | None = None,
+    ) -> None:
         self._load = load
         self._engine = Engine(load())
+        self._follower = Follower(self._engine, cluster) if cluster else None
         self._peers = Peers(self._engine, peers)
         self.registry = prometheus_client.CollectorRegistry()
         self.registry.register(SelfMetrics(self._engine, self._peers))
@@ -50,6 +60,8 @@ class Metricsd:
         return grpc_api.SERVICE
 
     def why_not_ready(self) -> str | None:
+        if self._follower and not self._follower.has_config.is_set():
+            return "; ".join(["the cluster has not been read yet", *self._engine.cluster_problems])
         return None if self._engine.ready.is_set() else "not every query has been tried yet"
 
     async def reload(self) -> None:
@@ -58,12 +70,15 @@ class Metricsd:
         except ConfigError as error:
             self._engine.reload_errors = [str(problem) for problem in error.problems]
             raise
-        await self._engine.reconfigure(loaded)
+        await (self._follower.use_files if self._follower else self._engine.reconfigure)(loaded)
         self._engine.reload_errors = []
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._peers.run(), name="peers")
+            if self._follower:
+                group.create_task(self._follower.run(), name="cluster")
+                await self._follower.has_config.wait()
             await self._engine.run()
 
 
@@ -82,17 +97,58 @@ def _parse_url(url: str) -> str:
         raise typer.BadParameter(str(error)) from None
 
 
+def _parse_namespace(name: str) -> str:
+    if not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
+        raise typer.BadParameter("expected the name of one namespace, such as monitoring")
+    return name
+
+
+def _load_files(path: Path | None, default_url: str) -> config.Config:
+    return config.load(path, default_url) if path else linking.EMPTY
+
+
+def _load_once(
+    load_files: Callable[[], config.Config], cluster: namespace.Settings | None
+) -> config.Config:
+    """What a daemon that started now would use, for --check and --once. It writes no status."""
+    return asyncio.run(namespace.read_once(cluster, load_files())) if cluster else load_files()
+
+
 @app.command(
     cls=Command,
     epilog=examples(
         "steelyard-metricsd",
         "--config-file examples/nova-pipeline.yaml --once",
         "--config-file rules/ --prometheus-url http://prometheus:9090",
+        "--watch-namespace scheduling --prometheus-url http://prometheus:9090",
         "--config-file rules/ --grpc-addr :8091 --grpc-token-file token",
     ),
 )
 def main(
-    config_file: Annotated[Path, option("config-file", "A YAML file, or a folder of them.")],
+    config_file: Annotated[
+        Path | None, option("config-file", "A YAML file, or a folder of them.")
+    ] = None,
+    watch_namespace: Annotated[
+        str | None,
+        option(
+            "watch-namespace",
+            "Follow this Kubernetes namespace's resources.",
+            parser=_parse_namespace,
+            metavar="NAME",
+        ),
+    ] = None,
+    kubeconfig_path: Annotated[
+        Path | None, option("kubeconfig-path", "Default: the user's, else the pod's.")
+    ] = None,
+    allow_url: Annotated[
+        list[str] | None,
+        option(
+            "allow-url",
+            "Limits the URLs in the namespace's resources. Repeat it.",
+            parser=_parse_url,
+            metavar="URL",
+        ),
+    ] = None,
     prometheus_url: Annotated[
         str,
         option("prometheus-url", "For datasources with no url.", parser=_parse_url, metavar="URL"),
@@ -137,13 +193,22 @@ def main(
     version: Version = False,
 ) -> None:
     """Turn PromQL into filter and weight decisions for schedulers."""
+    if not (config_file or watch_namespace):
+        raise typer.BadParameter("give it, --watch-namespace or both", param_hint="--config-file")
+    if allow_url and not watch_namespace:
+        raise typer.BadParameter("it needs --watch-namespace", param_hint="--allow-url")
     if attr and not once:
         raise typer.BadParameter("it needs --once", param_hint="--attr")
     try:
         given = attributes.parse(attr or ())
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--attr") from None
-    load = partial(config.load, config_file, prometheus_url)
+    policy = Policy(prometheus_url, allow_url or ())
+    cluster = (
+        namespace.Settings(watch_namespace, kubeconfig_path, policy) if watch_namespace else None
+    )
+    load_files = partial(_load_files, config_file, prometheus_url)
+    load = partial(_load_once, load_files, cluster)
     credentials = grpc_ca_file, grpc_cert_file, grpc_key_file, grpc_token_file
     listener = partial(GrpcListener, grpc_addr, *credentials, allow_unauthenticated)
     # A dry run's report already says whatever a warning would.
@@ -151,6 +216,8 @@ def main(
     with flags.exit_on_error(is_check=check):
         if check:
             loaded = load()
+            if loaded.refused:
+                raise ConfigError(loaded.refused)
             listener().check(peer_ca_file)
             for warning in loaded.warnings:
                 typer.echo(f"warning: {printable(str(warning))}", err=True)
@@ -159,11 +226,13 @@ def main(
                 f"{len(loaded.knowledges)}, pipelines: {len(loaded.pipelines)})"
             )
         elif once:
-            raise typer.Exit(0 if asyncio.run(dry_run.report(load(), given)) else 1)
+            loaded = load()
+            worked = asyncio.run(dry_run.report(loaded, given))
+            raise typer.Exit(0 if worked and not loaded.refused else 1)
         else:
-            files = FileWatch(partial(config.files, config_file))
+            files = FileWatch(lambda: config.files(config_file) if config_file else ())
             # A replica calls its peers with the credentials that it asks of its own callers.
             access = peer_ca_file or grpc_ca_file, *credentials[1:], peer_server_name
             replicas = PeerEndpoint(peers, *access).replicas if peers else []
-            daemon = Metricsd(load, replicas)
+            daemon = Metricsd(load_files, replicas, cluster)
             asyncio.run(serving.serve(daemon, http=listen_addr, rpc=listener(), config_files=files))

@@ -14,7 +14,7 @@ _DIGITS = 12
 # These choose whose data a query reads. Any other header's value may be a secret.
 _TENANT_HEADERS = frozenset(("x-scope-orgid", "thanos-tenant", "accountid", "projectid"))
 # What is for people, and where credentials are kept, which differs between a file and a cluster.
-_IGNORED = ("description", "_file", "_secret")
+_IGNORED = ("description", "_file", "_secret", "_secrets", "_secret_ref")
 
 
 def digest(specs: Mapping[str, BaseModel]) -> str:

@@ -4,24 +4,30 @@ It reads the raw documents, not the validated models. So a resource that fails v
 its references checked, and references to it are not reported as dangling.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
+from metricsd.config import cortex
 from steelyard.daemon import schema
 from steelyard.daemon.documents import Document, KeyPath, Problem
 
 _NAME = ("metadata", "name")
 _ALIAS = ("spec", "prometheus", "alias")
+_IN_PARAMS = {"Datasource": ("datasource",), "Knowledge": ("mapping", "knowledgeRef")}
 
 
 def dangling(documents: Sequence[Document]) -> Iterator[Problem]:
     known = {kind: _names(documents, kind) for kind in ("Datasource", "Knowledge")}
     for document in documents:
-        for kind, key in _references(document):
-            name, names = _text(document, key), known[kind]
-            if name and names is not None and name not in names:
-                hint = schema.suggest(name, sorted(names))
-                yield document.problem(key, f"no {kind} is named {name!r}{hint}")
+        yield from missing(document, known)
+
+
+def missing(document: Document, known: Mapping[str, set[str] | None]) -> Iterator[Problem]:
+    """`known` has the names of each kind, or None if they cannot all be told."""
+    for kind, key, name in _references(document):
+        names = known[kind]
+        if name and names is not None and name not in names:
+            hint = schema.suggest(name, sorted(names))
+            yield document.problem(key, f"no {kind} is named {name!r}{hint}")
 
 
 def _names(documents: Sequence[Document], kind: str) -> set[str] | None:
@@ -32,26 +38,22 @@ def _names(documents: Sequence[Document], kind: str) -> set[str] | None:
     return None if "" in names else names | {_text(each, _ALIAS) for each in candidates}
 
 
-def _references(document: Document) -> Iterator[tuple[str, KeyPath]]:
-    """Yields (kind referred to, key path) for each key that may hold a reference."""
+def _references(document: Document) -> Iterator[tuple[str, KeyPath, str]]:
+    """Yields (kind referred to, key path, name) for each key that may hold a reference."""
     if _text(document, ("kind",)) == "Knowledge":
-        yield "Datasource", ("spec", "datasource")
+        yield "Datasource", ("spec", "datasource"), _text(document, ("spec", "datasource"))
     for group in ("filters", "weighers"):
-        steps = _at(document.data, ("spec", group))
+        steps = document.at(("spec", group))
         for index in range(len(steps) if isinstance(steps, list) else 0):
-            yield "Datasource", ("spec", group, index, "params", "datasource")
-            yield "Knowledge", ("spec", group, index, "params", "mapping", "knowledgeRef")
+            at = ("spec", group, index, "params")
+            try:
+                params = Document(document.file, cortex.as_mapping(document.at(at)))
+            except schema.InvalidKey:  # which validation reports
+                continue
+            for kind, key in _IN_PARAMS.items():
+                yield kind, (*at, *key), _text(params, key)
 
 
 def _text(document: Document, key: KeyPath) -> str:
-    value = _at(document.data, key)
+    value = document.at(key)
     return value if isinstance(value, str) else ""
-
-
-def _at(data: Any, key: KeyPath) -> Any:
-    try:
-        for part in key:
-            data = data[part]
-    except (LookupError, TypeError):
-        return None
-    return data

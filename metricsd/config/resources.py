@@ -3,7 +3,7 @@
 import importlib.util
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import pydantic
@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, PlainValidator, SecretStr, model_val
 from pydantic.alias_generators import to_camel
 
 from metricsd import limits
-from metricsd.config import patterns, promql, template
+from metricsd.config import cortex, patterns, promql, template
 from steelyard.automaton import Automaton
 from steelyard.daemon import schema
 from steelyard.daemon.schema import InvalidKey, Name, PositiveDuration
@@ -29,7 +29,8 @@ def check_url(url: str) -> str:
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         valid = False
-    if not valid or parts.query or parts.fragment:
+    # Even an empty query or fragment would swallow the path that is added to the URL.
+    if not valid or "?" in url or "#" in url:
         raise ValueError("expected a base URL such as http://prometheus:9090")
     if "@" in url:
         raise ValueError("a URL must not hold a user or password; use the datasource's basicAuth")
@@ -97,13 +98,40 @@ class Metadata(_Model):
     """Has no effect."""
     annotations: dict[str, str] = Field(default_factory=dict)
     """Has no effect."""
+    uid: Any = None
+    """Set by Kubernetes. It has no effect."""
+    resource_version: Any = None
+    """Set by Kubernetes. It has no effect."""
+    generation: Any = None
+    """Set by Kubernetes. It has no effect."""
+    generate_name: Any = None
+    """Set by Kubernetes. It has no effect."""
+    self_link: Any = None
+    """Set by Kubernetes. It has no effect."""
+    creation_timestamp: Any = None
+    """Set by Kubernetes. It has no effect."""
+    deletion_timestamp: Any = None
+    """Set by Kubernetes. It has no effect."""
+    deletion_grace_period_seconds: Any = None
+    """Set by Kubernetes. It has no effect."""
+    finalizers: Any = None
+    """Set by Kubernetes. It has no effect."""
+    owner_references: Any = None
+    """Set by Kubernetes. It has no effect."""
+    managed_fields: Any = None
+    """Set by Kubernetes. It has no effect."""
 
 
 class Resource(_Model):
     api_version: Literal["steelyard.dev/v1", "cortex.cloud/v1alpha1"]
-    """Both mean the same."""
+    """steelyard.dev/v1. A file may say cortex.cloud/v1alpha1, but gets the same keys.
+
+    Cortex's built-in steps, datasource types and extractors do not exist here.
+    """
     kind: str
     metadata: Metadata
+    status: Any = None
+    """What metricsd reports in a cluster. In a file, it has no effect."""
 
 
 class _Spec(_Model):
@@ -113,10 +141,38 @@ class _Spec(_Model):
     """For people."""
 
 
+class SecretKey(_Model):
+    name: Annotated[str, Field(pattern="^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$", max_length=253)]
+    """A Secret in the resource's namespace, whose annotation steelyard.dev/url allows the URL."""
+    key: Name
+    """The key within the Secret."""
+
+
+def _at_most_one(settings: dict[str, object]) -> bool:
+    """Returns whether one of the keys is set. Raises InvalidKey if two are."""
+    given = [key for key, value in settings.items() if value]
+    if len(given) > 1:
+        raise InvalidKey(given[1], f"cannot be combined with {given[0]}")
+    return bool(given)
+
+
+def _exactly_one(settings: dict[str, object]) -> None:
+    if not _at_most_one(settings):
+        in_file, in_cluster = settings
+        raise InvalidKey(in_file, f"required, but missing; in a cluster, set {in_cluster}")
+
+
 class BasicAuth(_Model):
     username: Name
-    password_file: Path
+    password_file: Path | None = None
     """Relative to this resource's file. It is read again for each query."""
+    password_secret: SecretKey | None = None
+    """In a cluster, holds the password."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _exactly_one({"passwordFile": self.password_file, "passwordSecret": self.password_secret})
+        return self
 
 
 class OAuth2(_Model):
@@ -124,8 +180,10 @@ class OAuth2(_Model):
     """Where the client credentials grant is served."""
     client_id: Name
     """As the token server knows metricsd."""
-    client_secret_file: Path
+    client_secret_file: Path | None = None
     """Relative to this resource's file. It is read again for each token."""
+    client_secret_ref: SecretKey | None = None
+    """In a cluster, holds the client's secret. It needs the annotation steelyard.dev/token-url."""
     scopes: list[Name] = Field(default_factory=list)
     """What to ask the token for."""
     endpoint_params: dict[Name, str] = Field(default_factory=dict)
@@ -134,6 +192,16 @@ class OAuth2(_Model):
     """Whether the client's id and secret go in a Basic header, or in the request's body."""
     ca_file: Path | None = None
     """Verifies the token server, in place of the public CAs."""
+    ca_secret: SecretKey | None = None
+    """In a cluster, holds the CA that verifies the token server."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _exactly_one(
+            {"clientSecretFile": self.client_secret_file, "clientSecretRef": self.client_secret_ref}
+        )
+        _at_most_one({"caFile": self.ca_file, "caSecret": self.ca_secret})
+        return self
 
 
 class SigV4(_Model):
@@ -168,9 +236,11 @@ class PrometheusQuery(_Model):
     max_age: PositiveDuration | None = None
     """How long the last result is used while queries fail. By default, three intervals."""
     basic_auth: BasicAuth | None = None
-    """A user and password. Set at most one of this, bearerTokenFile, oauth2 and sigv4."""
+    """A user and password. Set at most one of this, a bearer token, oauth2 and sigv4."""
     bearer_token_file: Path | None = None
     """Holds a token. It is read again for each query."""
+    bearer_token_secret: SecretKey | None = None
+    """In a cluster, holds a token."""
     oauth2: OAuth2 | None = Field(None, alias="oauth2")
     """Obtains tokens by OAuth2's client credentials grant."""
     sigv4: SigV4 | None = Field(None, alias="sigv4")
@@ -181,8 +251,16 @@ class PrometheusQuery(_Model):
     """A client certificate."""
     key_file: Path | None = None
     """The private key of certFile."""
+    ca_secret: SecretKey | None = None
+    """In a cluster, holds the CA that verifies the server, in place of the public CAs."""
+    cert_secret: SecretKey | None = None
+    """In a cluster, holds a client certificate."""
+    key_secret: SecretKey | None = None
+    """In a cluster, holds the private key of certSecret."""
     headers: dict[str, SecretStr] = Field(default_factory=dict)
-    """For example X-Scope-OrgID. Values are treated as secrets."""
+    """For example X-Scope-OrgID. metricsd never shows the values."""
+    header_secrets: dict[str, SecretKey] = Field(default_factory=dict)
+    """In a cluster, headers whose values are in Secrets, such as an API key."""
     query_params: dict[Name, _OneOrMore] = Field(default_factory=dict)
     """Added to the URL of each query, such as partial_response: false. A list repeats the name."""
     allow_partial: bool = False
@@ -192,30 +270,39 @@ class PrometheusQuery(_Model):
     def _check(self) -> Self:
         if self.max_age is not None and self.max_age <= self.interval:
             raise InvalidKey("maxAge", "must be longer than interval, or every result goes stale")
-        ways = {
+        ways: dict[str, object] = {
             "basicAuth": self.basic_auth,
             "bearerTokenFile": self.bearer_token_file,
+            "bearerTokenSecret": self.bearer_token_secret,
             "oauth2": self.oauth2,
             "sigv4": self.sigv4,
         }
-        given = [key for key, value in ways.items() if value]
-        if len(given) > 1:
-            raise InvalidKey(given[1], f"cannot be combined with {given[0]}")
+        _at_most_one(ways)
+        _at_most_one({"caFile": self.ca_file, "caSecret": self.ca_secret})
+        _at_most_one({"certFile": self.cert_file, "certSecret": self.cert_secret})
         for name in sorted(self.query_params.keys() & {"query", "timeout"}):
             raise InvalidKey(("queryParams", name), "set the datasource's own key of this name")
         if bool(self.cert_file) != bool(self.key_file):
             raise InvalidKey("certFile", "certFile and keyFile go together")
-        for name, value in self.headers.items():
-            if not (
-                _HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value.get_secret_value())
-            ):
-                raise InvalidKey(("headers", name), "not a valid HTTP header name and value")
+        if bool(self.cert_secret) != bool(self.key_secret):
+            raise InvalidKey("certSecret", "certSecret and keySecret go together")
+        self._check_headers()
         if self.check_query:
             try:
                 promql.check(self.query)
             except ValueError as error:
                 raise InvalidKey("query", str(error)) from None
         return self
+
+    def _check_headers(self) -> None:
+        for name, value in self.headers.items():
+            if not (
+                _HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value.get_secret_value())
+            ):
+                raise InvalidKey(("headers", name), "not a valid HTTP header name and value")
+        for name in self.header_secrets:
+            if not _HEADER_NAME.fullmatch(name):
+                raise InvalidKey(("headerSecrets", name), "not a valid HTTP header name")
 
 
 class DatasourceSpec(_Spec):
@@ -351,15 +438,25 @@ class _Step(_Model):
 
 
 class FilterStep(_Step):
-    params: FilterParams
+    params: Annotated[FilterParams, cortex.or_listed(FilterParams)]
     """What it reads, and what it excludes."""
 
 
 class WeigherStep(_Step):
     weight: _Weight = 1.0
     """The scaled value's factor in the score. Negative prefers low values."""
-    params: WeigherParams
+    multiplier: _Weight | None = None
+    """Cortex's word for weight."""
+    params: Annotated[WeigherParams, cortex.or_listed(WeigherParams)]
     """What it reads, and how it scales."""
+
+    @model_validator(mode="after")
+    def _read_multiplier(self) -> Self:
+        if self.multiplier is None:
+            return self
+        if "weight" in self.model_fields_set:
+            raise InvalidKey("multiplier", "cannot be combined with weight, which means the same")
+        return self.model_copy(update={"weight": self.multiplier, "multiplier": None})
 
 
 class PlacementPenalty(_Model):

@@ -1,11 +1,15 @@
-"""The headers by which a query proves who sent it."""
+"""The headers and certificates by which a query proves who sent it."""
 
-import abc
 import math
+import os
 import re
+import ssl
 import threading
 from base64 import b64encode
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from time import monotonic
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote_plus
@@ -16,10 +20,12 @@ import requests
 from metricsd import limits
 from metricsd.config import resources
 from metricsd.config.loading import Datasource
+from metricsd.config.secrets import NOT_IN_A_CLUSTER, SecretError
 from metricsd.datasources.replies import shortened
-from metricsd.datasources.transport import NETWORK_ERRORS, QueryError, Session, root_cause
+from metricsd.datasources.transport import NETWORK_ERRORS, QueryError, Session, root_cause, with_tls
 from steelyard.connection import read_token
 from steelyard.daemon.redaction import without_secrets
+from steelyard.daemon.tls import as_lenient_as_go
 
 _RENEWAL_MARGIN_SECONDS = 60
 
@@ -29,22 +35,34 @@ _T = TypeVar("_T")
 class Credentials:
     """Gives queries their headers, from any thread.
 
-    Files are read for each query, so that rotated secrets take effect. What takes a request to
-    obtain is kept, and shared by the datasources that have the same settings.
+    Files and Secrets are read for each query, so that a rotation takes effect. What takes a request
+    to obtain is kept, and shared by the datasources that have the same settings.
     """
 
     def __init__(self) -> None:
         self._providers: dict[tuple[object, ...], _OAuth2 | _SigV4] = {}
 
     def headers(self, datasource: Datasource, request: requests.PreparedRequest) -> dict[str, str]:
-        """Raises QueryError or OSError."""
+        """Also gives `request` the certificates from Secrets. Raises QueryError or OSError."""
+        spec = datasource.spec
+        with_tls(request, _tls(datasource, spec.ca_secret, spec.cert_secret, spec.key_secret))
+        named = {name: _header_value(datasource, key) for name, key in spec.header_secrets.items()}
+        return named | self._authorization(datasource, request)
+
+    def _authorization(
+        self, datasource: Datasource, request: requests.PreparedRequest
+    ) -> dict[str, str]:
         spec, folder = datasource.spec, datasource.folder
+        if spec.bearer_token_secret:
+            token = _header_value(datasource, spec.bearer_token_secret)
+            return {"Authorization": f"Bearer {token}"}
         if spec.bearer_token_file:
             return {"Authorization": f"Bearer {read_token(folder / spec.bearer_token_file)}"}
         if auth := spec.basic_auth:
-            return _basic(auth.username, _read_password(folder / auth.password_file))
+            password = auth.password_secret or auth.password_file
+            return _basic(auth.username, _password(datasource, password))
         provider = self._provider(datasource)
-        return provider.headers(request, spec.timeout) if provider else {}
+        return provider.headers(datasource, request) if provider else {}
 
     def refused(self, datasource: Datasource) -> None:
         """Makes the next query obtain new credentials: these may have been revoked."""
@@ -55,33 +73,30 @@ class Credentials:
         spec, folder = datasource.spec, datasource.folder
         key = folder, repr(spec.oauth2), repr(spec.sigv4)
         if spec.oauth2:
-            return self._providers.setdefault(key, _OAuth2(spec.oauth2, folder))
+            return self._providers.setdefault(key, _OAuth2(spec.oauth2))
         if spec.sigv4:
             return self._providers.setdefault(key, _SigV4(spec.sigv4))
         return None
 
 
-class _Provider(abc.ABC, Generic[_T]):
+class _Provider(Generic[_T]):
     """Holds credentials until they expire. One thread obtains them, while the others wait."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._held: tuple[_T, float] | None = None
 
-    @abc.abstractmethod
-    def _obtain(self, timeout: float) -> tuple[_T, float]:
-        """New credentials, and the seconds for which to use them."""
-
     def forget(self) -> None:
         self._held = None
 
-    def _current(self, timeout: float) -> _T:
+    def _current(self, obtain: Callable[[], tuple[_T, float]], timeout: float) -> _T:
+        """`obtain` gives new credentials, and the seconds for which to use them."""
         if not self._lock.acquire(timeout=timeout):
             raise TimeoutError
         try:
             held, now = self._held, monotonic()
             if held is None or now >= held[1]:
-                credentials, seconds = self._obtain(timeout)
+                credentials, seconds = obtain()
                 held = self._held = credentials, now + seconds
             return held[0]
         finally:
@@ -98,17 +113,23 @@ class _TokenReply(msgspec.Struct):
 class _OAuth2(_Provider[str]):
     """The client credentials grant of RFC 6749."""
 
-    def __init__(self, settings: resources.OAuth2, folder: Path) -> None:
+    def __init__(self, settings: resources.OAuth2) -> None:
         super().__init__()
-        self._settings, self._folder = settings, folder
+        self._settings = settings
 
-    def headers(self, request: requests.PreparedRequest, timeout: float) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self._current(timeout)}"}
+    def headers(self, datasource: Datasource, request: requests.PreparedRequest) -> dict[str, str]:
+        if key := self._settings.client_secret_ref:
+            # A token is shared, and outlives its Secret. Ask whether this URL may still have it.
+            _secret(datasource, key, self._settings.token_url)
+        token = self._current(partial(self._obtain, datasource), datasource.spec.timeout)
+        return {"Authorization": f"Bearer {token}"}
 
-    def _obtain(self, timeout: float) -> tuple[str, float]:
-        secret = _read_password(self._folder / self._settings.client_secret_file)
+    def _obtain(self, datasource: Datasource) -> tuple[str, float]:
+        settings = self._settings
+        place = settings.client_secret_ref or settings.client_secret_file
+        secret = _password(datasource, place, settings.token_url)
         try:
-            reply = self._request(secret, timeout)
+            reply = self._request(datasource, secret)
         except (QueryError, *NETWORK_ERRORS) as error:
             problem = without_secrets(str(root_cause(error)), self._spellings(secret))
             url = self._settings.token_url
@@ -116,7 +137,7 @@ class _OAuth2(_Provider[str]):
         lifetime = reply.expires_in or math.inf
         return reply.access_token, lifetime - min(_RENEWAL_MARGIN_SECONDS, lifetime / 2)
 
-    def _request(self, secret: str, timeout: float) -> _TokenReply:
+    def _request(self, datasource: Datasource, secret: str) -> _TokenReply:
         settings = self._settings
         form = settings.endpoint_params | {"grant_type": "client_credentials"}
         if settings.scopes:
@@ -126,13 +147,15 @@ class _OAuth2(_Provider[str]):
             form |= {"client_id": settings.client_id, "client_secret": secret}
         else:
             headers |= self._as_header(secret)
-        with Session(settings.ca_file and self._folder / settings.ca_file) as session:
+        context = _tls(datasource, settings.ca_secret)
+        with Session(settings.ca_file and datasource.folder / settings.ca_file) as session:
             response, body = session.fetch(
                 method="POST",
                 url=settings.token_url,
                 data=form,
                 headers=headers,
-                timeout=timeout,
+                auth=partial(with_tls, context=context),
+                timeout=datasource.spec.timeout,
                 most_bytes=limits.TOKEN_REPLY_BYTES,
             )
         try:
@@ -161,11 +184,11 @@ class _SigV4(_Provider[Any]):
         super().__init__()
         self._settings = settings
 
-    def headers(self, request: requests.PreparedRequest, timeout: float) -> dict[str, str]:
+    def headers(self, datasource: Datasource, request: requests.PreparedRequest) -> dict[str, str]:
         from botocore import auth, awsrequest, exceptions
 
         try:
-            keys = self._current(timeout).get_frozen_credentials()
+            keys = self._current(self._obtain, datasource.spec.timeout).get_frozen_credentials()
         except (exceptions.BotoCoreError, exceptions.ClientError) as error:
             raise QueryError(f"no AWS credentials: {shortened(str(error))}") from None
         # Headers that a proxy may rewrite stay out of the signature; those of AWS must be in it.
@@ -178,7 +201,7 @@ class _SigV4(_Provider[Any]):
         auth.SigV4Auth(keys, self._settings.service, self._settings.region).add_auth(signed)
         return {name: value for name, value in signed.headers.items() if name not in covered}
 
-    def _obtain(self, timeout: float) -> tuple[Any, float]:
+    def _obtain(self) -> tuple[Any, float]:
         from botocore import exceptions, session
 
         found = session.Session(profile=self._settings.profile).get_credentials()
@@ -187,8 +210,76 @@ class _SigV4(_Provider[Any]):
         return found, math.inf  # Those that expire renew themselves.
 
 
-def _read_password(path: Path) -> str:
-    return path.read_text("utf-8-sig", "surrogateescape").strip()
+def _secret(datasource: Datasource, key: resources.SecretKey, token_url: str | None = None) -> str:
+    if datasource.secrets is None:
+        raise QueryError(NOT_IN_A_CLUSTER)
+    try:
+        value = datasource.secrets.read(key, datasource.url, token_url)
+    except SecretError as error:
+        raise QueryError(str(error)) from None
+    return value.decode("utf-8-sig", "surrogateescape").strip()
+
+
+def _password(
+    datasource: Datasource, place: resources.SecretKey | Path | None, token_url: str | None = None
+) -> str:
+    assert place, "the models require a file or a Secret"
+    if isinstance(place, Path):
+        return (datasource.folder / place).read_text("utf-8-sig", "surrogateescape").strip()
+    return _secret(datasource, place, token_url)
+
+
+def _header_value(datasource: Datasource, key: resources.SecretKey) -> str:
+    value = _secret(datasource, key)
+    # The library would refuse anything else with an error that quotes it.
+    if not (value and value.isascii() and value.isprintable()):
+        raise QueryError(f"{_described(key)} must hold one line of printable ASCII")
+    return value
+
+
+def _tls(
+    datasource: Datasource,
+    ca: resources.SecretKey | None,
+    cert: resources.SecretKey | None = None,
+    key: resources.SecretKey | None = None,
+) -> ssl.SSLContext | None:
+    """None if no certificate is in a Secret."""
+
+    def pem(place: resources.SecretKey) -> bytes:
+        # Bundles name their authorities in comments, and the library takes only ASCII.
+        return _secret(datasource, place).encode("ascii", "replace") + b"\n"
+
+    if not (ca or cert):
+        return None
+    context = as_lenient_as_go(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    if ca:
+        try:
+            context.load_verify_locations(cadata=pem(ca).decode())
+        except ssl.SSLError:
+            raise QueryError(f"{_described(ca)} holds no PEM certificate") from None
+    else:
+        context.load_verify_locations(requests.utils.DEFAULT_CA_BUNDLE_PATH)
+    if cert and key:
+        try:
+            _load_client_certificate(context, pem(cert) + pem(key))
+        except ssl.SSLError:
+            pair = f"{_described(cert)} and {_described(key)}"
+            raise QueryError(f"{pair} are not a PEM certificate and its private key") from None
+    return context
+
+
+def _load_client_certificate(context: ssl.SSLContext, pem: bytes) -> None:
+    """`ssl` reads a key only from a path. On Linux it stays in memory: a pod may have no /tmp."""
+    in_memory = hasattr(os, "memfd_create")
+    with os.fdopen(os.memfd_create("key"), "wb") if in_memory else NamedTemporaryFile() as file:
+        file.write(pem)
+        file.flush()
+        path = f"/proc/self/fd/{file.fileno()}" if in_memory else file.name
+        context.load_cert_chain(path, password="")  # never prompt for a passphrase
+
+
+def _described(key: resources.SecretKey) -> str:
+    return f"the key {key.key!r} of the Secret {key.name!r}"
 
 
 def _basic(username: str, password: str) -> dict[str, str]:

@@ -1,6 +1,8 @@
 """The HTTP that queries and token requests have in common."""
 
+import ssl
 import time
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,30 @@ class _PrivateCaAdapter(requests.adapters.HTTPAdapter):
         super().init_poolmanager(*sizes, ssl_context=context, **options)
 
 
+class _ContextAdapter(requests.adapters.HTTPAdapter):
+    def __init__(self, context: ssl.SSLContext) -> None:
+        self._context = context
+        super().__init__()
+
+    def init_poolmanager(self, *sizes: Any, **options: Any) -> None:
+        super().init_poolmanager(*sizes, ssl_context=self._context, **options)
+
+    def cert_verify(self, *_: Any, **__: Any) -> None:
+        """The context verifies. The library would add the public CAs to it."""
+
+
+_contexts = weakref.WeakKeyDictionary[requests.PreparedRequest, ssl.SSLContext]()
+
+
+def with_tls(
+    request: requests.PreparedRequest, context: ssl.SSLContext | None
+) -> requests.PreparedRequest:
+    """Has a Session send `request` with certificates in memory. The library takes only files."""
+    if context:
+        _contexts[request] = context
+    return request
+
+
 class Session(requests.Session):
     """Speaks only to the server that it is given, and bounds the reply's size and time."""
 
@@ -35,6 +61,12 @@ class Session(requests.Session):
 
     def mount(self, prefix: str | bytes, adapter: requests.adapters.BaseAdapter) -> None:
         super().mount(prefix, _PrivateCaAdapter() if self._has_private_ca else adapter)
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        if context := _contexts.get(request):
+            self.adapters.clear()
+            super().mount("", _ContextAdapter(context))
+        return super().send(request, **options)
 
     def fetch(
         self, *, timeout: float, most_bytes: int, **options: Any

@@ -5,6 +5,7 @@ reads YAML: `regex: true` and `version: 1.10` mean what they say.
 """
 
 import codecs
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -65,6 +66,16 @@ class Document:
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
 
+    def at(self, key: KeyPath) -> Any:
+        """The value at `key`, or None if there is none."""
+        value = self.data
+        try:
+            for part in key:
+                value = value[part]
+        except (LookupError, TypeError):
+            return None
+        return value
+
     def problem(self, key: KeyPath, message: str) -> Problem:
         """A problem at `key`, on its line or else that of its nearest parent."""
         parents = (key[:length] for length in range(len(key), -1, -1))
@@ -103,6 +114,22 @@ def parse(content: bytes | str, file: str) -> list[Document]:
         line = source.count(b"\n", 0, error.position) + 1
         message = f"not valid text: {error.reason}; save the file as UTF-8"
         raise ConfigError([Problem(file, line, (), message)]) from None
+
+
+def from_json(data: Any, name: str) -> Document:
+    """Decoded JSON, with its scalars as text, as if it had been read from a file."""
+
+    def convert(value: Any, key: KeyPath) -> Any:
+        if len(key) > MAX_DEPTH:
+            message = f"nested deeper than {MAX_DEPTH} levels"
+            raise ConfigError([Problem(name, None, key[:3], message)])
+        if isinstance(value, dict):
+            return {part: convert(each, (*key, part)) for part, each in value.items()}
+        if isinstance(value, list):
+            return [convert(each, (*key, index)) for index, each in enumerate(value)]
+        return value if value is None or isinstance(value, str) else Unquoted(json.dumps(value))
+
+    return Document(name, convert(data, ()))
 
 
 def _hint(source: bytes, line: int) -> str:

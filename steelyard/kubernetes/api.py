@@ -117,18 +117,22 @@ class Api:
         query: Query,
         *,
         name: str = "",
+        subresource: str = "",
         params: Mapping[str, str] | None = None,
         body: bytes | None = None,
         seconds: float = 60.0,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Raises ApiError, also for a reply that breaks off or is malformed inside the block."""
         subject = f"{name!r} among {query}" if name else str(query)
+        if subresource:
+            subject = f"the {subresource} of {subject}"
         if (refusal := self._refusals.get(subject)) and time.monotonic() < refusal.retry_at:
             raise ApiError(verb, subject, *refusal)
         given = {"labelSelector": query.labels, "fieldSelector": query.fields, **(params or {})}
         given = {key: value for key, value in given.items() if value}
         try:
-            asked = _path(query, name), given, seconds, _WRITES.get(verb, "GET"), body
+            path = _path(query, name) + (f"/{subresource}" if subresource else "")
+            asked = path, given, seconds, _WRITES.get(verb, "GET"), body
             response = await self._send(*asked)
             if response.status == HTTPStatus.UNAUTHORIZED:
                 response.release()

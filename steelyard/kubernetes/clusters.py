@@ -160,6 +160,16 @@ class Cluster:
         async with self._api.request(verb, query, name=name, body=body, seconds=seconds):
             pass
 
+    async def write_status(
+        self, resource: Resource, namespace: str, name: str, body: bytes, seconds: float
+    ) -> None:
+        """Replaces an object's status, and nothing else of it. Raises ApiError."""
+        query = Query(resource, namespace)
+        async with self._api.request(
+            "update", query, name=name, subresource="status", body=body, seconds=seconds
+        ):
+            pass
+
     def _stop(self) -> None:
         for shared in self._shared.values():
             shared.task.cancel()
