@@ -12,6 +12,7 @@ from steelyard.kubernetes.objects import PODS, Pod
 
 # Controllers add these, and they differ between the replicas of one workload.
 _NOT_SHARED = {
+    "app.kubernetes.io/version",
     "pod-template-hash",
     "controller-revision-hash",
     "statefulset.kubernetes.io/pod-name",

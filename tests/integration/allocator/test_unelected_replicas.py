@@ -9,7 +9,8 @@ from lab.processes import wait_until
 @pytest.mark.parametrize("strategy", ["consistent-hashing", "least-weighted"])
 def test_each_learns_of_the_other(strategy, control_plane, namespace, start_allocator):
     def allocator_pod(name, revision):
-        labels = {"component": "allocator", "pod-template-hash": revision}
+        versioned = dict.fromkeys(["pod-template-hash", "app.kubernetes.io/version"], revision)
+        labels = {"component": "allocator", **versioned}
         namespace.pod(name, "127.0.0.1", {"labels": labels}, nodeName="n1")
 
     for name in "c0", "c1":
