@@ -4,6 +4,8 @@ import ssl
 
 
 def as_lenient_as_go(context: ssl.SSLContext) -> ssl.SSLContext:
-    """Accepts certificates with no key identifiers, as older clusters have. Python 3.13 won't."""
+    # Older clusters have certificates with no key identifiers, which Python 3.13 refuses.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    # A CA file may hold only an intermediate, which Python before 3.13 does not trust.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context

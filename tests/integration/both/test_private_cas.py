@@ -1,10 +1,11 @@
-"""Certificates with no key identifiers, which Go accepts and Python from 3.13 does not."""
+"""Certificates that Go accepts, and that some Pythons by default do not."""
 
 import asyncio
 import ssl
 
 import aiohttp
 import pytest
+import trustme
 from aiohttp import web
 
 from lab.processes import free_port
@@ -18,7 +19,7 @@ from tests.support.tools import require
 
 
 @pytest.fixture
-def files(tmp_path, monkeypatch):
+def no_key_identifiers(tmp_path, monkeypatch):
     """A CA and one certificate for both ends. Older Pythons are made to verify as 3.13 does."""
     require("openssl", "install it")
     ca, pem = tmp_path / "ca.pem", tmp_path / "leaf.pem"
@@ -43,12 +44,22 @@ def files(tmp_path, monkeypatch):
     return ca, pem
 
 
-async def test_each_client_and_the_listener_accept_them(files, tmp_path):
+@pytest.fixture
+def intermediate(tmp_path):
+    """The same files, but the CA is not a root."""
+    ca, pem, authority = tmp_path / "ca.pem", tmp_path / "leaf.pem", trustme.CA().create_child_ca()
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    return ca, pem
+
+
+@pytest.mark.parametrize("files", ["no_key_identifiers", "intermediate"])
+async def test_each_client_and_the_listener_accept_them(request, files, tmp_path):
     async def answer(_):
         data = {"resultType": "vector", "result": [{"metric": {}, "value": [0, "7"]}]}
         return web.json_response({"status": "success", "data": data})
 
-    (ca, pem), port = files, free_port()
+    (ca, pem), port = request.getfixturevalue(files), free_port()
     runner = web.ServerRunner(web.Server(answer))
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", port, ssl_context=server_context(ca, pem, pem)).start()
