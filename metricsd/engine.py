@@ -6,13 +6,16 @@ from collections.abc import Iterable, Mapping
 
 import structlog
 
-from metricsd.config.loading import Config
+from metricsd.config.loading import Config, FilterStep, Pipeline, WeigherStep
 from metricsd.datasources.poller import Poller
 from metricsd.datasources.prometheus import QueryPool
 from metricsd.datasources.replies import Result
 from metricsd.evaluation import scoring
 from metricsd.evaluation.mapping import Table
 from metricsd.pipelines.state import PipelineState, ReservationListener
+from metricsd.pipelines.usage import StepKey
+from metricsd.records.recorder import Recorder
+from metricsd.records.store import Retention
 from steelyard.daemon import waiting
 
 log = structlog.get_logger()
@@ -33,8 +36,12 @@ class Engine:
     at a time.
     """
 
-    def __init__(self, config: Config) -> None:
+    def __init__(
+        self, config: Config, recorder: Recorder | None = None, *, at: float | None = None
+    ) -> None:
+        """With no `recorder`, it keeps no records. `at` is a past Unix time to query."""
         self.config = config
+        self.recorder = recorder or Recorder(None, Retention(max_age=0, max_bytes=0))
         self.pollers: dict[str, Poller] = {}
         self.pipeline_states: dict[str, PipelineState] = {}
         self.tables: dict[str, Table | None] = {}
@@ -50,7 +57,7 @@ class Engine:
         """Told of each reservation that this replica makes."""
         self._wanted = config, asyncio.Event()
         self._wake = asyncio.Event()
-        self._pool = QueryPool()
+        self._pool = QueryPool(at)
         self._tasks: dict[Poller, asyncio.Task[None]] = {}
         self._inputs: dict[tuple[str, str], list[Result | None]] = {}
         self._adopt(config)
@@ -73,8 +80,15 @@ class Engine:
         self._wake.set()
         await in_force.wait()
 
+    async def wait_for_queries(self) -> None:
+        """Returns once the decisions come from every query of the configuration in force."""
+        self.ready.clear()
+        self._wake.set()
+        await self.ready.wait()
+
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
+            group.create_task(self.recorder.run(), name="recorder")
             while True:
                 self._wake.clear()
                 config, in_force = self._wanted
@@ -99,7 +113,8 @@ class Engine:
         for name in self.pipeline_states.keys() - config.pipelines.keys():
             self.pipeline_states[name].close()
         self.pipeline_states = {
-            name: self.pipeline_states.get(name) or PipelineState(name, self.on_reservation)
+            name: self.pipeline_states.get(name)
+            or PipelineState(name, self.recorder, self.on_reservation)
             for name in config.pipelines
         }
         self.tables = {name: self.tables.get(name) for name in config.knowledges}
@@ -129,9 +144,15 @@ class Engine:
             if self._inputs_changed(("Pipeline", name), pipeline.datasources, fresh):
                 state = self.pipeline_states[name]
                 new = await asyncio.to_thread(
-                    scoring.evaluate, pipeline, results, self.tables, state.evaluation
+                    scoring.evaluate,
+                    pipeline,
+                    results,
+                    self.tables,
+                    state.evaluation,
+                    self.config.hash,
                 )
-                _log_staleness(state.evaluation, new)
+                _log_changes(state.evaluation, new)
+                state.usage.follow_shadows(_shadow_forms(pipeline, self.config))
                 await state.publish(new)
         if not untried:
             self.ready.set()
@@ -145,11 +166,37 @@ class Engine:
         return self._inputs[resource] != before
 
 
-def _log_staleness(old: scoring.Evaluation | None, new: scoring.Evaluation) -> None:
-    pipeline, stale = new.decisions.pipeline, new.decisions.stale_steps
-    if stale == (old.decisions.stale_steps if old else []):
-        return
-    if stale:
-        log.warning("steps are stale and follow their onStale", pipeline=pipeline, steps=stale)
-    else:
-        log.info("no step is stale any more", pipeline=pipeline)
+def _shadow_forms(pipeline: Pipeline, config: Config) -> dict[StepKey, object]:
+    """Each shadow step with its query, so that an edit to either can be noticed."""
+    steps: list[FilterStep | WeigherStep] = [*pipeline.filters, *pipeline.weighers]
+    return {
+        ("filter" if isinstance(step, FilterStep) else "weigher", step.id): (
+            step,
+            config.datasources[step.datasource].spec.query,
+        )
+        for step in steps
+        if step.shadow
+    }
+
+
+def _log_changes(old: scoring.Evaluation | None, new: scoring.Evaluation) -> None:
+    about = log.bind(pipeline=new.decisions.pipeline)
+    if (stale := new.decisions.stale_steps) != (old.decisions.stale_steps if old else []):
+        if stale:
+            about.warning("steps are stale and follow their onStale", steps=stale)
+        else:
+            about.info("no step is stale any more")
+    suspended = old.decisions.suspended_filters if old else []
+    for step in new.filters:
+        if step.suspended and not step.shadow and step.id not in suspended:
+            counts = {"excluded": step.excluded, "known": len(new.known)}
+            about.warning(
+                "a filter is past its maxExcluded, and is suspended", step=step.id, **counts
+            )
+        elif step.id in suspended and not step.suspended:
+            about.info("a filter is no longer suspended", step=step.id)
+    if new.excludes_all != bool(old and old.excludes_all):
+        if new.excludes_all:
+            about.warning("the pipeline excludes every host that it knows")
+        else:
+            about.info("the pipeline no longer excludes every host")

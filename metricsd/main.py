@@ -2,10 +2,11 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import grpc.aio
 import prometheus_client
@@ -22,14 +23,19 @@ from metricsd.cluster.follower import Follower
 from metricsd.config import linking, resources
 from metricsd.config import loading as config
 from metricsd.engine import Engine
-from steelyard import attributes
+from metricsd.records.recorder import Recorder
+from metricsd.records.store import Retention
+from steelyard import attributes, durations, instants
 from steelyard.connection import Endpoint, split_addresses
 from steelyard.daemon import flags, logs, serving
 from steelyard.daemon.documents import ConfigError
 from steelyard.daemon.files import FileWatch
 from steelyard.daemon.listeners import Address, GrpcListener
 from steelyard.daemon.peers import PeerEndpoint
+from steelyard.kubernetes import quantities
 from steelyard.terminal import Command, Version, command_line, examples, option, printable
+
+_LEAST_RECORD_BYTES = 2**20
 
 app = command_line()
 
@@ -42,11 +48,12 @@ class Metricsd:
     def __init__(
         self,
         load: Callable[[], config.Config],
+        recorder: Recorder,
         peers: Sequence[Endpoint] = (),
         cluster: namespace.Settings | None = None,
     ) -> None:
         self._load = load
-        self._engine = Engine(load())
+        self._engine = Engine(load(), recorder)
         self._follower = Follower(self._engine, cluster) if cluster else None
         self._peers = Peers(self._engine, peers)
         self.registry = prometheus_client.CollectorRegistry()
@@ -82,24 +89,39 @@ class Metricsd:
             await self._engine.run()
 
 
+def _parsed(name: str, help: str, metavar: str, parse: Callable[[str], object]) -> Any:
+    """An option whose `parse` raises ValueError, with a message that typer would otherwise drop."""
+
+    def parser(text: str) -> object:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return option(name, help, parser=parser, metavar=metavar)
+
+
 def _parse_peers(addresses: str) -> str:
-    try:
-        split_addresses(addresses)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
+    split_addresses(addresses)
     return addresses
 
 
-def _parse_url(url: str) -> str:
-    try:
-        return resources.check_url(url)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
+def _parse_past(text: str) -> float:
+    now = time.time()
+    if (moment := instants.parse(text, now)) > now:
+        raise ValueError(f"{instants.spell(moment)} is in the future")
+    return moment
+
+
+def _parse_size(text: str) -> int:
+    if (size := int(quantities.parse(text, "a size, such as 256Mi or 2G"))) < _LEAST_RECORD_BYTES:
+        raise ValueError("it must be at least 1Mi")
+    return size
 
 
 def _parse_namespace(name: str) -> str:
     if not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
-        raise typer.BadParameter("expected the name of one namespace, such as monitoring")
+        raise ValueError("expected the name of one namespace, such as monitoring")
     return name
 
 
@@ -119,6 +141,7 @@ def _load_once(
     epilog=examples(
         "steelyard-metricsd",
         "--config-file examples/nova-pipeline.yaml --once",
+        "--config-file new.yaml --once --diff old.yaml --at 18h",
         "--config-file rules/ --prometheus-url http://prometheus:9090",
         "--watch-namespace scheduling --prometheus-url http://prometheus:9090",
         "--config-file rules/ --grpc-addr :8091 --grpc-token-file token",
@@ -130,11 +153,11 @@ def main(
     ] = None,
     watch_namespace: Annotated[
         str | None,
-        option(
+        _parsed(
             "watch-namespace",
             "Follow this Kubernetes namespace's resources.",
-            parser=_parse_namespace,
-            metavar="NAME",
+            "NAME",
+            _parse_namespace,
         ),
     ] = None,
     kubeconfig_path: Annotated[
@@ -142,16 +165,16 @@ def main(
     ] = None,
     allow_url: Annotated[
         list[str] | None,
-        option(
+        _parsed(
             "allow-url",
             "Limits the URLs in the namespace's resources. Repeat it.",
-            parser=_parse_url,
-            metavar="URL",
+            "URL",
+            resources.check_url,
         ),
     ] = None,
     prometheus_url: Annotated[
         str,
-        option("prometheus-url", "For datasources with no url.", parser=_parse_url, metavar="URL"),
+        _parsed("prometheus-url", "For datasources with no url.", "URL", resources.check_url),
     ] = "http://127.0.0.1:9090",
     listen_addr: Annotated[
         Address, flags.address_option("listen-addr", "Where to serve HTTP.")
@@ -169,6 +192,28 @@ def main(
             "attr", "An attribute of the request that --once ranks. Repeat it.", metavar="KEY=VALUE"
         ),
     ] = None,
+    at: Annotated[
+        float | None,
+        _parsed("at", f"With --once, a past instant: {instants.FORMS}.", "TIME", _parse_past),
+    ] = None,
+    diff: Annotated[
+        Path | None,
+        option(
+            "diff", "With --once, list what differs from this file or folder.", metavar="OLD_CONFIG"
+        ),
+    ] = None,
+    state_dir: Annotated[
+        Path | None, option("state-dir", "Where to keep records of decisions. Default: in memory.")
+    ] = None,
+    decisions_max_age: Annotated[
+        float,
+        _parsed(
+            "decisions-max-age", "How long to keep one. 0 keeps none.", "DURATION", durations.parse
+        ),
+    ] = "30d",  # type: ignore[assignment]
+    decisions_max_size: Annotated[
+        int, _parsed("decisions-max-size", "How much room they may take.", "SIZE", _parse_size)
+    ] = "256Mi",  # type: ignore[assignment]
     log_level: flags.LogLevel = logs.Level.INFO,
     grpc_ca_file: flags.GrpcCaFile = None,
     grpc_cert_file: flags.GrpcCertFile = None,
@@ -177,11 +222,8 @@ def main(
     allow_unauthenticated: flags.AllowUnauthenticated = False,
     peers: Annotated[
         str | None,
-        option(
-            "peers",
-            "Replicas whose reservations count here too.",
-            parser=_parse_peers,
-            metavar="HOST:PORT,...",
+        _parsed(
+            "peers", "Replicas whose reservations count here too.", "HOST:PORT,...", _parse_peers
         ),
     ] = None,
     peer_ca_file: Annotated[
@@ -197,8 +239,9 @@ def main(
         raise typer.BadParameter("give it, --watch-namespace or both", param_hint="--config-file")
     if allow_url and not watch_namespace:
         raise typer.BadParameter("it needs --watch-namespace", param_hint="--allow-url")
-    if attr and not once:
-        raise typer.BadParameter("it needs --once", param_hint="--attr")
+    for flag, value in {"--attr": attr or None, "--at": at, "--diff": diff}.items():
+        if value is not None and not once:
+            raise typer.BadParameter("it needs --once", param_hint=flag)
     try:
         given = attributes.parse(attr or ())
     except ValueError as error:
@@ -226,13 +269,14 @@ def main(
                 f"{len(loaded.knowledges)}, pipelines: {len(loaded.pipelines)})"
             )
         elif once:
-            loaded = load()
-            worked = asyncio.run(dry_run.report(loaded, given))
+            loaded, old = load(), config.load(diff, prometheus_url) if diff else None
+            worked = asyncio.run(dry_run.report(loaded, given, at, old))
             raise typer.Exit(0 if worked and not loaded.refused else 1)
         else:
             files = FileWatch(lambda: config.files(config_file) if config_file else ())
             # A replica calls its peers with the credentials that it asks of its own callers.
             access = peer_ca_file or grpc_ca_file, *credentials[1:], peer_server_name
             replicas = PeerEndpoint(peers, *access).replicas if peers else []
-            daemon = Metricsd(load_files, replicas, cluster)
+            recorder = Recorder(state_dir, Retention(decisions_max_age, decisions_max_size))
+            daemon = Metricsd(load_files, recorder, replicas, cluster)
             asyncio.run(serving.serve(daemon, http=listen_addr, rpc=listener(), config_files=files))

@@ -90,6 +90,11 @@ def _merge(
             _request_step(step, base.request_steps[index] if base else None)
             for index, step in enumerate(message.request_steps)
         ),
+        shadow_steps=tuple(
+            _request_step(step, base.shadow_steps[index] if base else None)
+            for index, step in enumerate(message.shadow_steps)
+        ),
+        config_hash=rules.config_hash,
     )
 
 
@@ -97,7 +102,9 @@ def _filter(rule: pb.FilterRule, values: Mapping[Key, float]) -> Filter:
     if rule.exclude not in _EXCLUDE_RULES:
         raise StreamError("a filter has an exclude rule that this client does not know")
     exclude = _EXCLUDE_RULES[rule.exclude]
-    return Filter(rule.id, values, rule.stale, exclude, rule.soft, rule.excludes_unknown)
+    return Filter(
+        rule.id, values, rule.stale, exclude, rule.soft, rule.excludes_unknown, rule.suspended
+    )
 
 
 def _weigher(rule: pb.WeigherRule, values: Mapping[Key, float]) -> Weigher:

@@ -10,10 +10,8 @@ Like `steelyard.decisions`, this is loaded into Nova: it needs only grpcio, prot
 from __future__ import annotations
 
 import asyncio
-import importlib
 import os
 import random
-import sys
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
@@ -22,7 +20,7 @@ from typing import Any, NamedTuple
 import grpc
 import grpc.aio
 
-from steelyard import _stream
+from steelyard import _native, _stream
 from steelyard.connection import KEEPALIVE, Endpoint
 from steelyard.decisions import Decisions
 from steelyard.v1 import metricsd_pb2 as pb
@@ -155,12 +153,9 @@ class _Reader:
         self._request = pb.WatchDecisionsRequest(pipeline=pipeline, reads_request_steps=True)
 
     def start(self) -> None:
-        thread = _unpatched("threading").Thread(
-            target=self._run, args=[_unpatched("time").sleep], name="steelyard", daemon=True
-        )
-        thread.start()
+        _native.start_thread("steelyard", self._run)
 
-    def _run(self, sleep: Callable[[float], None]) -> None:
+    def _run(self, sleep: _native.Sleep) -> None:
         while not self.closed:
             try:
                 self._read_stream()
@@ -222,12 +217,6 @@ class _ReplicaSelector:
         each = "; ".join(f"{address}: {why}" for address, why in self._problems.items())
         self._problems.clear()
         return each if self._has_spare else problem
-
-
-def _unpatched(module: str) -> Any:
-    """The standard module, even if eventlet has replaced it. This never imports eventlet."""
-    patcher = sys.modules.get("eventlet.patcher")
-    return patcher.original(module) if patcher else importlib.import_module(module)
 
 
 def _retry_delay(outage: str | None) -> float:

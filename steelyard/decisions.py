@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import operator
 import statistics
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
@@ -26,6 +26,7 @@ __all__ = [
     "Rejection",
     "RequestStep",
     "Scale",
+    "ShadowOutcome",
     "SkippedStep",
     "Weigher",
 ]
@@ -78,6 +79,8 @@ class Filter:
     exclude: ExcludeRule
     soft: bool
     excludes_unknown: bool
+    suspended: bool = False
+    """Set while it is past its `maxExcluded`. It then has no values, and excludes nothing."""
 
     def reason(self, key: Key) -> str | None:
         """Why this filter excludes the subject, or None if it does not."""
@@ -154,17 +157,24 @@ def _span(values: Mapping[Key, float]) -> Scale:
 
 @dataclass(frozen=True)
 class RequestStep:
-    """A step that has `when`, `match` or `subtract`. A request makes it a Filter or a Weigher."""
+    """A step that a request makes into a Filter or a Weigher.
+
+    It has `when`, `match` or `subtract`, or is a shadow step.
+    """
 
     rule: Filter | Weigher
     """It has no values."""
     position: int
-    """Among all of the pipeline's filters, or all of its weighers."""
+    """Among the pipeline's filters, or its weighers, not counting other shadow steps."""
     selector: Selector
     slices: Mapping[tuple[str, ...], Mapping[Key, float]] = field(repr=False)
     """Fresh values, by the values of the labels that it matches on. Without `match`, by ()."""
     policy: Fallback = "neutral"
     """How a weigher scores a subject that has no value."""
+
+    @property
+    def kind(self) -> Literal["filter", "weigher"]:
+        return "filter" if isinstance(self.rule, Filter) else "weigher"
 
     def resolve(self, selection: Selection) -> Filter | Weigher:
         values = self.slices.get(selection.labels, {})
@@ -183,6 +193,16 @@ class SkippedStep(NamedTuple):
     cause: Cause
     by_when: bool
     """Whether its `when` left it out. If not, it was meant for the request, but cannot run."""
+
+
+class ShadowOutcome(NamedTuple):
+    """What a request would have got, had one shadow step been in force."""
+
+    step: str
+    kind: Literal["filter", "weigher"]
+    effect: Literal["none", "changed_winner", "left_no_host"]
+    winner: str
+    """Empty if no host would have passed."""
 
 
 class Rejection(NamedTuple):
@@ -250,12 +270,17 @@ class Decisions:
     request_steps: tuple[RequestStep, ...] = ()
     skipped_steps: tuple[SkippedStep, ...] | None = None
     """Set only by `for_request`."""
+    shadow_steps: tuple[RequestStep, ...] = ()
+    """Only `try_shadows` reads these. The result of `for_request` may lack them."""
+    config_hash: str = ""
 
     @property
     def stale_steps(self) -> list[str]:
-        steps: list[Filter | Weigher] = [*self.filters, *self.weighers]
-        steps += [step.rule for step in self.request_steps]
-        return list(dict.fromkeys(step.id for step in steps if step.stale))
+        return list(dict.fromkeys(rule.id for rule in self._rules if rule.stale))
+
+    @property
+    def suspended_filters(self) -> list[str]:
+        return [rule.id for rule in self._rules if isinstance(rule, Filter) and rule.suspended]
 
     def for_request(self, attributes: Attributes | None) -> Decisions:
         """The decisions for one request, with just the steps that apply to it."""
@@ -345,6 +370,49 @@ class Decisions:
         resolved = self.for_request(attributes)
         return list(map(resolved._host_scores.get, hosts, repeat(resolved.unknown_score)))
 
+    def try_shadows(
+        self,
+        winner: str,
+        hosts: Sequence[str],
+        weights: Sequence[float] = (),
+        placements: Mapping[str, float] | None = None,
+        attributes: Attributes | None = None,
+    ) -> list[ShadowOutcome]:
+        """Ranks again for each shadow step that applies to the request, with that step in force.
+
+        `winner` is the host that `rank` put first for the same arguments, or empty if none passed.
+        """
+        outcomes = []
+        for step, trial in self._trials:
+            try:
+                step.selector.select(attributes or {})
+            except UnusableError:
+                continue
+            first = next(iter(trial.rank(hosts, weights, placements, attributes).hosts), "")
+            effect: Any = "changed_winner" if first else "left_no_host"
+            effect = "none" if first == winner else effect
+            outcomes.append(ShadowOutcome(step.rule.id, step.kind, effect, first))
+        return outcomes
+
+    @_Cached
+    def _trials(self) -> list[tuple[RequestStep, Decisions]]:
+        """Each shadow step, with the decisions that would hold if it were in force."""
+        trials = []
+        for shadow in self.shadow_steps:
+            steps = [
+                replace(step, position=step.position + 1)
+                if step.kind == shadow.kind and step.position >= shadow.position
+                else step
+                for step in self.request_steps
+            ]
+            in_order = sorted([*steps, shadow], key=operator.attrgetter("position"))
+            trials.append((shadow, replace(self, request_steps=tuple(in_order), shadow_steps=())))
+        return trials
+
+    @_Cached
+    def _rules(self) -> list[Filter | Weigher]:
+        return [*self.filters, *self.weighers, *(step.rule for step in self.request_steps)]
+
     def _select(
         self, attributes: Attributes
     ) -> tuple[tuple[Selection | None, ...], tuple[SkippedStep, ...]]:
@@ -367,25 +435,28 @@ class Decisions:
     ) -> Decisions:
         filters: list[Filter | None] = [*self.filters]
         weighers: list[Weigher | None] = [*self.weighers]
-        scores: Iterable[float] = self.scores.values()
+        scores = self.scores
         unknown, lowest, highest = self.unknown_score, self.min_score, self.max_score
         for step, selection in zip(self.request_steps, selections):  # noqa: B905
             rule: Any = selection and step.resolve(selection)
             (filters if isinstance(step.rule, Filter) else weighers).insert(step.position, rule)
             if isinstance(rule, Weigher):
-                scores = map(operator.add, scores, map(rule.score, self.scores))
+                # A shadow step may know subjects that no other step does.
+                before = {**dict.fromkeys(rule.values, unknown), **scores}
+                scores = {key: score + rule.score(key) for key, score in before.items()}
                 least, most = rule.bounds()
                 unknown, lowest, highest = unknown + rule.score(()), lowest + least, highest + most
         return replace(
             self,
             filters=tuple(filter(None, filters)),
             weighers=tuple(filter(None, weighers)),
-            scores=dict(zip(self.scores, scores)),  # noqa: B905
+            scores=scores,
             unknown_score=unknown,
             min_score=lowest,
             max_score=highest,
             request_steps=(),
             skipped_steps=skipped,
+            shadow_steps=(),
         )
 
     @_Cached

@@ -1,7 +1,8 @@
 """A filter and a weigher for an unmodified nova-scheduler. docs/nova.md sets them up.
 
-Each worker follows one of metricsd's pipelines in the background, so no request waits on the
-network. Besides Nova's own libraries this needs only grpcio, protobuf and Python 3.9.
+Each worker follows one of metricsd's pipelines, and reports what it decided, in the background. So
+no request waits on the network. Besides Nova's own libraries this needs only grpcio, protobuf and
+Python 3.9.
 """
 
 from __future__ import annotations
@@ -19,8 +20,10 @@ from nova.scheduler import filters, utils, weights
 from oslo_config import cfg
 from oslo_log import log as logging
 
-from steelyard import attributes
+from steelyard import _trace, attributes
 from steelyard._recent import Choice, Choices, Growth
+from steelyard._record_sender import RecordSender
+from steelyard._trace import Trace
 from steelyard.client import Decisions, Endpoint, Follower
 from steelyard.decisions import Filter
 
@@ -85,6 +88,7 @@ class SteelyardFilter(filters.BaseHostFilter):  # type: ignore[misc]
     def __init__(self) -> None:
         self._pipeline = _shared_pipeline()
         self._keep_when_unavailable = cfg.CONF.steelyard.on_unavailable == "keep"
+        self._is_last = cfg.CONF.filter_scheduler.enabled_filters[-1:] == [type(self).__name__]
         self._offenders: _Offenders | None = None
         self._mismatch = _Warning()
 
@@ -94,19 +98,33 @@ class SteelyardFilter(filters.BaseHostFilter):  # type: ignore[misc]
         # A rebuild stays on its host, so excluding that host could only make it fail.
         if utils.request_is_rebuild(spec_obj):
             return hosts
-        passed = self._pipeline.decide(functools.partial(self._filter, spec_obj), hosts)
-        if passed is None:
-            return hosts if self._keep_when_unavailable else []
+        trace = Trace.of(spec_obj)
+        passed = self._passing(hosts, spec_obj, trace)
+        # Nova weighs only if two hosts or more are left, which only the last filter can know.
+        if len(passed) > 1 and self._is_last and self._pipeline.has_weigher:
+            return passed
+        if len(passed) > 1 and not trace.note:
+            why = "is not the last filter" if self._pipeline.has_weigher else "runs with no weigher"
+            trace.note = f"SteelyardFilter {why}, so these scores leave out recent placements"
+        self._pipeline.record(trace, spec_obj)
         return passed
 
     def host_passes(self, host_state: Any, spec_obj: Any) -> bool:
-        return bool(self.filter_all([host_state], spec_obj))
+        is_rebuild = utils.request_is_rebuild(spec_obj)
+        return is_rebuild or bool(self._passing([host_state], spec_obj, Trace("")))
 
-    def _filter(self, spec: Any, decisions: Decisions, hosts: list[Any]) -> list[Any]:
-        decisions = self._pipeline.for_request(decisions, spec)
+    def _passing(self, hosts: list[Any], spec: Any, trace: Trace) -> list[Any]:
+        passed = self._pipeline.decide(functools.partial(self._filter, spec, trace), hosts, trace)
+        if passed is None:
+            trace.note += f"; the filter {'kept' if self._keep_when_unavailable else 'refused'} all"
+            return hosts if self._keep_when_unavailable else []
+        return passed
+
+    def _filter(self, spec: Any, trace: Trace, decisions: Decisions, hosts: list[Any]) -> list[Any]:
+        trace.decisions, decisions = decisions, self._pipeline.for_request(decisions, spec)
         name_of = self._pipeline.name_of
-        names = list(map(name_of, hosts))
-        passed, rejected, skipped = decisions.filter_hosts(names)
+        trace.candidates = names = list(map(name_of, hosts))
+        trace.filtering = passed, rejected, skipped = decisions.filter_hosts(names)
         self._check_names(decisions, names, passed)
         if skipped:
             _LOG.info("Steelyard skipped soft filters that would leave no host: %r", skipped)
@@ -143,6 +161,7 @@ class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
 
     def __init__(self) -> None:
         self._pipeline = _shared_pipeline()
+        self._pipeline.has_weigher = True
         self._multiplier: float = cfg.CONF.steelyard.weight_multiplier
         self._mismatch = _Warning()
         self._bad_multiplier = _Warning()
@@ -167,36 +186,47 @@ class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
         return self._multiplier
 
     def weigh_objects(self, weighed_obj_list: list[Any], weight_properties: Any) -> list[float]:
-        weigh = functools.partial(self._weigh_and_remember, weight_properties)
-        return self._pipeline.decide(weigh, weighed_obj_list) or [0.0] * len(weighed_obj_list)
+        trace = Trace.of(weight_properties)
+        weigh = functools.partial(self._weigh_and_remember, weight_properties, trace)
+        weights = self._pipeline.decide(weigh, weighed_obj_list, trace)
+        self._pipeline.record(trace, weight_properties)
+        return weights or [0.0] * len(weighed_obj_list)
 
     def _weigh_object(self, host_state: Any, weight_properties: Any) -> float:
-        weigh = functools.partial(self._weigh, weight_properties)
-        return (self._pipeline.decide(weigh, [host_state]) or [0.0])[0]
+        trace = Trace("")
+        weigh = functools.partial(self._weigh, weight_properties, trace)
+        return (self._pipeline.decide(weigh, [host_state], trace) or [0.0])[0]
 
     def _weigh_and_remember(
-        self, spec: Any, decisions: Decisions, weighed: list[Any]
+        self, spec: Any, trace: Trace, decisions: Decisions, weighed: list[Any]
     ) -> list[float]:
         hosts = [each.obj for each in weighed]
-        ours = self._weigh(spec, decisions, hosts)
-        if decisions.penalty_amount and hosts:
+        ours = self._weigh(spec, trace, decisions, hosts)
+        if hosts:
             # Nova does not say which host wins. But each has the sum of the earlier weighers, so
             # the last weigher can tell.
             totals = [
                 each.weight + self.weight_multiplier(each.obj) * weight
                 for each, weight in zip(weighed, ours)  # noqa: B905
             ]
-            self._placements.remember(decisions, spec, hosts[totals.index(max(totals))])
+            winner = hosts[totals.index(max(totals))]
+            trace.expected_host = self._pipeline.name_of(winner)
+            if decisions.penalty_amount:
+                self._placements.remember(decisions, spec, winner)
         return ours
 
-    def _weigh(self, spec: Any, decisions: Decisions, hosts: list[Any]) -> list[float]:
-        decisions = self._pipeline.for_request(decisions, spec)
+    def _weigh(
+        self, spec: Any, trace: Trace, decisions: Decisions, hosts: list[Any]
+    ) -> list[float]:
+        trace.decisions, decisions = decisions, self._pipeline.for_request(decisions, spec)
         names = list(map(self._pipeline.name_of, hosts))
         self._check_names(decisions, names)
         scores = decisions.score_hosts(names)
         if penalty := decisions.penalty_amount:
             recent = self._placements.count(decisions, spec, hosts)
             scores = [score - penalty * count for score, count in zip(scores, recent)]  # noqa: B905
+            trace.placements = dict(zip(names, recent))  # noqa: B905
+        trace.scores = dict(zip(names, scores))  # noqa: B905
         # Scores are shrunk to fit 0..1, never stretched. The penalty may take one below 0, since
         # a floor would let a burst pile up on whichever host reached it.
         lowest = decisions.min_score
@@ -299,9 +329,13 @@ class _Pipeline:
         except ValueError as error:
             raise ValueError(f"[steelyard] {error}") from None
         self._follower = Follower(endpoint, conf.pipeline, max_age=conf.max_age)
+        self._sender = RecordSender(endpoint)
+        self._name: str = conf.pipeline
+        self.has_weigher = False
         self._source = f"pipeline {conf.pipeline!r} at {conf.address}"
         self._outage = _Warning()
         self._staleness = _Warning()
+        self._suspension = _Warning()
         self._fault = _Warning()
         self._unusable = _Warning()
         self._unusable_count = 0
@@ -309,14 +343,31 @@ class _Pipeline:
         # which on a busy machine takes longer than the wait for the first decisions.
         gc.collect()
 
-    def decide(self, how: Callable[[Decisions, list[Any]], _T], hosts: list[Any]) -> _T | None:
-        """None if there are no usable decisions, or `how` fails. The log then says why."""
+    def decide(
+        self, how: Callable[[Decisions, list[Any]], _T], hosts: list[Any], trace: Trace
+    ) -> _T | None:
+        """None if there are no usable decisions, or `how` fails. The log and `trace` say why."""
         try:
-            decisions = self._decisions()
-            return None if decisions is None else how(decisions, hosts)
+            if (decisions := self._decisions()) is not None:
+                return how(decisions, hosts)
+            why = f"the plugin had no decisions ({self._why_unavailable()})"
         except Exception:  # Nova's handlers catch nothing, so it would fail the boot.
             self._fault.log("Steelyard failed, and acts as if it had no decisions", exc_info=True)
-            return None
+            trace.decisions, why = None, "the plugin failed"
+        trace.note = trace.note or why
+        return None
+
+    def record(self, trace: Trace, spec: Any) -> None:
+        # After a multi-create Nova ranks the last instance again, only to list alternate hosts.
+        if trace.is_recorded:
+            return
+        trace.is_recorded = True
+        try:
+            record = trace.record(self._name, spec)
+            _LOG.info("Steelyard decided for instance %s: %s", record.id, _trace.summary(record))
+            self._sender.send(record)
+        except Exception:
+            self._fault.log("Steelyard could not record a decision", exc_info=True)
 
     def for_request(self, decisions: Decisions, spec: Any) -> Decisions:
         resolved = decisions.for_request(attributes.of_request_spec(spec))
@@ -339,10 +390,20 @@ class _Pipeline:
             if self._outage.clear():
                 _LOG.info("Steelyard has decisions from %s again", self._source)
             self._log_staleness(decisions.stale_steps)
+            if suspended := decisions.suspended_filters:
+                self._suspension.log(
+                    "Steelyard does not apply filters %r, which are past their maxExcluded. "
+                    "`steelyard status` says more",
+                    suspended,
+                )
             return decisions
-        why = self._follower.error if decisions is None else "its subjects have compound keys"
+        why = self._why_unavailable()
         self._outage.log("Steelyard has no decisions from %s: %r", self._source, why)
         return None
+
+    def _why_unavailable(self) -> str | None:
+        has_decisions = self._follower.latest() is not None
+        return "its subjects have compound keys" if has_decisions else self._follower.error
 
     def _log_staleness(self, steps: list[str]) -> None:
         if steps:

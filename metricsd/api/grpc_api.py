@@ -1,7 +1,6 @@
 """steelyard.v1.MetricsService."""
 
 import contextlib
-from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import grpc
@@ -11,20 +10,16 @@ from google.protobuf.message import DecodeError, Message
 from metricsd import limits
 from metricsd.api import peers, status
 from metricsd.engine import Engine, UnknownPipelineError
-from metricsd.pipelines.state import NotReadyError, PipelineState
-from steelyard.decisions import Decisions, Ranking
+from metricsd.pipelines.state import NotReadyError, PipelineState, Request
+from steelyard import _records
 from steelyard.v1 import metricsd_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["MetricsService"].full_name
 
+_LATEST_SECONDS = 253_402_300_799  # The end of the year 9999, past which a Timestamp is invalid.
+
 _Context = grpc.aio.ServicerContext[Any, Any]
 _MessageT = TypeVar("_MessageT", bound=Message)
-
-_VALUE_STATES = {
-    "fresh": pb.VALUE_STATE_FRESH,
-    "missing": pb.VALUE_STATE_MISSING,
-    "stale": pb.VALUE_STATE_STALE,
-}
 
 
 class MetricsService:
@@ -41,6 +36,8 @@ class MetricsService:
             "Rank": grpc.unary_unary_rpc_method_handler(self._rank),
             "WatchDecisions": grpc.unary_stream_rpc_method_handler(self._watch_decisions),
             "WatchReservations": grpc.unary_stream_rpc_method_handler(self._watch_reservations),
+            "ListDecisions": grpc.unary_unary_rpc_method_handler(self._list_decisions),
+            "RecordDecisions": grpc.unary_unary_rpc_method_handler(self._record_decisions),
             "GetStatus": grpc.unary_unary_rpc_method_handler(
                 self._get_status,
                 pb.GetStatusRequest.FromString,
@@ -75,6 +72,23 @@ class MetricsService:
             async for message in messages:
                 await context.write(message.SerializeToString())
 
+    async def _list_decisions(self, body: bytes, context: _Context) -> bytes:
+        request = await _decode(pb.ListDecisionsRequest, body, context)
+        return (await self._engine.recorder.search(request)).SerializeToString()
+
+    async def _record_decisions(self, body: bytes, context: _Context) -> bytes:
+        request = await _decode(pb.RecordDecisionsRequest, body, context)
+        for index, record in enumerate(request.records):
+            if not (0 < record.time.seconds <= _LATEST_SECONDS and 0 <= record.time.nanos < 1e9):
+                message = f"records[{index}].time is missing or out of range"
+                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, message)
+        self._engine.recorder.count_dropped("caller", request.dropped)
+        for record in request.records:
+            self._engine.recorder.add(record)
+            if state := self._engine.pipeline_states.get(record.pipeline):
+                state.count_reported(record)
+        return pb.RecordDecisionsResponse().SerializeToString()
+
     async def _admit_stream(self, context: _Context) -> None:
         watchers = sum(each.watchers for each in self._engine.pipeline_states.values())
         if watchers + len(self._engine.on_reservation) >= limits.STREAMS:
@@ -102,39 +116,20 @@ async def _decode(kind: type[_MessageT], body: bytes, context: _Context) -> _Mes
 def rank(state: PipelineState, request: pb.RankRequest) -> pb.RankResponse:
     """Answers a Rank call. It never awaits, so ranking and reserving are one atomic step."""
     attributes = request.attributes
+    ranking, reserved = state.rank(
+        Request("rank", request.hosts[:], attributes, request.weights[:], request.reserve_id)
+    )
     decisions = state.decisions.for_request(attributes)
-    ranking = state.rank(request.hosts[:], request.weights[:], request.reserve_id, attributes)
     response = pb.RankResponse(
         hosts=ranking.hosts,
         scores=ranking.scores,
-        skipped_filters=ranking.skipped_filters,
-        stale_steps=decisions.stale_steps,
         unknown_hosts=ranking.unknown_hosts,
+        reserved_host=reserved,
         version=decisions.version,
     )
-    for host, step, reason in ranking.rejected:
-        response.rejected.add(host=host, step=step, reason=reason)
-    for step, reason, cause, _ in ranking.skipped_steps:
-        response.skipped_steps.add(step=step, reason=reason, cause=cause)
+    _records.add_reasons(response, decisions, ranking)
     if request.explain:
         placements = state.placements(besides=request.reserve_id)
-        response.explanations.extend(_explanations(decisions, ranking, placements))
-    response.reserved_host = state.reserve(request.reserve_id, ranking, attributes)
+        for host in ranking.hosts:
+            _records.explain(response.explanations.add(), host, decisions, ranking, placements)
     return response
-
-
-def _explanations(
-    decisions: Decisions, ranking: Ranking, placements: Mapping[str, float]
-) -> list[pb.Explanation]:
-    return [
-        pb.Explanation(
-            host=host,
-            contributions=[
-                pb.Contribution(step=step, state=_VALUE_STATES[state], value=value, score=score)
-                for step, state, value, score in decisions.explain((host,))
-            ],
-            input=ranking.inputs.get(host, 0.0),
-            penalty=decisions.penalty_amount * placements.get(host, 0),
-        )
-        for host in ranking.hosts
-    ]

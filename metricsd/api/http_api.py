@@ -8,7 +8,7 @@ from aiohttp import typedefs, web
 
 from metricsd.api.pods import Pod
 from metricsd.engine import Engine, UnknownPipelineError
-from metricsd.pipelines.state import NotReadyError
+from metricsd.pipelines.state import NotReadyError, Request
 from steelyard import attributes
 from steelyard.decisions import Decisions, Ranking
 
@@ -31,6 +31,7 @@ class _CortexRequest(msgspec.Struct):
     pipeline: str | None = None
     spec: Any = None
     """Nova's RequestSpec. Cinder's and Manila's have no fixed form."""
+    context: Any = None
     options: _Options | None = None
     rebuild: bool | None = None
     resize: bool | None = None
@@ -103,15 +104,20 @@ def _schedule(engine: Engine, request: web.Request, body: _CortexRequest) -> obj
     weights = body.weights or {}
     if weights and (odd := weights.keys() ^ set(hosts)):
         raise ValueError(f"{min(odd)[:100]!r} must be in both hosts and weights, or in neither")
-    placed = body.attributes()
-    # A rebuild stays on its host, so excluding that host could only make it fail.
-    if placed["operation"] == "rebuild":
+    asked = Request(
+        source="cortex",
+        hosts=hosts,
+        attributes=body.attributes(),
+        weights=[weights[host] for host in hosts] if weights else (),
+        id=str(attributes.field(body.spec, "instance_uuid") or ""),
+        reserves=not (body.options and body.options.read_only),
+        request_id=str(attributes.field(body.context, "request_id") or ""),
+    )
+    # Excluding the host of a rebuild could only make it fail.
+    if asked.attributes["operation"] == "rebuild":
+        state.record_unranked(asked, "a rebuild stays on its host")
         return {"hosts": list(dict.fromkeys(hosts))}
-    instance = str(attributes.field(body.spec, "instance_uuid") or "")
-    inputs = [weights[host] for host in hosts] if weights else ()
-    ranking = state.rank(hosts, inputs, instance, placed)
-    if not (body.options and body.options.read_only):
-        state.reserve(instance, ranking, placed)
+    ranking, _ = state.rank(asked)
     # Callers discard a reply that has any other key.
     return {"hosts": ranking.hosts}
 
@@ -130,9 +136,13 @@ def _default_pipeline(engine: Engine, domain: str) -> str:
 def _filter(engine: Engine, request: web.Request, body: _ExtenderArgs) -> object:
     names, pod = body.names(), body.pod or Pod()
     state = engine.pipeline_state(request.match_info["pipeline"])
+    asked, failed = _about(pod, "extender-filter", names)._replace(reserves=False), {}
     # A pinned pod can go nowhere else, and may be the exporter whose data would clear its node.
-    rejected = [] if pod.is_pinned() else state.rank(names, attributes=pod.attributes()).rejected
-    failed = {host: f"{step}: {reason}" for host, step, reason in rejected}
+    if pod.is_pinned():
+        state.record_unranked(asked, "the pod is pinned to one node")
+    else:
+        ranking, _ = state.rank(asked)
+        failed = {host: f"{step}: {reason}" for host, step, reason in ranking.rejected}
     # "Unresolvable" stops the scheduler from preempting pods, which would not change the verdict.
     reply: dict[str, object] = {"FailedNodes": failed, "FailedAndUnresolvableNodes": failed}
     # Reply in the form of the request, NodeNames or Nodes: the scheduler ignores the other.
@@ -146,11 +156,16 @@ def _filter(engine: Engine, request: web.Request, body: _ExtenderArgs) -> object
 def _prioritize(engine: Engine, request: web.Request, body: _ExtenderArgs) -> object:
     names, pod = body.names(), body.pod or Pod()
     state = engine.pipeline_state(request.match_info["pipeline"])
-    placed = pod.attributes()
-    ranking = state.rank(names, (), pod.metadata.uid, placed)
-    state.reserve(pod.metadata.uid, ranking, placed)
-    priorities = _priorities(ranking, state.decisions.for_request(placed))
+    asked = _about(pod, "extender-prioritize", names)
+    ranking, _ = state.rank(asked)
+    priorities = _priorities(ranking, state.decisions.for_request(asked.attributes))
     return [{"Host": name, "Score": priorities.get(name, 0)} for name in names]
+
+
+def _about(pod: Pod, source: str, nodes: list[str]) -> Request:
+    metadata = pod.metadata
+    name = f"{metadata.namespace}/{metadata.name}" if metadata.name else ""
+    return Request(source, nodes, pod.attributes(), id=metadata.uid, pod=name)
 
 
 def _priorities(ranking: Ranking, decisions: Decisions) -> dict[str, int]:

@@ -25,6 +25,7 @@ class _Owner(_Part, frozen=True):
 
 class _Metadata(_Part, frozen=True):
     uid: str = ""
+    name: str = ""
     namespace: str = ""
     labels: dict[str, str] | None = None
     owner_references: list[_Owner] | None = None

@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 from metricsd.api import status
 from metricsd.api.peers import Peers
 from metricsd.engine import Engine
+from metricsd.records.recorder import DropCause, Recorder
 from steelyard.attributes import Cause
 from steelyard.v1 import metricsd_pb2 as pb
 
@@ -29,13 +30,15 @@ _KNOWLEDGE = [
 _PIPELINE = [
     ("pipeline_subjects", "subjects", "Subjects that some step has a fresh value for."),
     ("pipeline_excluded_subjects", "excluded", "Those subjects that a filter excludes."),
+    ("pipeline_excludes_all", "excludes_all", "1 while its filters leave no known subject."),
+    ("pipeline_refused_in_a_row", "refused_in_a_row", "Latest requests with no host, from 3 up."),
     ("pipeline_reservations", "reservations", "Reservations in force."),
     ("pipeline_watchers", "watchers", "Open decision streams."),
     ("pipeline_outdated_watchers", "outdated_watchers", "Streams that ignore request steps."),
 ]
 _USAGE = [
-    ("pipeline_rankings_total", "rankings", "Calls answered, over gRPC and HTTP."),
-    ("pipeline_all_rejected_total", "all_rejected", "Calls in which no candidate passed."),
+    ("pipeline_rankings_total", "rankings", "Requests ranked, here or by Nova's plugin."),
+    ("pipeline_all_rejected_total", "all_rejected", "Requests in which no candidate passed."),
     ("pipeline_skipped_filters_total", "skipped_filters", "Soft filters skipped in calls."),
     ("pipeline_unknown_candidates_total", "unknown_candidates", "Candidates that no step knew."),
 ]
@@ -45,6 +48,15 @@ _STEP = [
     ("step_unmapped_series", "unmapped", "Series that map to no subject."),
     ("step_non_finite_series", "non_finite", "Series whose value is NaN or infinite."),
     ("step_out_of_range_subjects", "out_of_range", "Subjects whose value was clamped."),
+]
+_FILTER = [
+    ("step_excluded_subjects", "excluded", "Subjects that the filter's rule excludes."),
+    ("step_suspended", "suspended", "1 while the filter is past its maxExcluded."),
+]
+_SHADOW = [
+    ("step_shadow_requests_total", "requests", "Requests that the shadow step was tried on."),
+    ("step_shadow_changed_winner_total", "changed_winner", "Those with another host first."),
+    ("step_shadow_left_no_host_total", "left_no_host", "Those that it would have left no host."),
 ]
 
 
@@ -72,7 +84,32 @@ class SelfMetrics(Collector):
         yield from _families(_USAGE, ["pipeline"], usage)
         yield _peers_connected(self._peers)
         yield _skipped_steps(self._engine)
-        yield from _families(_STEP, ["pipeline", "kind", "step"], steps)
+        filters = {key: step for key, step in steps.items() if key[1] == "filter"}
+        shadows = {key: step.shadow for key, step in steps.items() if step.HasField("shadow")}
+        for table, rows in (_STEP, steps), (_FILTER, filters), (_SHADOW, shadows):
+            yield from _families(table, ["pipeline", "kind", "step"], rows)
+        yield from _configuration(report)
+        yield from _records(self._engine.recorder)
+
+
+def _configuration(report: pb.GetStatusResponse) -> Iterator[Metric]:
+    info = _family("config_info", "1, with the hash of the rules in force.", ["hash"])
+    info.add_metric([report.config_hash], 1)
+    yield info
+    help = "Errors in resources of the cluster, which are left out or kept in an older form."
+    yield _single("config_resource_errors", help, len(report.resource_errors))
+    help = "Faults in following the cluster's resources, or in writing their status."
+    yield _single("config_cluster_problems", help, len(report.cluster_problems))
+
+
+def _records(recorder: Recorder) -> Iterator[Metric]:
+    yield _single("decision_records_total", "Records of decisions taken.", recorder.recorded)
+    help = "1 while decisions.db cannot be written, or a damaged copy lies beside it."
+    yield _single("decision_store_failing", help, bool(recorder.store_problems))
+    dropped = _family("decision_records_dropped_total", "Records that were lost.", ["cause"])
+    for cause in get_args(DropCause):
+        dropped.add_metric([cause], recorder.dropped[cause])
+    yield dropped
 
 
 def _freshness(report: pb.GetStatusResponse) -> Iterator[Metric]:
@@ -109,6 +146,12 @@ def _families(
         for label_values, row in rows.items():
             family.add_metric(label_values, getattr(row, attribute))
         yield family
+
+
+def _single(name: str, help: str, value: float) -> Metric:
+    family = _family(name, help, [])
+    family.add_metric([], value)
+    return family
 
 
 def _family(name: str, help: str, labels: list[str]) -> CounterMetricFamily | GaugeMetricFamily:

@@ -1,6 +1,7 @@
 """The engine's state as a GetStatus reply, which --once prints too."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -14,6 +15,7 @@ from metricsd.evaluation.mapping import Table
 from metricsd.evaluation.scoring import StepReport
 from metricsd.pipelines.encoding import EXCLUDE_RULES
 from metricsd.pipelines.state import PipelineState
+from metricsd.pipelines.usage import Usage
 from steelyard import __version__
 from steelyard.decisions import Filter, Weigher
 from steelyard.v1 import metricsd_pb2 as pb
@@ -25,7 +27,12 @@ def describe(engine: Engine) -> pb.GetStatusResponse:
         server_version=__version__,
         ready=engine.ready.is_set(),
         reload_errors=engine.reload_errors,
-        config_warnings=[*map(str, engine.config.warnings), *engine.peer_problems.values()],
+        config_warnings=map(str, engine.config.warnings),
+        config_hash=engine.config.hash,
+        resource_errors=map(str, engine.config.refused),
+        cluster_problems=engine.cluster_problems,
+        peer_problems=engine.peer_problems.values(),
+        record_problems=engine.recorder.problems,
         datasources=[_datasource(poller, now) for poller in engine.pollers.values()],
         knowledges=[
             _knowledge(knowledge, engine.tables[name])
@@ -82,14 +89,17 @@ def _pipeline(pipeline: config.Pipeline, state: PipelineState, now: float) -> pb
         watchers=state.watchers,
         unusable_attributes=sum(state.usage.skipped_steps[c] for c in ("missing", "malformed")),
         unusable_example=state.usage.unusable_example(now),
+        refused_in_a_row=state.usage.refused_in_a_row(now),
     )
     if evaluation := state.evaluation:
         status.version = state.decisions.version
         status.subjects = len(state.decisions.scores)
         status.excluded = evaluation.excluded
         status.reservations = state.count_reservations()
-        status.filters.extend(map(_step, evaluation.filters))
-        status.weighers.extend(map(_step, evaluation.weighers))
+        status.known_subjects = len(evaluation.known)
+        status.excludes_all = evaluation.excludes_all
+        status.filters.extend(_step(each, "filter", state.usage) for each in evaluation.filters)
+        status.weighers.extend(_step(each, "weigher", state.usage) for each in evaluation.weighers)
         if state.decisions.request_steps:
             status.outdated_watchers = state.outdated_watchers
         filters = [rule for rule in evaluation.rules if isinstance(rule, Filter)]
@@ -113,7 +123,13 @@ def _name_mismatch(rule: Filter, weighers: Sequence[Weigher]) -> pb.NameMismatch
     )
 
 
-def _step(report: StepReport) -> pb.StepStatus:
+def _step(report: StepReport, kind: str, usage: Usage) -> pb.StepStatus:
+    effects = usage.shadows.get((kind, report.id), Counter())
+    shadow = pb.ShadowCounts(
+        requests=effects.total(),
+        changed_winner=effects["changed_winner"],
+        left_no_host=effects["left_no_host"],
+    )
     return pb.StepStatus(
         id=report.id,
         datasource=report.datasource,
@@ -123,6 +139,11 @@ def _step(report: StepReport) -> pb.StepStatus:
         unmapped_examples=report.mapped.unmapped_examples,
         non_finite=report.mapped.non_finite,
         out_of_range=report.out_of_range,
+        unmatched=report.mapped.unmatched,
+        shadow=shadow if report.shadow else None,
+        excluded=report.excluded,
+        max_excluded=report.max_excluded,
+        suspended=report.suspended,
     )
 
 

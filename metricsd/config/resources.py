@@ -401,6 +401,10 @@ class FilterParams(_Params):
     def _check(self) -> Self:
         if self.subtract and self.exclude not in (None, "negative"):
             raise InvalidKey("exclude", "must be negative in a filter that has subtract")
+        if self.match and self.max_excluded:
+            raise InvalidKey(
+                "maxExcluded", "cannot be combined with match, where each request has its own share"
+            )
         return self
 
 

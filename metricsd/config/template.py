@@ -12,7 +12,7 @@ formats are all checked by `parse`, so rendering cannot fail.
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from metricsd import limits
@@ -68,7 +68,7 @@ class Template:
     source: str
     labels: tuple[str, ...]
     """The labels that it reads. Nothing else affects the result."""
-    _nodes: tuple[_Node, ...]
+    _nodes: tuple[_Node, ...] = field(compare=False)
 
     def render(self, labels: Mapping[str, str]) -> str:
         """The rewritten name. Empty if any function's argument or result is over the limit."""

@@ -28,7 +28,9 @@ class QueryPool:
     They are daemon threads, unlike an executor's, so that a silent server cannot delay an exit.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, at: float | None = None) -> None:
+        """`at` is the Unix time at which queries are evaluated. By default, the server's now."""
+        self._at = at
         self._credentials = Credentials()
         self._slots: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(limits.QUERIES_PER_SERVER)
@@ -40,7 +42,7 @@ class QueryPool:
         Raises QueryError, at the latest when the datasource's timeout has passed.
         """
         slots = self._slots[urlsplit(datasource.url).netloc.lower()]
-        exchange = _Exchange(datasource, self._credentials)
+        exchange = _Exchange(datasource, self._credentials, self._at)
         had_to_wait, has_slot = slots.locked(), False
 
         def release(finished: asyncio.Future[Result]) -> None:
@@ -82,12 +84,13 @@ class _Exchange(Session):
     type, the warnings and the server's own error message.
     """
 
-    def __init__(self, datasource: Datasource, credentials: Credentials) -> None:
+    def __init__(self, datasource: Datasource, credentials: Credentials, at: float | None) -> None:
         spec, folder = datasource.spec, datasource.folder
         super().__init__(spec.ca_file and folder / spec.ca_file)
         if spec.cert_file and spec.key_file:
             self.cert = (str(folder / spec.cert_file), str(folder / spec.key_file))
         self._is_sent = False
+        self._instant = {} if at is None else {"time": f"{at:.3f}"}
         self._datasource, self._credentials = datasource, credentials
         self._headers = {name: value.get_secret_value() for name, value in spec.headers.items()}
         self._secrets = list(self._headers.values())
@@ -133,7 +136,8 @@ class _Exchange(Session):
                 retry=urllib3.Retry(total=0),
                 timeout=timeout,
             ) as client:
-                result: Result = client.custom_query(promql, {"timeout": f"{timeout:.3f}"})
+                fields = {"timeout": f"{timeout:.3f}", **self._instant}
+                result: Result = client.custom_query(promql, fields)
                 return result
         except NETWORK_ERRORS as error:
             cause = root_cause(error)

@@ -64,6 +64,8 @@ class Mapped:
     cache: _KeyCache | None = field(default=None, repr=False, compare=False)
     slices: Mapping[tuple[str, ...], Mapping[Key, float]] = field(default_factory=dict, repr=False)
     """With `match`, the values by those labels. Then only the keys of `values` have a meaning."""
+    unmatched: int = 0
+    """Those of the unmapped series that name a subject, but lack a label in `match`."""
 
 
 def learn_table(series: Iterable[Series], from_label: str, to_label: str) -> Table:
@@ -108,15 +110,15 @@ def map_series(
     values: dict[Key, float] = {}
     repeated: dict[Key, list[float]] = {}
     unmapped = []
-    non_finite = 0
+    non_finite = unmatched = 0
     for each, key in zip(series, keys, strict=True):
         value = each.sample[1]
         if key == no_key:
             labels = decode_labels(each.metric)
             # A series that has a host is unmapped only for want of a label in `match`.
-            unmapped.append(
-                _describe(labels, mapping, match if match and all(host_of(labels)) else ())
-            )
+            lacks_match = bool(match) and all(host_of(labels))
+            unmatched += lacks_match
+            unmapped.append(_describe(labels, mapping, match if lacks_match else ()))
         elif not abs(value) < limits.VALUE_MAGNITUDE:
             non_finite += 1
         elif key in values:
@@ -128,7 +130,7 @@ def map_series(
     slices = _sliced(values) if match else {}
     if match:
         values = {key: value for each in slices.values() for key, value in each.items()}
-    return Mapped(values, len(unmapped), examples, non_finite, cache, slices)
+    return Mapped(values, len(unmapped), examples, non_finite, cache, slices, unmatched)
 
 
 def _with_labels(

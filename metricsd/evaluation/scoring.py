@@ -1,19 +1,23 @@
 """From query results to a pipeline's decisions. No step looks at the candidates of a request."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from operator import add
 
 from metricsd.config import loading as config
+from metricsd.evaluation import exclusions
 from metricsd.evaluation.mapping import Mapped, Series, Table, learn_table, map_series
+from steelyard.attributes import Selector
 from steelyard.decisions import Decisions, Fallback, Filter, Key, RequestStep, Scale, Weigher
 
 Values = Mapping[Key, float]
 Results = Mapping[str, Sequence[Series]]
 """Each datasource's series. A stale datasource is absent."""
 
+_EVERY_REQUEST = Selector(when=(), match=(), subtract=None)
 _REDUCERS: dict[str, Callable[[list[float]], float]] = {
     # fsum is exact, so the order of the series cannot change a result.
     "mean": lambda values: math.fsum(values) / len(values),
@@ -35,6 +39,11 @@ class StepReport:
     stale: bool
     mapped: Mapped
     out_of_range: int = 0
+    shadow: bool = False
+    excluded: int = 0
+    """The subjects that a filter's rule excludes, even if it is a shadow or is suspended."""
+    max_excluded: float = 0.0
+    suspended: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,7 +53,10 @@ class Evaluation:
     weighers: Sequence[StepReport]
     excluded: int
     rules: Sequence[Filter | Weigher]
-    """Every filter and then every weigher. One that depends on the request has all its subjects."""
+    """Every filter and then every weigher, with all of its values, whether it applies or not."""
+    known: Collection[Key]
+    """The subjects of which `maxExcluded` is a share."""
+    excludes_all: bool
 
 
 def build_table(knowledge: config.Knowledge, results: Results) -> Table | None:
@@ -62,8 +74,9 @@ def evaluate(
     results: Results,
     tables: Mapping[str, Table | None],
     before: Evaluation | None = None,
+    config_hash: str = "",
 ) -> Evaluation:
-    """`before`, the pipeline's last evaluation, saves time and never changes the result."""
+    """`before` is the pipeline's last evaluation. It saves time, and remembers the known hosts."""
 
     def report(
         step: config.FilterStep | config.WeigherStep, reducer: str, earlier: Sequence[StepReport]
@@ -71,39 +84,81 @@ def evaluate(
         mapping = step.params.mapping
         table = tables[mapping.knowledge_ref] if mapping.knowledge_ref else None
         if step.datasource not in results or (mapping.knowledge_ref and table is None):
-            return StepReport(step.id, step.datasource, stale=True, mapped=Mapped({}))
+            return StepReport(step.id, step.datasource, True, Mapped({}), shadow=step.shadow)
         last = next((each.mapped for each in earlier if each.id == step.id), None)
         series, match = results[step.datasource], tuple(step.params.match)
         mapped = map_series(series, mapping, table, _REDUCERS[reducer], last, match)
-        return StepReport(step.id, step.datasource, False, mapped, _out_of_range(step, mapped))
+        clamped = _out_of_range(step, mapped)
+        return StepReport(step.id, step.datasource, False, mapped, clamped, step.shadow)
 
     filters, weighers = (before.filters, before.weighers) if before else ((), ())
     filter_reports = [report(step, step.exclude, filters) for step in pipeline.filters]
     weigher_reports = [report(step, step.params.reduce, weighers) for step in pipeline.weighers]
+    filter_rules = list(map(_filter, pipeline.filters, filter_reports))
     rules: list[Filter | Weigher] = [
-        *map(_filter, pipeline.filters, filter_reports),
+        *filter_rules,
         *map(_weigher, pipeline.weighers, weigher_reports),
     ]
-    decisions = _decide(pipeline, rules, [*filter_reports, *weigher_reports])
-    excluded = sum(map(decisions.excludes, decisions.scores)) if decisions.filters else 0
-    return Evaluation(decisions, filter_reports, weigher_reports, excluded, rules)
+    in_force = [rule for step, rule in zip(_steps(pipeline), rules, strict=True) if not step.shadow]
+    known = (
+        exclusions.known_subjects(in_force, before.known if before else ()) if filter_rules else ()
+    )
+    filter_reports = [
+        _with_exclusions(step, rule, each, known)
+        for step, rule, each in zip(pipeline.filters, filter_rules, filter_reports, strict=True)
+    ]
+    reports = [*filter_reports, *weigher_reports]
+    decisions = replace(_decide(pipeline, rules, reports, in_force), config_hash=config_hash)
+    return Evaluation(
+        decisions=decisions,
+        filters=filter_reports,
+        weighers=weigher_reports,
+        excluded=sum(map(decisions.excludes, decisions.scores)) if decisions.filters else 0,
+        rules=rules,
+        known=known,
+        excludes_all=exclusions.excludes_all(decisions.filters, known),
+    )
+
+
+def _steps(pipeline: config.Pipeline) -> list[config.FilterStep | config.WeigherStep]:
+    return [*pipeline.filters, *pipeline.weighers]
+
+
+def _with_exclusions(
+    step: config.FilterStep, rule: Filter, report: StepReport, known: Collection[Key]
+) -> StepReport:
+    if step.params.match:  # It depends on the request.
+        return report
+    excluded, most = exclusions.count(rule, known), step.params.max_excluded
+    suspended = exclusions.is_too_many(rule, known, most)
+    return replace(report, excluded=excluded, max_excluded=most or 0.0, suspended=suspended)
 
 
 def _decide(
-    pipeline: config.Pipeline, rules: Sequence[Filter | Weigher], reports: Sequence[StepReport]
+    pipeline: config.Pipeline,
+    rules: Sequence[Filter | Weigher],
+    reports: Sequence[StepReport],
+    in_force: Sequence[Filter | Weigher],
 ) -> Decisions:
-    plain, request_steps = [], []
-    steps: list[tuple[int, config.FilterStep | config.WeigherStep]]
-    steps = [*enumerate(pipeline.filters), *enumerate(pipeline.weighers)]
-    for (position, step), rule, report in zip(steps, rules, reports, strict=True):
-        if step.selector is None:
+    plain: list[Filter | Weigher] = []
+    request_steps: list[RequestStep] = []
+    shadow_steps: list[RequestStep] = []
+    positions: Counter[type] = Counter()
+    for step, written, report in zip(_steps(pipeline), rules, reports, strict=True):
+        rule = written
+        if isinstance(rule, Filter) and report.suspended:
+            rule = replace(rule, values={}, excludes_unknown=False, suspended=True)
+        position = positions[type(step)]
+        positions[type(step)] += not step.shadow
+        if step.selector is None and not step.shadow:
             plain.append(rule)
             continue
         slices: Mapping[tuple[str, ...], Values]
         slices = report.mapped.slices if step.params.match else {(): rule.values}
         policy = _policy(step, report) if isinstance(step, config.WeigherStep) else "neutral"
-        bare = replace(rule, values={})
-        request_steps.append(RequestStep(bare, position, step.selector, slices, policy))
+        selector = step.selector or _EVERY_REQUEST
+        deferred = RequestStep(replace(rule, values={}), position, selector, slices, policy)
+        (shadow_steps if step.shadow else request_steps).append(deferred)
     weighers = tuple(rule for rule in plain if isinstance(rule, Weigher))
 
     unknown = lowest = highest = 0.0
@@ -117,7 +172,7 @@ def _decide(
         key_labels=pipeline.key_labels,
         filters=tuple(rule for rule in plain if isinstance(rule, Filter)),
         weighers=weighers,
-        scores=_scores(rules, weighers),
+        scores=_scores(in_force, weighers),
         unknown_score=unknown,
         min_score=lowest,
         max_score=highest,
@@ -126,6 +181,8 @@ def _decide(
         penalty_window=penalty.window if penalty else 0.0,
         penalty_size=config.size_of(penalty.size if penalty else None),
         request_steps=tuple(request_steps),
+        # A pipeline with compound keys ranks nothing, so there is nothing to try them on.
+        shadow_steps=tuple(shadow_steps) if len(pipeline.key_labels) == 1 else (),
     )
 
 

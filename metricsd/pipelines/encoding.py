@@ -33,6 +33,8 @@ def snapshot(decisions: Decisions) -> bytes:
     _fill(message.snapshot.subjects, decisions, decisions.scores)
     for step in decisions.request_steps:
         _fill_request_step(message.request_steps.add(), step, with_slices=True)
+    for step in decisions.shadow_steps:
+        _fill_request_step(message.shadow_steps.add(), step, with_slices=True)
     return message.SerializeToString()
 
 
@@ -57,6 +59,8 @@ def delta(old: Decisions, new: Decisions) -> bytes | None:
         _fill_request_step(
             message.request_steps.add(), step, with_slices=held.slices != step.slices
         )
+    for held, step in zip(old.shadow_steps, new.shadow_steps, strict=True):
+        _fill_request_step(message.shadow_steps.add(), step, with_slices=held.slices != step.slices)
     return message.SerializeToString()
 
 
@@ -72,6 +76,7 @@ def _shape(decisions: Decisions) -> object:
         [replace(step, values={}) for step in decisions.filters],
         [(step.id, step.stale) for step in decisions.weighers],
         len(decisions.request_steps),
+        len(decisions.shadow_steps),
     )
 
 
@@ -96,6 +101,7 @@ def _rules(decisions: Decisions) -> pb.PipelineRules:
         input_weight=decisions.input_weight,
         penalty_amount=decisions.penalty_amount,
         penalty_size=_size(decisions.penalty_size),
+        config_hash=decisions.config_hash,
     )
     rules.penalty_window.FromTimedelta(timedelta(seconds=decisions.penalty_window))
     return rules
@@ -108,6 +114,7 @@ def _filter_rule(step: Filter) -> pb.FilterRule:
         exclude=EXCLUDE_RULES[step.exclude],
         soft=step.soft,
         excludes_unknown=step.excludes_unknown,
+        suspended=step.suspended,
     )
 
 

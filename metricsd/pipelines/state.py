@@ -2,20 +2,27 @@
 
 import asyncio
 import time
-from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import structlog
 
 from metricsd import limits
 from metricsd.evaluation.scoring import Evaluation
 from metricsd.pipelines import encoding
 from metricsd.pipelines.reservations import Reservation, Reservations
+from metricsd.pipelines.usage import Usage
+from metricsd.records.recorder import Recorder
+from steelyard import _records
 from steelyard.attributes import Attributes
 from steelyard.daemon import waiting
-from steelyard.decisions import Decisions, Ranking
+from steelyard.decisions import Decisions, Ranking, ShadowOutcome
+from steelyard.v1 import metricsd_pb2 as pb
 
 HEARTBEAT_SECONDS = 2.0
-_EXAMPLE_SECONDS = 15 * 60
+
+log = structlog.get_logger()
 
 ReservationListener = Callable[[str, Reservation], None]
 """Is given the pipeline's name."""
@@ -25,41 +32,19 @@ class NotReadyError(Exception):
     """The pipeline's queries have not all been tried yet."""
 
 
-@dataclass
-class Usage:
-    """Counters of one pipeline's ranking calls, for its status and metrics."""
+class Request(NamedTuple):
+    """One thing to place, and its candidates."""
 
-    rankings: int = 0
-    all_rejected: int = 0
-    skipped_filters: int = 0
-    unknown_candidates: int = 0
-    skipped_steps: Counter[str] = field(default_factory=Counter)
-    """By cause."""
-    _latest_unusable: str = ""
-    _unusable_at: float = 0.0
-    _latest_unknown: list[str] = field(default_factory=list)
-    _unknown_at: float = 0.0
-
-    def unknown_examples(self, now: float) -> list[str]:
-        """The latest unknown candidates. They expire, so that one typo does not warn forever."""
-        return self._latest_unknown if now - self._unknown_at < _EXAMPLE_SECONDS else []
-
-    def unusable_example(self, now: float) -> str:
-        """The latest step that was meant for a request, but could not use its attributes."""
-        return self._latest_unusable if now - self._unusable_at < _EXAMPLE_SECONDS else ""
-
-    def count(self, ranking: Ranking, *, stale: bool) -> None:
-        self.rankings += 1
-        self.all_rejected += bool(ranking.rejected and not ranking.hosts)
-        self.skipped_filters += len(ranking.skipped_filters)
-        for step, reason, cause, by_when in ranking.skipped_steps:
-            self.skipped_steps[cause] += 1
-            if not by_when:
-                self._latest_unusable, self._unusable_at = f"{step}: {reason}", time.monotonic()
-        # Hosts look unknown while a step is stale. Do not count an outage as a naming mismatch.
-        if (unknown := ranking.unknown_hosts) and not stale:
-            self.unknown_candidates += len(unknown)
-            self._latest_unknown, self._unknown_at = unknown[: limits.EXAMPLES], time.monotonic()
+    source: str
+    """Which API it came by."""
+    hosts: Sequence[str]
+    attributes: Attributes
+    weights: Sequence[float] = ()
+    id: str = ""
+    reserves: bool = True
+    """Whether the winner is to be reserved, if there is an id."""
+    request_id: str = ""
+    pod: str = ""
 
 
 class _Revision:
@@ -89,8 +74,11 @@ class PipelineState:
     each time the decisions change. It survives every reload that keeps the pipeline's name.
     """
 
-    def __init__(self, name: str, on_reservation: Sequence[ReservationListener] = ()) -> None:
+    def __init__(
+        self, name: str, recorder: Recorder, on_reservation: Sequence[ReservationListener]
+    ) -> None:
         self.name = name
+        self._recorder = recorder
         self.evaluation: Evaluation | None = None
         self.usage = Usage()
         self.watchers = 0
@@ -129,43 +117,64 @@ class PipelineState:
         self.placements()  # forgets those that have expired
         return len(self.reservations)
 
-    def rank(
-        self,
-        hosts: Sequence[str],
-        weights: Sequence[float] = (),
-        reserve_id: str = "",
-        attributes: Attributes | None = None,
-    ) -> Ranking:
-        """Raises ValueError for a malformed request.
+    def rank(self, request: Request) -> tuple[Ranking, str]:
+        """Ranks, reserves and records. Returns the reserved host too, or an empty string.
 
-        The reservation of `reserve_id` itself is ignored, so that a retry can get the same host.
+        Raises ValueError for a malformed request. The request's own reservation is ignored, so
+        that a retry can get the same host.
         """
-        if len(reserve_id) > limits.RESERVE_ID_LENGTH:
-            raise ValueError(
-                f"reserve_id is over the limit of {limits.RESERVE_ID_LENGTH} characters"
-            )
-        if len(hosts) > limits.HOSTS_PER_CALL:
-            raise ValueError(
-                f"{len(hosts):,} hosts are over the limit of {limits.HOSTS_PER_CALL:,}"
-            )
-        if max(map(len, hosts), default=0) > limits.NAME_LENGTH:
-            raise ValueError(
-                f"a host's name is over the limit of {limits.NAME_LENGTH:,} characters"
-            )
-        ranking = self.decisions.rank(hosts, weights, self.placements(reserve_id), attributes)
-        self.usage.count(ranking, stale=bool(self.decisions.stale_steps))
-        return ranking
+        _check_limits(request)
+        decisions, now = self.decisions, time.monotonic()
+        placements = self.placements(besides=request.id)
+        arguments = request.hosts, request.weights, placements, request.attributes
+        ranking = decisions.rank(*arguments)
+        winner = ranking.hosts[0] if ranking.hosts else ""
+        shadows = decisions.try_shadows(winner, *arguments)
+        self.usage.count_call(ranking, now, stale=bool(decisions.stale_steps))
+        self._count_outcome(len(ranking.hosts), len(ranking.rejected), shadows)
+        reserved = winner if request.reserves and request.id and decisions.penalty_amount else ""
+        if self._recorder.is_on:
+            record = self._begin_record(request)
+            resolved = decisions.for_request(request.attributes)
+            _records.add_ranking(record, resolved, ranking, placements, shadows)
+            record.reserved_host = reserved
+            self._recorder.add(record)
+        if reserved:
+            self._reserve(request, reserved, now)
+        return ranking, reserved
 
-    def reserve(self, reserve_id: str, ranking: Ranking, attributes: Attributes) -> str:
-        """Reserves the winner and returns it, if there is an id, a winner and a penalty."""
-        if not (reserve_id and ranking.hosts and self.decisions.penalty_amount):
-            return ""
-        size = self.decisions.placement_size(attributes)
-        reservation = Reservation(reserve_id, ranking.hosts[0], time.monotonic(), size)
+    def record_unranked(self, request: Request, why: str) -> None:
+        """For a request whose candidates were all handed back as they came."""
+        record = self._begin_record(request)
+        record.passed, record.note = len(request.hosts), why
+        record.config_hash = self._revision.decisions.config_hash if self._revision else ""
+        self._recorder.add(record)
+
+    def count_reported(self, record: pb.DecisionRecord) -> None:
+        """For a ranking that a reader of the stream made by itself."""
+        if record.passed or record.refused:
+            self._count_outcome(record.passed, record.refused, record.shadows)
+
+    def _count_outcome(
+        self, passed: int, refused: int, shadows: Iterable[ShadowOutcome | pb.ShadowOutcome]
+    ) -> None:
+        now = time.monotonic()
+        before = self.usage.refused_in_a_row(now)
+        effects = (((each.kind, each.step), each.effect) for each in shadows)
+        self.usage.count_outcome(passed, refused, effects, now)
+        if (refusals := self.usage.refused_in_a_row(now)) and not before:
+            log.warning("requests are left with no host", pipeline=self.name, in_a_row=refusals)
+
+    def _begin_record(self, request: Request) -> pb.DecisionRecord:
+        names = {"id": request.id, "request_id": request.request_id, "pod": request.pod}
+        return _records.begin(self.name, request.source, request.attributes, **names)
+
+    def _reserve(self, request: Request, host: str, now: float) -> None:
+        size = self.decisions.placement_size(request.attributes)
+        reservation = Reservation(request.id, host, now, size)
         self.reservations.reserve(reservation)
         for listener in self._on_reservation:
             listener(self.name, reservation)
-        return reservation.host
 
     async def watch(self, *, outdated: bool = False) -> AsyncGenerator[bytes]:
         """Encoded stream messages. Nothing is queued: a slow reader gets whatever is latest."""
@@ -197,3 +206,13 @@ class PipelineState:
     def _wake_watchers(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
+
+
+def _check_limits(request: Request) -> None:
+    hosts = request.hosts
+    if len(request.id) > limits.RESERVE_ID_LENGTH:
+        raise ValueError(f"reserve_id is over the limit of {limits.RESERVE_ID_LENGTH} characters")
+    if len(hosts) > limits.HOSTS_PER_CALL:
+        raise ValueError(f"{len(hosts):,} hosts are over the limit of {limits.HOSTS_PER_CALL:,}")
+    if max(map(len, hosts), default=0) > limits.NAME_LENGTH:
+        raise ValueError(f"a host's name is over the limit of {limits.NAME_LENGTH:,} characters")

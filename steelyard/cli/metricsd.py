@@ -1,14 +1,16 @@
 """The commands that call metricsd."""
 
 import time
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import typer
 
-from steelyard import _stream, attributes, terminal
+from steelyard import _stream, attributes, instants, terminal
+from steelyard.cli import decision_views
 from steelyard.cli import metricsd_views as views
 from steelyard.cli.common import Daemon
-from steelyard.cli.session import Session, print_json_line
+from steelyard.cli.session import Session, print_json_line, report
 from steelyard.decisions import Decisions, Filter, Key, Weigher
 from steelyard.v1 import metricsd_pb2 as pb
 from steelyard.v1.metricsd_pb2_grpc import MetricsServiceStub
@@ -17,6 +19,11 @@ daemon = Daemon("metricsd", "metricsd", "127.0.0.1:8091", MetricsServiceStub)
 
 Metricsd = Session[MetricsServiceStub]
 Pipeline = Annotated[str, typer.Argument(help="The pipeline's name.")]
+
+
+def _condition(name: str, help: str, metavar: str) -> Any:
+    """It has no variable, since one that was left set would hide records in silence."""
+    return terminal.option(name, help, metavar=metavar, envvar=None)
 
 
 @daemon.command(
@@ -52,15 +59,87 @@ def watch(metricsd: Metricsd, pipeline: Pipeline) -> None:
     for message in metricsd.stream(lambda stub: stub.WatchDecisions, request):
         if metricsd.as_json:
             print_json_line(message)
-        elif (decisions := _stream.advance(held, message)) is not held:
-            _print_change(held, decisions)
-            held = decisions
+        elif (latest := _stream.advance(held, message)) is not held:
+            _print_change(held, latest)
+            held = latest
 
 
-@daemon.command("status", "status --metricsd ctl-1:8091,ctl-2:8091 --token-file token")
-def status(metricsd: Metricsd) -> None:
+@daemon.command("status", "status --strict --metricsd ctl-1:8091,ctl-2:8091 --token-file token")
+def status(
+    metricsd: Metricsd,
+    strict: Annotated[bool, terminal.option("strict", "Exit with 1 on any problem.")] = False,
+) -> None:
     """Show each query's health, and how well its series map to hosts."""
-    metricsd.show(metricsd.call(metricsd.stub.GetStatus, pb.GetStatusRequest()), views.status)
+    replies, failures = metricsd.call_each(lambda stub: stub.GetStatus, pb.GetStatusRequest())
+    for failure in failures:
+        report("warning", failure)
+    # The first ready replica, or else the first that answers, which can say what is wrong.
+    shown = max(replies.values(), key=lambda reply: reply.ready)
+    problems = views.problems_of_replicas(replies)
+    metricsd.show(shown, lambda reply: views.status(reply, problems))
+    if strict and (problems or failures):
+        if metricsd.as_json:
+            for problem in problems:
+                report("error", problem)
+        raise typer.Exit(1)
+
+
+@daemon.command(
+    "decisions --id 5f1c0e3a-8d52-4b7e-9a61-2c4d7e9b0f13",
+    "decisions --id shop/web-0 --metricsd ctl-1:8091,ctl-2:8091",
+    "decisions --host node-1 --since 2h",
+)
+def decisions(
+    metricsd: Metricsd,
+    id: Annotated[
+        str, _condition("id", "An instance's uuid, a request id, a pod or a reserve_id.", "ID")
+    ] = "",
+    host: Annotated[
+        str, _condition("host", "It was among the first, or was refused.", "HOST")
+    ] = "",
+    pipeline: Annotated[str, _condition("pipeline", "Only this pipeline's.", "NAME")] = "",
+    since: Annotated[str, _condition("since", f"Such as {instants.FORMS}.", "TIME")] = "",
+    until: Annotated[str, _condition("until", "In the same forms as --since.", "TIME")] = "",
+    limit: Annotated[int, terminal.option("limit", "The most to show.", min=1, max=1000)] = 20,
+    full: Annotated[bool, terminal.option("full", "Show the reasons, as --id does.")] = False,
+) -> None:
+    """Show past rankings and their reasons, from every replica, newest first."""
+    request = pb.ListDecisionsRequest(id=id, host=host, pipeline=pipeline, limit=limit)
+    for flag, text, field in ("--since", since, request.since), ("--until", until, request.until):
+        try:
+            if text:
+                field.FromMicroseconds(round(instants.parse(text, time.time()) * 1e6))
+        except ValueError as error:
+            raise typer.BadParameter(str(error), param_hint=flag) from None
+    replies, failures = metricsd.call_each(lambda stub: stub.ListDecisions, request)
+    merged = _merged(replies, limit)
+    merged.problems.extend(f"{failure}; its records are missing here" for failure in failures)
+    for problem in merged.problems:
+        report("warning", problem)
+    metricsd.show(
+        merged, lambda reply: decision_views.records(reply, host, in_full=full or bool(id))
+    )
+    if id and not merged.records:
+        raise typer.Exit(1)
+
+
+def _merged(
+    replies: Mapping[str, pb.ListDecisionsResponse], limit: int
+) -> pb.ListDecisionsResponse:
+    # Two addresses may lead to one replica.
+    distinct = {
+        record.SerializeToString(deterministic=True): record
+        for reply in replies.values()
+        for record in reply.records
+    }
+    records = sorted(distinct.values(), key=lambda each: each.time.ToNanoseconds(), reverse=True)
+    oldest = [reply.oldest for reply in replies.values() if reply.HasField("oldest")]
+    return pb.ListDecisionsResponse(
+        records=records[:limit],
+        more=len(records) > limit or any(reply.more for reply in replies.values()),
+        oldest=min(oldest, key=lambda each: each.seconds, default=None),
+        problems=[f"{at}: {text}" for at, reply in replies.items() for text in reply.problems],
+    )
 
 
 def _print_change(old: Decisions | None, new: Decisions) -> None:
@@ -73,6 +152,8 @@ def _print_change(old: Decisions | None, new: Decisions) -> None:
         ]
     if steps := ", ".join(step.rule.id for step in new.request_steps):
         facts.append(terminal.printable(f"not shown, since they depend on the request: {steps}"))
+    if new.suspended_filters:
+        facts.append(terminal.printable(f"suspended: {', '.join(new.suspended_filters)}"))
     if new.stale_steps:
         facts.append(terminal.printable(f"stale: {', '.join(new.stale_steps)}"))
     console = terminal.console()

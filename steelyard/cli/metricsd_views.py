@@ -1,12 +1,13 @@
 """metricsd's replies as tables. `steelyard-metricsd --once` prints them too."""
 
 import heapq
+import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from rich.console import Group, RenderableType
 
-from steelyard import durations
+from steelyard import durations, rule_findings
 from steelyard.decisions import Decisions, Filter, Key, Weigher
 from steelyard.phrases import enum_words
 from steelyard.terminal import printable, table
@@ -17,19 +18,14 @@ MOST_ROWS = 50
 
 def ranking(reply: pb.RankResponse) -> Group:
     """The hosts that passed, with each score's parts if the reply has them, then the others."""
-    parts = _score_parts(reply.explanations)
-    headings = [printable(heading) for heading, _ in parts]
-    passed = table("#", "host", "score", *headings, numeric=("#", "score", *headings))
-    for row, (host, score) in enumerate(zip(reply.hosts, reply.scores, strict=True)):
-        passed.add_row(str(row + 1), printable(host), f"{score:.3f}", *(c[row] for _, c in parts))
+    places = zip(itertools.count(1), reply.hosts, reply.scores)
+    passed = scores(places, score_parts(reply.explanations))
     blocks: list[RenderableType] = [passed if reply.hosts else "No host to choose."]
     if reply.rejected:
-        rejected = table("rejected", "filter", "reason")
-        for each in reply.rejected:
-            rejected.add_row(*map(printable, (each.host, each.step, each.reason)))
-        blocks += ["", rejected]
+        blocks += ["", rejections(reply.rejected)]
     notes = {
         "Skipped, because no host would be left": reply.skipped_filters,
+        "Suspended by maxExcluded": reply.suspended_filters,
         "Stale": reply.stale_steps,
         "No step has data for": reply.unknown_hosts,
         "Reserved": [reply.reserved_host] if reply.reserved_host else [],
@@ -37,6 +33,24 @@ def ranking(reply: pb.RankResponse) -> Group:
     lines = [f"{note}: {_listed(names)}" for note, names in notes.items() if names]
     lines += [not_applied(each.step, each.reason) for each in reply.skipped_steps]
     return Group(*blocks, *(["", *lines] if lines else []))
+
+
+def scores(
+    places: Iterable[tuple[int, str, float]], columns: Sequence[tuple[str, list[str]]]
+) -> RenderableType:
+    """A row for each place, host and score, and more columns with their headings."""
+    headings = [printable(heading) for heading, _ in columns]
+    rows = table("#", "host", "score", *headings, numeric=("#", "score", *headings))
+    for row, (place, host, score) in enumerate(places):
+        rows.add_row(str(place), printable(host), f"{score:.3f}", *(c[row] for _, c in columns))
+    return rows
+
+
+def rejections(rejected: Iterable[pb.Rejection]) -> RenderableType:
+    rows = table("rejected", "filter", "reason")
+    for each in rejected:
+        rows.add_row(*map(printable, (each.host, each.step, each.reason)))
+    return rows
 
 
 def not_applied(step: str, reason: str) -> str:
@@ -60,7 +74,7 @@ def subjects(decisions: Decisions, keys: Collection[Key]) -> Group:
     return Group(rows, *([f"and {rest:,} more"] if rest > 0 else []))
 
 
-def status(reply: pb.GetStatusResponse) -> Group:
+def status(reply: pb.GetStatusResponse, problems: Sequence[str] = ()) -> Group:
     sources = table("datasource", "state", "age", "series", numeric=("age", "series"))
     for source in reply.datasources:
         age = durations.spell(source.age.seconds) if source.HasField("age") else "-"
@@ -68,21 +82,40 @@ def status(reply: pb.GetStatusResponse) -> Group:
         sources.add_row(printable(source.name), state, age, f"{source.series:,}")
     blocks: list[RenderableType] = [sources]
     for pipeline in reply.pipelines:
-        blocks += ["", _summary(pipeline), _steps(pipeline)]
-    if problems := [f"  {printable(problem)}" for problem in _problems(reply)]:
-        blocks += ["", "Problems:", *problems]
+        blocks += ["", _summary(pipeline), _steps(pipeline), *_shadows(pipeline)]
+    if reply.config_hash:
+        blocks += ["", f"Configuration {printable(reply.config_hash)}"]
+    if problems:
+        blocks += ["", "Problems:", *(f"  {printable(problem)}" for problem in problems)]
     return Group(*blocks)
 
 
+def problems_of_replicas(replies: Mapping[str, pb.GetStatusResponse]) -> list[str]:
+    """`replies` are by address. A problem that not all of them have says which do."""
+    having = defaultdict(list)
+    for address, reply in replies.items():
+        for problem in dict.fromkeys(problems(reply)):
+            having[problem].append(address)
+    found = [
+        problem if len(addresses) == len(replies) else f"at {', '.join(addresses)}: {problem}"
+        for problem, addresses in having.items()
+    ]
+    hashes = {address: each.config_hash for address, each in replies.items() if each.config_hash}
+    if len(set(hashes.values())) > 1:
+        each = ", ".join(f"{address} has {hash}" for address, hash in hashes.items())
+        found.insert(0, f"the replicas' configurations differ: {each}")
+    return found
+
+
 def unmapped_by(step: pb.StepStatus) -> str:
-    """Which of a step's keys left series unmapped, going by how metricsd words the examples."""
-    keys = {"match" if " to match; has " in each else "mapping" for each in step.unmapped_examples}
-    return " and ".join(sorted(keys)) or "mapping"
+    """Which of a step's keys left series unmapped."""
+    counts = {"mapping": step.unmapped - step.unmatched, "match": step.unmatched}
+    return " and ".join(key for key, series in counts.items() if series)
 
 
-def _score_parts(explanations: Collection[pb.Explanation]) -> list[tuple[str, list[str]]]:
+def score_parts(explanations: Collection[pb.Explanation]) -> list[tuple[str, list[str]]]:
     """A heading and a column for each weigher, and for input and penalty where they count."""
-    by_weigher = zip(*(each.contributions for each in explanations), strict=True)
+    by_weigher = zip(*(each.contributions for each in explanations), strict=False)
     parts = [(column[0].step, [_contribution(cell) for cell in column]) for column in by_weigher]
     if any(each.input for each in explanations):
         parts.append(("input", [f"{each.input:+.3f}" for each in explanations]))
@@ -116,20 +149,30 @@ def _steps(pipeline: pb.PipelineStatus) -> RenderableType:
     rows = table("step", "kind", "state", "subjects", "unmapped", numeric=("subjects", "unmapped"))
     for step in (*pipeline.filters, *pipeline.weighers):
         rule = enum_words(pb.ExcludeRule, step.exclude)
+        kind = f"filter (excludes {rule})" if step.exclude else "weigher"
         rows.add_row(
             printable(step.id),
-            f"filter (excludes {rule})" if step.exclude else "weigher",
-            "stale" if step.stale else "fresh",
+            f"shadow {kind}" if step.HasField("shadow") else kind,
+            "stale" if step.stale else "suspended" if step.suspended else "fresh",
             f"{step.subjects:,}",
             f"{step.unmapped:,}",
         )
     return rows
 
 
-def _problems(reply: pb.GetStatusResponse) -> Iterator[str]:
-    for error in reply.reload_errors:
-        yield f"reload refused, so the old configuration stays: {error}"
-    yield from reply.config_warnings
+def _shadows(pipeline: pb.PipelineStatus) -> Iterator[str]:
+    for step in (*pipeline.filters, *pipeline.weighers):
+        if step.HasField("shadow"):
+            now = f"it would now exclude {step.excluded:,}; " if step.excluded else ""
+            yield printable(f"Shadow {step.id}: {now}{rule_findings.shadow_counts(step.shadow)}")
+
+
+def problems(reply: pb.GetStatusResponse) -> Iterator[str]:
+    findings = [*rule_findings.of_daemon(reply)]
+    findings += [each for p in reply.pipelines for each in rule_findings.of_exclusions(p)]
+    yield from (f"{title} {detail}" for _, title, detail in findings)
+    if not reply.ready:
+        yield "not ready: not every query has been tried yet"
     yield from _query_errors(reply.datasources)
     for source in reply.datasources:
         for warning in source.warnings:
@@ -145,8 +188,8 @@ def _problems(reply: pb.GetStatusResponse) -> Iterator[str]:
     series = {source.name: source.series for source in reply.datasources}
     for pipeline in reply.pipelines:
         for step in (*pipeline.filters, *pipeline.weighers):
-            problems = _step_problems(step, series.get(step.datasource, 0))
-            yield from (f"{pipeline.name}/{step.id}: {problem}" for problem in problems)
+            found = _step_problems(step, series.get(step.datasource, 0))
+            yield from (f"{pipeline.name}/{step.id}: {problem}" for problem in found)
         yield from _caller_problems(pipeline)
 
 

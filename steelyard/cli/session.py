@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, Self, TypeVar
 
 import grpc
@@ -61,7 +62,7 @@ class Session(Generic[Stub]):
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self._disconnect()
         if isinstance(error, grpc.RpcError):
-            raise CallError(self._describe(error)) from None
+            raise CallError(self._describe(error, self._replica)) from None
 
     @property
     def stub(self) -> Stub:
@@ -78,6 +79,32 @@ class Session(Generic[Stub]):
     ) -> Reply:
         return rpc(request, metadata=self._replica.metadata(), timeout=timeout)
 
+    def call_each(
+        self,
+        rpc_of: "Callable[[Stub], grpc.UnaryUnaryMultiCallable[Request, Reply]]",
+        request: Request,
+    ) -> tuple[dict[str, Reply], list[str]]:
+        """Every replica's reply by address, and why each other gave none. One must answer."""
+
+        def ask(replica: Endpoint) -> Reply | str:
+            try:
+                with replica.channel(KEEPALIVE) as channel:
+                    rpc = rpc_of(self._make_stub(channel))
+                    return rpc(request, metadata=replica.metadata(), timeout=_CALL_SECONDS)
+            except grpc.RpcError as error:
+                return self._describe(error, replica)
+
+        replicas = self._endpoint.replicas
+        with ThreadPoolExecutor(len(replicas)) as threads:
+            outcomes = dict(
+                zip((r.address for r in replicas), threads.map(ask, replicas), strict=True)
+            )
+        replies = {address: each for address, each in outcomes.items() if not isinstance(each, str)}
+        failures = [each for each in outcomes.values() if isinstance(each, str)]
+        if not replies:
+            raise CallError("; ".join(failures))
+        return replies, failures
+
     def stream(
         self,
         rpc_of: "Callable[[Stub], grpc.UnaryStreamMultiCallable[Request, Reply]]",
@@ -91,7 +118,7 @@ class Session(Generic[Stub]):
             except grpc.RpcError as error:
                 if error.code() != grpc.StatusCode.UNAVAILABLE:
                     raise
-                report("warning", f"{self._describe(error)}; trying again")
+                report("warning", f"{self._describe(error, self._replica)}; trying again")
             self._disconnect()
             time.sleep(_REOPEN_SECONDS)
 
@@ -127,8 +154,8 @@ class Session(Generic[Stub]):
             self._channel.close()
         self._channel = None
 
-    def _describe(self, error: grpc.RpcError) -> str:
-        address, details = self._replica.address, error.details() or error.code().name
+    def _describe(self, error: grpc.RpcError, replica: Endpoint) -> str:
+        address, details = replica.address, error.details() or error.code().name
         match error.code():
             case grpc.StatusCode.UNAVAILABLE | grpc.StatusCode.DEADLINE_EXCEEDED:
                 return f"no answer from {self._daemon} at {address}: {_why_silent(error)}"

@@ -9,6 +9,7 @@ import google.protobuf.duration_pb2
 import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import google.protobuf.timestamp_pb2
 import sys
 import typing
 
@@ -223,6 +224,8 @@ class RankResponse(google.protobuf.message.Message):
     RESERVED_HOST_FIELD_NUMBER: builtins.int
     VERSION_FIELD_NUMBER: builtins.int
     SKIPPED_STEPS_FIELD_NUMBER: builtins.int
+    SUSPENDED_FILTERS_FIELD_NUMBER: builtins.int
+    CONFIG_HASH_FIELD_NUMBER: builtins.int
     @property
     def hosts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Only hosts that were asked about. Empty if the filters exclude them all."""
@@ -250,6 +253,11 @@ class RankResponse(google.protobuf.message.Message):
     @property
     def skipped_steps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SkippedStep]:
         """Steps that did not apply to this request."""
+    @property
+    def suspended_filters(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Filters that were not applied, because they were past their maxExcluded."""
+    config_hash: builtins.str
+    """Of the configuration that these decisions came from."""
     def __init__(
         self,
         *,
@@ -263,8 +271,10 @@ class RankResponse(google.protobuf.message.Message):
         reserved_host: builtins.str = ...,
         version: builtins.int = ...,
         skipped_steps: collections.abc.Iterable[global___SkippedStep] | None = ...,
+        suspended_filters: collections.abc.Iterable[builtins.str] | None = ...,
+        config_hash: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["explanations", b"explanations", "hosts", b"hosts", "rejected", b"rejected", "reserved_host", b"reserved_host", "scores", b"scores", "skipped_filters", b"skipped_filters", "skipped_steps", b"skipped_steps", "stale_steps", b"stale_steps", "unknown_hosts", b"unknown_hosts", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["config_hash", b"config_hash", "explanations", b"explanations", "hosts", b"hosts", "rejected", b"rejected", "reserved_host", b"reserved_host", "scores", b"scores", "skipped_filters", b"skipped_filters", "skipped_steps", b"skipped_steps", "stale_steps", b"stale_steps", "suspended_filters", b"suspended_filters", "unknown_hosts", b"unknown_hosts", "version", b"version"]) -> None: ...
 
 global___RankResponse = RankResponse
 
@@ -412,6 +422,7 @@ class WatchDecisionsResponse(google.protobuf.message.Message):
     DELTA_FIELD_NUMBER: builtins.int
     HEARTBEAT_FIELD_NUMBER: builtins.int
     REQUEST_STEPS_FIELD_NUMBER: builtins.int
+    SHADOW_STEPS_FIELD_NUMBER: builtins.int
     version: builtins.int
     """The version that the reader holds after this message. It grows with each change, and starts
     again when metricsd restarts.
@@ -427,6 +438,12 @@ class WatchDecisionsResponse(google.protobuf.message.Message):
         """With a snapshot or a delta: every step that depends on the request, in the pipeline's order.
         The rules, verdicts and scores there leave these out, so they hold for a reader that ignores this.
         """
+    @property
+    def shadow_steps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RequestStep]:
+        """With a snapshot or a delta: the steps that have `shadow: true`. They must not affect a ranking,
+        and nothing else in the message counts them. A position is the one that the step would have if
+        it alone were put in force.
+        """
     def __init__(
         self,
         *,
@@ -435,9 +452,10 @@ class WatchDecisionsResponse(google.protobuf.message.Message):
         delta: global___DecisionDelta | None = ...,
         heartbeat: global___DecisionHeartbeat | None = ...,
         request_steps: collections.abc.Iterable[global___RequestStep] | None = ...,
+        shadow_steps: collections.abc.Iterable[global___RequestStep] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["delta", b"delta", "heartbeat", b"heartbeat", "snapshot", b"snapshot", "update", b"update"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["delta", b"delta", "heartbeat", b"heartbeat", "request_steps", b"request_steps", "snapshot", b"snapshot", "update", b"update", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["delta", b"delta", "heartbeat", b"heartbeat", "request_steps", b"request_steps", "shadow_steps", b"shadow_steps", "snapshot", b"snapshot", "update", b"update", "version", b"version"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["update", b"update"]) -> typing_extensions.Literal["snapshot", "delta", "heartbeat"] | None: ...
 
 global___WatchDecisionsResponse = WatchDecisionsResponse
@@ -700,6 +718,7 @@ class PipelineRules(google.protobuf.message.Message):
     PENALTY_AMOUNT_FIELD_NUMBER: builtins.int
     PENALTY_WINDOW_FIELD_NUMBER: builtins.int
     PENALTY_SIZE_FIELD_NUMBER: builtins.int
+    CONFIG_HASH_FIELD_NUMBER: builtins.int
     pipeline: builtins.str
     @property
     def key_labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -722,6 +741,8 @@ class PipelineRules(google.protobuf.message.Message):
     @property
     def penalty_size(self) -> global___RequestSize:
         """If set, a placement counts as this many. If its attribute is unusable, it counts as one."""
+    config_hash: builtins.str
+    """Of the configuration that these rules came from."""
     def __init__(
         self,
         *,
@@ -737,9 +758,10 @@ class PipelineRules(google.protobuf.message.Message):
         penalty_amount: builtins.float = ...,
         penalty_window: google.protobuf.duration_pb2.Duration | None = ...,
         penalty_size: global___RequestSize | None = ...,
+        config_hash: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["penalty_size", b"penalty_size", "penalty_window", b"penalty_window"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["filters", b"filters", "input_weight", b"input_weight", "key_labels", b"key_labels", "max_score", b"max_score", "min_score", b"min_score", "penalty_amount", b"penalty_amount", "penalty_size", b"penalty_size", "penalty_window", b"penalty_window", "pipeline", b"pipeline", "unknown_score", b"unknown_score", "unknown_verdict", b"unknown_verdict", "weighers", b"weighers"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["config_hash", b"config_hash", "filters", b"filters", "input_weight", b"input_weight", "key_labels", b"key_labels", "max_score", b"max_score", "min_score", b"min_score", "penalty_amount", b"penalty_amount", "penalty_size", b"penalty_size", "penalty_window", b"penalty_window", "pipeline", b"pipeline", "unknown_score", b"unknown_score", "unknown_verdict", b"unknown_verdict", "weighers", b"weighers"]) -> None: ...
 
 global___PipelineRules = PipelineRules
 
@@ -774,12 +796,15 @@ class FilterRule(google.protobuf.message.Message):
     EXCLUDE_FIELD_NUMBER: builtins.int
     SOFT_FIELD_NUMBER: builtins.int
     EXCLUDES_UNKNOWN_FIELD_NUMBER: builtins.int
+    SUSPENDED_FIELD_NUMBER: builtins.int
     id: builtins.str
     stale: builtins.bool
     exclude: global___ExcludeRule.ValueType
     soft: builtins.bool
     excludes_unknown: builtins.bool
     """Whether it excludes a subject that has no fresh value."""
+    suspended: builtins.bool
+    """It is past its maxExcluded. It is then sent with no values, and so excludes nothing."""
     def __init__(
         self,
         *,
@@ -788,8 +813,9 @@ class FilterRule(google.protobuf.message.Message):
         exclude: global___ExcludeRule.ValueType = ...,
         soft: builtins.bool = ...,
         excludes_unknown: builtins.bool = ...,
+        suspended: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["exclude", b"exclude", "excludes_unknown", b"excludes_unknown", "id", b"id", "soft", b"soft", "stale", b"stale"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["exclude", b"exclude", "excludes_unknown", b"excludes_unknown", "id", b"id", "soft", b"soft", "stale", b"stale", "suspended", b"suspended"]) -> None: ...
 
 global___FilterRule = FilterRule
 
@@ -999,6 +1025,11 @@ class GetStatusResponse(google.protobuf.message.Message):
     PIPELINES_FIELD_NUMBER: builtins.int
     RELOAD_ERRORS_FIELD_NUMBER: builtins.int
     CONFIG_WARNINGS_FIELD_NUMBER: builtins.int
+    CONFIG_HASH_FIELD_NUMBER: builtins.int
+    RESOURCE_ERRORS_FIELD_NUMBER: builtins.int
+    CLUSTER_PROBLEMS_FIELD_NUMBER: builtins.int
+    PEER_PROBLEMS_FIELD_NUMBER: builtins.int
+    RECORD_PROBLEMS_FIELD_NUMBER: builtins.int
     server_version: builtins.str
     """Steelyard's version."""
     ready: builtins.bool
@@ -1015,6 +1046,20 @@ class GetStatusResponse(google.protobuf.message.Message):
     @property
     def config_warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """What is probably a mistake in the configuration in force."""
+    config_hash: builtins.str
+    """The same on every replica that has the same resources in force."""
+    @property
+    def resource_errors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What is wrong with each resource in the cluster that is left out, or kept in an older form."""
+    @property
+    def cluster_problems(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Why the cluster's resources cannot be followed, or their status cannot be written."""
+    @property
+    def peer_problems(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """One for each peer whose reservations cannot be seen."""
+    @property
+    def record_problems(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Why records of decisions are being lost, or are kept only in memory."""
     def __init__(
         self,
         *,
@@ -1025,8 +1070,13 @@ class GetStatusResponse(google.protobuf.message.Message):
         pipelines: collections.abc.Iterable[global___PipelineStatus] | None = ...,
         reload_errors: collections.abc.Iterable[builtins.str] | None = ...,
         config_warnings: collections.abc.Iterable[builtins.str] | None = ...,
+        config_hash: builtins.str = ...,
+        resource_errors: collections.abc.Iterable[builtins.str] | None = ...,
+        cluster_problems: collections.abc.Iterable[builtins.str] | None = ...,
+        peer_problems: collections.abc.Iterable[builtins.str] | None = ...,
+        record_problems: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["config_warnings", b"config_warnings", "datasources", b"datasources", "knowledges", b"knowledges", "pipelines", b"pipelines", "ready", b"ready", "reload_errors", b"reload_errors", "server_version", b"server_version"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["cluster_problems", b"cluster_problems", "config_hash", b"config_hash", "config_warnings", b"config_warnings", "datasources", b"datasources", "knowledges", b"knowledges", "peer_problems", b"peer_problems", "pipelines", b"pipelines", "ready", b"ready", "record_problems", b"record_problems", "reload_errors", b"reload_errors", "resource_errors", b"resource_errors", "server_version", b"server_version"]) -> None: ...
 
 global___GetStatusResponse = GetStatusResponse
 
@@ -1147,6 +1197,9 @@ class PipelineStatus(google.protobuf.message.Message):
     OUTDATED_WATCHERS_FIELD_NUMBER: builtins.int
     UNUSABLE_ATTRIBUTES_FIELD_NUMBER: builtins.int
     UNUSABLE_EXAMPLE_FIELD_NUMBER: builtins.int
+    EXCLUDES_ALL_FIELD_NUMBER: builtins.int
+    REFUSED_IN_A_ROW_FIELD_NUMBER: builtins.int
+    KNOWN_SUBJECTS_FIELD_NUMBER: builtins.int
     name: builtins.str
     scheduling_domain: builtins.str
     version: builtins.int
@@ -1156,7 +1209,7 @@ class PipelineStatus(google.protobuf.message.Message):
     subjects: builtins.int
     """Subjects for which some step has a fresh value."""
     excluded: builtins.int
-    """Those of them that some filter excludes."""
+    """Those of them that some filter in force excludes."""
     @property
     def filters(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___StepStatus]: ...
     @property
@@ -1177,6 +1230,16 @@ class PipelineStatus(google.protobuf.message.Message):
     """Steps that calls could not apply for a missing or malformed attribute, since start-up."""
     unusable_example: builtins.str
     """The latest of those that a step's when did not leave out. It is forgotten after 15 minutes."""
+    excludes_all: builtins.bool
+    """Whether its hard filters exclude every subject that it knows."""
+    refused_in_a_row: builtins.int
+    """How many of the latest requests in a row were left with no host. It is 0 below three, and
+    15 minutes after the last.
+    """
+    known_subjects: builtins.int
+    """The subjects of which maxExcluded is a share. 0 if the pipeline has no filter, or if its queries
+    return only subjects to exclude.
+    """
     def __init__(
         self,
         *,
@@ -1195,8 +1258,11 @@ class PipelineStatus(google.protobuf.message.Message):
         outdated_watchers: builtins.int = ...,
         unusable_attributes: builtins.int = ...,
         unusable_example: builtins.str = ...,
+        excludes_all: builtins.bool = ...,
+        refused_in_a_row: builtins.int = ...,
+        known_subjects: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["excluded", b"excluded", "filters", b"filters", "key_labels", b"key_labels", "name", b"name", "outdated_watchers", b"outdated_watchers", "reservations", b"reservations", "scheduling_domain", b"scheduling_domain", "subjects", b"subjects", "unknown_candidates", b"unknown_candidates", "unknown_examples", b"unknown_examples", "unusable_attributes", b"unusable_attributes", "unusable_example", b"unusable_example", "version", b"version", "watchers", b"watchers", "weighers", b"weighers"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["excluded", b"excluded", "excludes_all", b"excludes_all", "filters", b"filters", "key_labels", b"key_labels", "known_subjects", b"known_subjects", "name", b"name", "outdated_watchers", b"outdated_watchers", "refused_in_a_row", b"refused_in_a_row", "reservations", b"reservations", "scheduling_domain", b"scheduling_domain", "subjects", b"subjects", "unknown_candidates", b"unknown_candidates", "unknown_examples", b"unknown_examples", "unusable_attributes", b"unusable_attributes", "unusable_example", b"unusable_example", "version", b"version", "watchers", b"watchers", "weighers", b"weighers"]) -> None: ...
 
 global___PipelineStatus = PipelineStatus
 
@@ -1216,6 +1282,11 @@ class StepStatus(google.protobuf.message.Message):
     NON_FINITE_FIELD_NUMBER: builtins.int
     OUT_OF_RANGE_FIELD_NUMBER: builtins.int
     NAME_MISMATCH_FIELD_NUMBER: builtins.int
+    SHADOW_FIELD_NUMBER: builtins.int
+    EXCLUDED_FIELD_NUMBER: builtins.int
+    MAX_EXCLUDED_FIELD_NUMBER: builtins.int
+    SUSPENDED_FIELD_NUMBER: builtins.int
+    UNMATCHED_FIELD_NUMBER: builtins.int
     id: builtins.str
     datasource: builtins.str
     stale: builtins.bool
@@ -1236,6 +1307,17 @@ class StepStatus(google.protobuf.message.Message):
         """Set for a filter that shares no subject with the weighers, while both have some and no weigher
         is stale.
         """
+    @property
+    def shadow(self) -> global___ShadowCounts:
+        """Set for a step that has `shadow: true`."""
+    excluded: builtins.int
+    """For a filter, how many subjects its rule excludes, even if it is a shadow or is suspended."""
+    max_excluded: builtins.float
+    """Its maxExcluded, or 0."""
+    suspended: builtins.bool
+    """Whether it is past that share of PipelineStatus.known_subjects, and so excludes nothing."""
+    unmatched: builtins.int
+    """Those of the unmapped series that name a subject, but lack a label in the step's match."""
     def __init__(
         self,
         *,
@@ -1249,11 +1331,42 @@ class StepStatus(google.protobuf.message.Message):
         non_finite: builtins.int = ...,
         out_of_range: builtins.int = ...,
         name_mismatch: global___NameMismatch | None = ...,
+        shadow: global___ShadowCounts | None = ...,
+        excluded: builtins.int = ...,
+        max_excluded: builtins.float = ...,
+        suspended: builtins.bool = ...,
+        unmatched: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["name_mismatch", b"name_mismatch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["datasource", b"datasource", "exclude", b"exclude", "id", b"id", "name_mismatch", b"name_mismatch", "non_finite", b"non_finite", "out_of_range", b"out_of_range", "stale", b"stale", "subjects", b"subjects", "unmapped", b"unmapped", "unmapped_examples", b"unmapped_examples"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["name_mismatch", b"name_mismatch", "shadow", b"shadow"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["datasource", b"datasource", "exclude", b"exclude", "excluded", b"excluded", "id", b"id", "max_excluded", b"max_excluded", "name_mismatch", b"name_mismatch", "non_finite", b"non_finite", "out_of_range", b"out_of_range", "shadow", b"shadow", "stale", b"stale", "subjects", b"subjects", "suspended", b"suspended", "unmapped", b"unmapped", "unmapped_examples", b"unmapped_examples", "unmatched", b"unmatched"]) -> None: ...
 
 global___StepStatus = StepStatus
+
+@typing_extensions.final
+class ShadowCounts(google.protobuf.message.Message):
+    """What a shadow step would have done to requests, since start-up or since it was last edited."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REQUESTS_FIELD_NUMBER: builtins.int
+    CHANGED_WINNER_FIELD_NUMBER: builtins.int
+    LEFT_NO_HOST_FIELD_NUMBER: builtins.int
+    requests: builtins.int
+    """Requests that it applied to."""
+    changed_winner: builtins.int
+    """Those in which it would have put another host first."""
+    left_no_host: builtins.int
+    """Those that had a host, and would have had none."""
+    def __init__(
+        self,
+        *,
+        requests: builtins.int = ...,
+        changed_winner: builtins.int = ...,
+        left_no_host: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["changed_winner", b"changed_winner", "left_no_host", b"left_no_host", "requests", b"requests"]) -> None: ...
+
+global___ShadowCounts = ShadowCounts
 
 @typing_extensions.final
 class NameMismatch(google.protobuf.message.Message):
@@ -1274,3 +1387,301 @@ class NameMismatch(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["filter_example", b"filter_example", "weigher_example", b"weigher_example"]) -> None: ...
 
 global___NameMismatch = NameMismatch
+
+@typing_extensions.final
+class DecisionRecord(google.protobuf.message.Message):
+    """One ranking, with the reasons as they were when it was made. It holds Steelyard's order, which a
+    scheduler combines with its own filters and weights.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class AttributesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    TIME_FIELD_NUMBER: builtins.int
+    PIPELINE_FIELD_NUMBER: builtins.int
+    SOURCE_FIELD_NUMBER: builtins.int
+    ID_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    POD_FIELD_NUMBER: builtins.int
+    ATTRIBUTES_FIELD_NUMBER: builtins.int
+    CONFIG_HASH_FIELD_NUMBER: builtins.int
+    PASSED_FIELD_NUMBER: builtins.int
+    HOSTS_FIELD_NUMBER: builtins.int
+    REFUSED_FIELD_NUMBER: builtins.int
+    REJECTED_FIELD_NUMBER: builtins.int
+    SKIPPED_FILTERS_FIELD_NUMBER: builtins.int
+    SUSPENDED_FILTERS_FIELD_NUMBER: builtins.int
+    STALE_STEPS_FIELD_NUMBER: builtins.int
+    SKIPPED_STEPS_FIELD_NUMBER: builtins.int
+    SHADOWS_FIELD_NUMBER: builtins.int
+    RESERVED_HOST_FIELD_NUMBER: builtins.int
+    EXPECTED_HOST_FIELD_NUMBER: builtins.int
+    NOTE_FIELD_NUMBER: builtins.int
+    @property
+    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    pipeline: builtins.str
+    source: builtins.str
+    """Who asked: "rank", "cortex", "extender-filter", "extender-prioritize" or "nova"."""
+    id: builtins.str
+    """What was placed: an instance's uuid, a pod's uid or a reserve_id. It may be empty."""
+    request_id: builtins.str
+    """OpenStack's id of the request, such as req-…, if the caller gave one."""
+    pod: builtins.str
+    """NAMESPACE/NAME, for a pod."""
+    @property
+    def attributes(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+    config_hash: builtins.str
+    passed: builtins.int
+    """How many candidates passed the filters."""
+    @property
+    def hosts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RankedHost]:
+        """The first five of them, best first, and then expected_host if it is not among those."""
+    refused: builtins.int
+    """How many candidates were refused, and the first 1,000 of them."""
+    @property
+    def rejected(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Rejection]: ...
+    @property
+    def skipped_filters(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """These four are as in RankResponse."""
+    @property
+    def suspended_filters(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def stale_steps(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def skipped_steps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SkippedStep]: ...
+    @property
+    def shadows(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ShadowOutcome]:
+        """One for each shadow step that applied to the request."""
+    reserved_host: builtins.str
+    """The host that the call reserved, or empty."""
+    expected_host: builtins.str
+    """From Nova: the host that led once the weighers before Steelyard's had been counted too. Nova may
+    still take another, as when its claim there fails.
+    """
+    note: builtins.str
+    """Why nothing was ranked, or nothing weighed, as a phrase for people. Usually empty."""
+    def __init__(
+        self,
+        *,
+        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        pipeline: builtins.str = ...,
+        source: builtins.str = ...,
+        id: builtins.str = ...,
+        request_id: builtins.str = ...,
+        pod: builtins.str = ...,
+        attributes: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        config_hash: builtins.str = ...,
+        passed: builtins.int = ...,
+        hosts: collections.abc.Iterable[global___RankedHost] | None = ...,
+        refused: builtins.int = ...,
+        rejected: collections.abc.Iterable[global___Rejection] | None = ...,
+        skipped_filters: collections.abc.Iterable[builtins.str] | None = ...,
+        suspended_filters: collections.abc.Iterable[builtins.str] | None = ...,
+        stale_steps: collections.abc.Iterable[builtins.str] | None = ...,
+        skipped_steps: collections.abc.Iterable[global___SkippedStep] | None = ...,
+        shadows: collections.abc.Iterable[global___ShadowOutcome] | None = ...,
+        reserved_host: builtins.str = ...,
+        expected_host: builtins.str = ...,
+        note: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["time", b"time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["attributes", b"attributes", "config_hash", b"config_hash", "expected_host", b"expected_host", "hosts", b"hosts", "id", b"id", "note", b"note", "passed", b"passed", "pipeline", b"pipeline", "pod", b"pod", "refused", b"refused", "rejected", b"rejected", "request_id", b"request_id", "reserved_host", b"reserved_host", "shadows", b"shadows", "skipped_filters", b"skipped_filters", "skipped_steps", b"skipped_steps", "source", b"source", "stale_steps", b"stale_steps", "suspended_filters", b"suspended_filters", "time", b"time"]) -> None: ...
+
+global___DecisionRecord = DecisionRecord
+
+@typing_extensions.final
+class RankedHost(google.protobuf.message.Message):
+    """A host's place in a ranking, and how its score came about."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class FilterValuesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    PLACE_FIELD_NUMBER: builtins.int
+    SCORE_FIELD_NUMBER: builtins.int
+    EXPLANATION_FIELD_NUMBER: builtins.int
+    FILTER_VALUES_FIELD_NUMBER: builtins.int
+    place: builtins.int
+    """From 1."""
+    score: builtins.float
+    @property
+    def explanation(self) -> global___Explanation: ...
+    @property
+    def filter_values(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+        """The raw value of each filter that had one for this host."""
+    def __init__(
+        self,
+        *,
+        place: builtins.int = ...,
+        score: builtins.float = ...,
+        explanation: global___Explanation | None = ...,
+        filter_values: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["explanation", b"explanation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["explanation", b"explanation", "filter_values", b"filter_values", "place", b"place", "score", b"score"]) -> None: ...
+
+global___RankedHost = RankedHost
+
+@typing_extensions.final
+class ShadowOutcome(google.protobuf.message.Message):
+    """What one request would have got, had this shadow step alone been in force."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STEP_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    EFFECT_FIELD_NUMBER: builtins.int
+    WINNER_FIELD_NUMBER: builtins.int
+    step: builtins.str
+    kind: builtins.str
+    """"filter" or "weigher"."""
+    effect: builtins.str
+    """"none", "changed_winner" or "left_no_host"."""
+    winner: builtins.str
+    """The host that would have come first, or empty."""
+    def __init__(
+        self,
+        *,
+        step: builtins.str = ...,
+        kind: builtins.str = ...,
+        effect: builtins.str = ...,
+        winner: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["effect", b"effect", "kind", b"kind", "step", b"step", "winner", b"winner"]) -> None: ...
+
+global___ShadowOutcome = ShadowOutcome
+
+@typing_extensions.final
+class ListDecisionsRequest(google.protobuf.message.Message):
+    """Which records to find. One must meet every condition that is set."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    HOST_FIELD_NUMBER: builtins.int
+    PIPELINE_FIELD_NUMBER: builtins.int
+    SINCE_FIELD_NUMBER: builtins.int
+    UNTIL_FIELD_NUMBER: builtins.int
+    LIMIT_FIELD_NUMBER: builtins.int
+    id: builtins.str
+    """A record's id or request_id, or its pod, with or without the namespace."""
+    host: builtins.str
+    """A host that the record lists, as ranked or as refused."""
+    pipeline: builtins.str
+    @property
+    def since(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @property
+    def until(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    limit: builtins.int
+    """By default 20, and at most 1,000."""
+    def __init__(
+        self,
+        *,
+        id: builtins.str = ...,
+        host: builtins.str = ...,
+        pipeline: builtins.str = ...,
+        since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        limit: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["since", b"since", "until", b"until"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["host", b"host", "id", b"id", "limit", b"limit", "pipeline", b"pipeline", "since", b"since", "until", b"until"]) -> None: ...
+
+global___ListDecisionsRequest = ListDecisionsRequest
+
+@typing_extensions.final
+class ListDecisionsResponse(google.protobuf.message.Message):
+    """The latest records that match."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RECORDS_FIELD_NUMBER: builtins.int
+    MORE_FIELD_NUMBER: builtins.int
+    OLDEST_FIELD_NUMBER: builtins.int
+    PROBLEMS_FIELD_NUMBER: builtins.int
+    @property
+    def records(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DecisionRecord]:
+        """Newest first."""
+    more: builtins.bool
+    """Whether older ones match too, and were left out for the limit or for the reply's 16 MiB."""
+    @property
+    def oldest(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """The time of the oldest record that the replica holds, matching or not. Unset if it has none."""
+    @property
+    def problems(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Why records may be missing."""
+    def __init__(
+        self,
+        *,
+        records: collections.abc.Iterable[global___DecisionRecord] | None = ...,
+        more: builtins.bool = ...,
+        oldest: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        problems: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["oldest", b"oldest"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["more", b"more", "oldest", b"oldest", "problems", b"problems", "records", b"records"]) -> None: ...
+
+global___ListDecisionsResponse = ListDecisionsResponse
+
+@typing_extensions.final
+class RecordDecisionsRequest(google.protobuf.message.Message):
+    """Some rankings that the caller made."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RECORDS_FIELD_NUMBER: builtins.int
+    DROPPED_FIELD_NUMBER: builtins.int
+    @property
+    def records(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DecisionRecord]: ...
+    dropped: builtins.int
+    """Records that the caller has had to drop since its last successful call."""
+    def __init__(
+        self,
+        *,
+        records: collections.abc.Iterable[global___DecisionRecord] | None = ...,
+        dropped: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["dropped", b"dropped", "records", b"records"]) -> None: ...
+
+global___RecordDecisionsRequest = RecordDecisionsRequest
+
+@typing_extensions.final
+class RecordDecisionsResponse(google.protobuf.message.Message):
+    """Says that the records were taken."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___RecordDecisionsResponse = RecordDecisionsResponse

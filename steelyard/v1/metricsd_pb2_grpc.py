@@ -6,7 +6,7 @@ from steelyard.v1 import metricsd_pb2 as steelyard_dot_v1_dot_metricsd__pb2
 
 
 class MetricsServiceStub(object):
-    """Turns PromQL results into scheduling decisions. Every call is answered from memory.
+    """Turns PromQL results into scheduling decisions. Every ranking is answered from memory.
 
     A pipeline is a list of steps. Filters exclude subjects and weighers score them. A subject is
     whatever the pipeline's series describe: a host, a collector or a scrape target.
@@ -40,10 +40,20 @@ class MetricsServiceStub(object):
                 request_serializer=steelyard_dot_v1_dot_metricsd__pb2.GetStatusRequest.SerializeToString,
                 response_deserializer=steelyard_dot_v1_dot_metricsd__pb2.GetStatusResponse.FromString,
                 )
+        self.ListDecisions = channel.unary_unary(
+                '/steelyard.v1.MetricsService/ListDecisions',
+                request_serializer=steelyard_dot_v1_dot_metricsd__pb2.ListDecisionsRequest.SerializeToString,
+                response_deserializer=steelyard_dot_v1_dot_metricsd__pb2.ListDecisionsResponse.FromString,
+                )
+        self.RecordDecisions = channel.unary_unary(
+                '/steelyard.v1.MetricsService/RecordDecisions',
+                request_serializer=steelyard_dot_v1_dot_metricsd__pb2.RecordDecisionsRequest.SerializeToString,
+                response_deserializer=steelyard_dot_v1_dot_metricsd__pb2.RecordDecisionsResponse.FromString,
+                )
 
 
 class MetricsServiceServicer(object):
-    """Turns PromQL results into scheduling decisions. Every call is answered from memory.
+    """Turns PromQL results into scheduling decisions. Every ranking is answered from memory.
 
     A pipeline is a list of steps. Filters exclude subjects and weighers score them. A subject is
     whatever the pipeline's series describe: a host, a collector or a scrape target.
@@ -90,6 +100,21 @@ class MetricsServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListDecisions(self, request, context):
+        """Searches this replica's records of past rankings. Replicas do not share records, so ask each.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RecordDecisions(self, request, context):
+        """Takes the records of a reader that ranks by itself, as Nova's plugin does. It does not wait for
+        the disk. Fails with INVALID_ARGUMENT, and keeps none, if one has no valid time.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_MetricsServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -113,6 +138,16 @@ def add_MetricsServiceServicer_to_server(servicer, server):
                     request_deserializer=steelyard_dot_v1_dot_metricsd__pb2.GetStatusRequest.FromString,
                     response_serializer=steelyard_dot_v1_dot_metricsd__pb2.GetStatusResponse.SerializeToString,
             ),
+            'ListDecisions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDecisions,
+                    request_deserializer=steelyard_dot_v1_dot_metricsd__pb2.ListDecisionsRequest.FromString,
+                    response_serializer=steelyard_dot_v1_dot_metricsd__pb2.ListDecisionsResponse.SerializeToString,
+            ),
+            'RecordDecisions': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordDecisions,
+                    request_deserializer=steelyard_dot_v1_dot_metricsd__pb2.RecordDecisionsRequest.FromString,
+                    response_serializer=steelyard_dot_v1_dot_metricsd__pb2.RecordDecisionsResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'steelyard.v1.MetricsService', rpc_method_handlers)
@@ -121,7 +156,7 @@ def add_MetricsServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class MetricsService(object):
-    """Turns PromQL results into scheduling decisions. Every call is answered from memory.
+    """Turns PromQL results into scheduling decisions. Every ranking is answered from memory.
 
     A pipeline is a list of steps. Filters exclude subjects and weighers score them. A subject is
     whatever the pipeline's series describe: a host, a collector or a scrape target.
@@ -194,5 +229,39 @@ class MetricsService(object):
         return grpc.experimental.unary_unary(request, target, '/steelyard.v1.MetricsService/GetStatus',
             steelyard_dot_v1_dot_metricsd__pb2.GetStatusRequest.SerializeToString,
             steelyard_dot_v1_dot_metricsd__pb2.GetStatusResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListDecisions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/steelyard.v1.MetricsService/ListDecisions',
+            steelyard_dot_v1_dot_metricsd__pb2.ListDecisionsRequest.SerializeToString,
+            steelyard_dot_v1_dot_metricsd__pb2.ListDecisionsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RecordDecisions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/steelyard.v1.MetricsService/RecordDecisions',
+            steelyard_dot_v1_dot_metricsd__pb2.RecordDecisionsRequest.SerializeToString,
+            steelyard_dot_v1_dot_metricsd__pb2.RecordDecisionsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -18,7 +18,7 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class MetricsServiceStub:
-    """Turns PromQL results into scheduling decisions. Every call is answered from memory.
+    """Turns PromQL results into scheduling decisions. Every ranking is answered from memory.
 
     A pipeline is a list of steps. Filters exclude subjects and weighers score them. A subject is
     whatever the pipeline's series describe: a host, a collector or a scrape target.
@@ -61,9 +61,21 @@ class MetricsServiceStub:
         steelyard.v1.metricsd_pb2.GetStatusResponse,
     ]
     """Reports the health of every query and how well its series map to subjects."""
+    ListDecisions: grpc.UnaryUnaryMultiCallable[
+        steelyard.v1.metricsd_pb2.ListDecisionsRequest,
+        steelyard.v1.metricsd_pb2.ListDecisionsResponse,
+    ]
+    """Searches this replica's records of past rankings. Replicas do not share records, so ask each."""
+    RecordDecisions: grpc.UnaryUnaryMultiCallable[
+        steelyard.v1.metricsd_pb2.RecordDecisionsRequest,
+        steelyard.v1.metricsd_pb2.RecordDecisionsResponse,
+    ]
+    """Takes the records of a reader that ranks by itself, as Nova's plugin does. It does not wait for
+    the disk. Fails with INVALID_ARGUMENT, and keeps none, if one has no valid time.
+    """
 
 class MetricsServiceAsyncStub:
-    """Turns PromQL results into scheduling decisions. Every call is answered from memory.
+    """Turns PromQL results into scheduling decisions. Every ranking is answered from memory.
 
     A pipeline is a list of steps. Filters exclude subjects and weighers score them. A subject is
     whatever the pipeline's series describe: a host, a collector or a scrape target.
@@ -105,9 +117,21 @@ class MetricsServiceAsyncStub:
         steelyard.v1.metricsd_pb2.GetStatusResponse,
     ]
     """Reports the health of every query and how well its series map to subjects."""
+    ListDecisions: grpc.aio.UnaryUnaryMultiCallable[
+        steelyard.v1.metricsd_pb2.ListDecisionsRequest,
+        steelyard.v1.metricsd_pb2.ListDecisionsResponse,
+    ]
+    """Searches this replica's records of past rankings. Replicas do not share records, so ask each."""
+    RecordDecisions: grpc.aio.UnaryUnaryMultiCallable[
+        steelyard.v1.metricsd_pb2.RecordDecisionsRequest,
+        steelyard.v1.metricsd_pb2.RecordDecisionsResponse,
+    ]
+    """Takes the records of a reader that ranks by itself, as Nova's plugin does. It does not wait for
+    the disk. Fails with INVALID_ARGUMENT, and keeps none, if one has no valid time.
+    """
 
 class MetricsServiceServicer(metaclass=abc.ABCMeta):
-    """Turns PromQL results into scheduling decisions. Every call is answered from memory.
+    """Turns PromQL results into scheduling decisions. Every ranking is answered from memory.
 
     A pipeline is a list of steps. Filters exclude subjects and weighers score them. A subject is
     whatever the pipeline's series describe: a host, a collector or a scrape target.
@@ -157,5 +181,21 @@ class MetricsServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[steelyard.v1.metricsd_pb2.GetStatusResponse, collections.abc.Awaitable[steelyard.v1.metricsd_pb2.GetStatusResponse]]:
         """Reports the health of every query and how well its series map to subjects."""
+    @abc.abstractmethod
+    def ListDecisions(
+        self,
+        request: steelyard.v1.metricsd_pb2.ListDecisionsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[steelyard.v1.metricsd_pb2.ListDecisionsResponse, collections.abc.Awaitable[steelyard.v1.metricsd_pb2.ListDecisionsResponse]]:
+        """Searches this replica's records of past rankings. Replicas do not share records, so ask each."""
+    @abc.abstractmethod
+    def RecordDecisions(
+        self,
+        request: steelyard.v1.metricsd_pb2.RecordDecisionsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[steelyard.v1.metricsd_pb2.RecordDecisionsResponse, collections.abc.Awaitable[steelyard.v1.metricsd_pb2.RecordDecisionsResponse]]:
+        """Takes the records of a reader that ranks by itself, as Nova's plugin does. It does not wait for
+        the disk. Fails with INVALID_ARGUMENT, and keeps none, if one has no valid time.
+        """
 
 def add_MetricsServiceServicer_to_server(servicer: MetricsServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -29,7 +29,7 @@ def pipeline(name="p", **spec):
 
 
 def step(source, **params):
-    own = {key: params.pop(key) for key in ("id", "weight", "when") if key in params}
+    own = {key: params.pop(key) for key in ("id", "weight", "when", "shadow") if key in params}
     return {"name": "generic", **own, "params": {"datasource": source, **params}}
 
 

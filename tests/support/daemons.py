@@ -53,6 +53,11 @@ class Metricsd(Daemon):
         with self.endpoint.channel() as channel:
             return MetricsServiceStub(channel).GetStatus(pb.GetStatusRequest(), timeout=30)
 
+    def decisions(self, **wanted):
+        request = pb.ListDecisionsRequest(**wanted)
+        with self.endpoint.channel() as channel:
+            return list(MetricsServiceStub(channel).ListDecisions(request, timeout=30).records)
+
     def post(self, path, body):
         with loopback.session() as session:
             data = body if isinstance(body, bytes) else json.dumps(body)

@@ -1,10 +1,11 @@
 """What needs attention, worst first, each with its consequence and what to check."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from metricsd.api.pages import wording
 from metricsd.api.pages.steps import Step
+from steelyard import rule_findings
 from steelyard.cli.metricsd_views import unmapped_by
 from steelyard.daemon.pages.parts import Problem, address
 from steelyard.decisions import Decisions, Ranking, Weigher
@@ -12,15 +13,8 @@ from steelyard.phrases import counted, shortened, some
 from steelyard.v1 import metricsd_pb2 as pb
 
 
-def find(
-    report: pb.GetStatusResponse, steps: Sequence[Step], of_peers: Collection[str]
-) -> list[Problem]:
-    """`of_peers` are those of the report's warnings that are about a peer."""
-    refusal = "The last reload was refused, so the old configuration stays."
-    found = [Problem("error", refusal, error) for error in report.reload_errors]
-    for warning in report.config_warnings:
-        title = "A peer cannot be followed." if warning in of_peers else "Check the configuration."
-        found.append(Problem("warning", title, warning))
+def find(report: pb.GetStatusResponse, steps: Sequence[Step]) -> list[Problem]:
+    found = [Problem(*each) for each in rule_findings.of_daemon(report)]
     found += [*of_datasources(report.datasources), *of_knowledges(report.knowledges)]
     by_pipeline = defaultdict(list)
     for step in steps:
@@ -76,14 +70,11 @@ def of_pipeline(pipeline: pb.PipelineStatus, steps: Sequence[Step]) -> Iterator[
     if not pipeline.version:
         detail = "Until each has been tried once, it gives no answer."
         yield Problem("warning", f"{name} waits for its first queries.", detail)
-    if stale := [step.status.id for step in steps if step.status.stale]:
+    if stale := [step.status.id for step in steps if step.status.stale and not step.is_shadow]:
         detail = f"These steps follow their onStale: {some(stale)}."
         yield Problem("error", f"{name} decides without fresh data.", detail, place)
-    # If every query returns only the subjects to exclude, excluding all of them is normal.
-    knows_the_healthy = any(step.status.subjects and not step.lists_offenders for step in steps)
-    if knows_the_healthy and pipeline.excluded == pipeline.subjects:
-        title = f"{name} excludes every {wording.noun(pipeline)} that it knows."
-        yield Problem("error", title, address=place)
+    for finding in rule_findings.of_exclusions(pipeline, wording.noun(pipeline)):
+        yield Problem(*finding, address=place)
     for step in steps:
         yield from of_step(step)
     if pipeline.unusable_example:
@@ -151,6 +142,9 @@ def of_ranking(ranking: Ranking, decisions: Decisions) -> Iterator[Problem]:
     if stale := decisions.stale_steps:
         detail = f"These steps follow their onStale: {some(stale)}."
         yield Problem("error", "This is decided without fresh data.", detail)
+    if suspended := decisions.suspended_filters:
+        detail = "A filter excludes nothing while it is past its maxExcluded."
+        yield Problem("error", f"Suspended: {some(suspended)}.", detail)
     if unknown := ranking.unknown_hosts:
         known = next((step.values for step in decisions.weighers if step.values), decisions.scores)
         example = f"The names that it knows look like {shortened(min(known)[0])}." if known else ""

@@ -23,6 +23,10 @@ class Step:
     """Set if the step depends on the request."""
 
     @property
+    def is_shadow(self) -> bool:
+        return self.status.HasField("shadow")
+
+    @property
     def lists_offenders(self) -> bool:
         """Whether the query returns only subjects to exclude, so a missing value is normal."""
         return isinstance(self.rule, Filter) and self.rule.exclude == "present"
@@ -35,7 +39,8 @@ def steps_of(pipeline: pb.PipelineStatus, engine: Engine) -> Iterator[Step]:
     spec = engine.config.pipelines[pipeline.name]
     selectors = {
         (type(step.rule), step.rule.id): step.selector
-        for step in evaluation.decisions.request_steps
+        for step in (*evaluation.decisions.request_steps, *evaluation.decisions.shadow_steps)
+        if any(step.selector)
     }
     written: list[config.FilterStep | config.WeigherStep] = [*spec.filters, *spec.weighers]
     mappings = {(isinstance(s, config.FilterStep), s.id): s.params.mapping for s in written}

@@ -32,6 +32,7 @@ class Views:
         report = status.describe(self._engine)
         context = {
             "problems": self._problems(report),
+            "config_hash": report.config_hash,
             "pipelines": Slice(report.pipelines, query, parameter="pipelines"),
             "datasources": Slice(report.datasources, query, parameter="datasources"),
             "knowledges": Slice(report.knowledges, query, parameter="knowledges"),
@@ -119,8 +120,7 @@ class Views:
         return Page("datasource.html", context)
 
     def _problems(self, report: pb.GetStatusResponse) -> list[Problem]:
-        of_peers = self._engine.peer_problems.values()
-        return problems.find(report, self._steps(report.pipelines), of_peers)
+        return problems.find(report, self._steps(report.pipelines))
 
     def _steps(self, pipelines: Iterable[pb.PipelineStatus]) -> list[Step]:
         return [step for pipeline in pipelines for step in steps_of(pipeline, self._engine)]

@@ -70,10 +70,6 @@ def state(source: pb.DatasourceStatus) -> tuple[str, str]:
     return ("stale", "error") if source.state == pb.DATASOURCE_STATE_STALE else ("pending", "")
 
 
-def is_stale(pipeline: pb.PipelineStatus) -> bool:
-    return any(step.stale for step in (*pipeline.filters, *pipeline.weighers))
-
-
 def noun(pipeline: pb.PipelineStatus) -> str:
     return "host" if len(pipeline.key_labels) == 1 else "subject"
 
@@ -82,3 +78,8 @@ def series(found: Series) -> str:
     labels = decode_labels(found.metric)
     pairs = (f'{name}="{shortened(text)}"' for name, text in labels.items() if name != "__name__")
     return f"{labels.get('__name__', '')}{{{', '.join(pairs)}}}"
+
+
+def instant(record: pb.DecisionRecord, offset: int = 0) -> str:
+    """A record's time, moved by `offset` microseconds, in a form that a search reads exactly."""
+    return "{}.{:06}".format(*divmod(record.time.ToMicroseconds() + offset, 10**6))

@@ -100,6 +100,13 @@ def test_pods_go_to_the_best_node_and_never_to_an_excluded_one(
     refusal = schedule(cluster, nodeSelector={"name": "hot"})
     assert "pressure: the query returned it, with value 9" in refusal
 
+    pod = create(cluster)
+    assert decision_on(cluster, pod) == "busy"
+    weighed, filtered = metricsd.decisions(id=f"default/{pod}")[:2]
+    assert (weighed.source, weighed.hosts[0].explanation.host) == ("extender-prioritize", "busy")
+    assert (filtered.source, filtered.rejected[0].host) == ("extender-filter", "hot")
+    assert weighed.id == cluster.api.call("GET", f"{PODS}/{pod}")["metadata"]["uid"]
+
 
 def thirty_at_once(cluster, metricsd, start_scheduler, idle, **spec):
     metricsd.reload(

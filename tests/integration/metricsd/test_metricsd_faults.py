@@ -147,7 +147,7 @@ def test_a_new_query_does_not_look_stale_while_it_runs(metricsd, prometheus):
 def test_a_bad_reload_changes_nothing_and_a_removed_pipeline_ends_its_streams(metricsd, follower):
     metricsd.reload(*UNFILTERED, datasource("broken", "("), outcome="reload refused")
     assert metricsd.rank("ab").hosts == ["a"]
-    refusal = rf"reload refused.*{metricsd.config.name}:\d+: .*PromQL"
+    refusal = rf"reload was refused.*{metricsd.config.name}:\d+: .*PromQL"
     assert re.search(refusal, metricsd.cli("status").stdout)
     metricsd.reload(pipeline("other"))
     assert not metricsd.status().reload_errors

@@ -1,5 +1,6 @@
 """Real Nova, set up from docs/nova.md, fed by a real metricsd and Prometheus."""
 
+import itertools
 import signal
 import uuid
 from collections import Counter
@@ -97,7 +98,42 @@ def test_the_manuals_nova_conf_picks_the_idlest_healthy_host(
     wait_until(
         lambda: metricsd.metric("steelyard_pipeline_watchers") == nova.WORKERS, "a stream each"
     )
+
+    for worker in range(nova.WORKERS):
+        scheduler.boot(HOSTS, worker=worker, instance=f"vm-{worker}")
+        instance = str(uuid.uuid5(uuid.NAMESPACE_OID, f"vm-{worker}"))
+        [record] = wait_until(lambda id=instance: metricsd.decisions(id=id), "the record")
+        assert [each.explanation.host for each in record.hosts] == RANKED
+        assert [each.host for each in record.rejected] == ["stalled"]
+        assert scheduler.output().count(f"decided for instance {instance}: 3 of 4 hosts") == 1
     assert scheduler.stop() == 0
+
+
+@pytest.mark.parametrize(
+    ("conf", "note", "refused"),
+    [
+        ("enabled_filters = SteelyardFilter,ComputeFilter", "is not the last filter", 1),
+        ("weight_classes = nova.scheduler.weights.all_weighers", "runs with no weigher", 1),
+        ("enabled_filters = ComputeFilter", "", 0),
+    ],
+)
+def test_any_arrangement_gives_one_record_for_a_request(
+    prometheus, start, tmp_path, conf, note, refused
+):
+    metricsd = start(metricsd_in(tmp_path, prometheus))
+    scheduler = start(scheduler_in(tmp_path, metricsd, f"[filter_scheduler]\n{conf}\n"))
+    names = (str(n) for n in itertools.count())
+
+    def ranked_record():
+        name = next(names)
+        scheduler.boot(HOSTS, instance=name)
+        instance = str(uuid.uuid5(uuid.NAMESPACE_OID, name))
+        [record] = wait_until(lambda: metricsd.decisions(id=instance), "the record")
+        return record if record.hosts else None
+
+    record = wait_until(ranked_record, "decisions to arrive")
+    assert note in record.note
+    assert record.refused == refused
 
 
 @everywhere

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from lab import herding, nova
-from lab.cloud import Cloud
+from lab.cloud import SMALL, Cloud
 from lab.exporters import Exporter
 from lab.processes import wait_until
 from tests.metricsd.builders import constant, datasource, pipeline, step
@@ -169,3 +169,49 @@ def test_rules_see_the_flavor_the_project_and_the_operation(
     assert host == "good"
     assert [*cloud.boot("hana.large").values()] == ["fair"]
     assert cloud.live_migrate(server) == "poor"
+
+
+def test_each_server_has_one_record_and_shadow_steps_are_only_counted(
+    cloud, start_prometheus, start_metricsd
+):
+    idle = {"first": 0.9, "second": 0.5, "warm": 1}
+    config = [
+        datasource("idle", constant(**idle), interval="1h"),
+        datasource("hot", constant(warm=1), interval="1h"),
+        datasource("typo", constant(**idle), interval="1h"),
+        pipeline(
+            filters=[step("hot"), step("typo", shadow=True)],
+            weighers=[
+                step("idle", scale=[0, 1]),
+                step("idle", id="pack", weight=-3, scale=[0, 1], shadow=True),
+            ],
+            placementPenalty={"amount": 0.01, "window": "1h"},
+        ),
+        pipeline("closed", filters=[step("typo")]),
+    ]
+    metricsd = start_metricsd(config, start_prometheus({}).url)
+    cloud.replace_hosts([*idle])
+    schedule_by(cloud, metricsd, "p")
+    servers = cloud.boot(count=2)
+    assert [*servers.values()] == ["first", "first"]
+    schedule_by(cloud, metricsd, "closed")
+    assert cloud.boot() == {}
+    wait_until(lambda: len(metricsd.decisions()) >= 3, "the records")
+
+    [refusal] = metricsd.decisions(pipeline="closed")
+    assert {(each.host, each.step) for each in refusal.rejected} == {(h, "typo") for h in idle}
+    penalties = []
+    for server in servers:
+        [record] = metricsd.decisions(id=server)
+        assert record.expected_host == record.hosts[0].explanation.host == "first"
+        assert record.attributes["flavor"] == SMALL
+        assert record.config_hash == metricsd.status().config_hash
+        penalties.append(record.hosts[0].explanation.penalty)
+    assert sorted(penalties) == [0, 0.01]
+    assert {each.id for each in metricsd.decisions(id=record.request_id)} == {*servers}
+
+    printed = metricsd.cli("decisions", "--id", server).stdout
+    assert "Shadow weigher pack would have put second first" in printed
+    assert metricsd.metric("steelyard_step_shadow_requests_total", step="pack") == 2
+    assert metricsd.metric("steelyard_step_shadow_changed_winner_total", step="pack") == 2
+    assert metricsd.metric("steelyard_step_shadow_left_no_host_total", step="typo") == 2

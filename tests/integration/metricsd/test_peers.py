@@ -64,11 +64,11 @@ def test_calls_spread_as_if_there_were_one_replica_and_a_restart_forgets_nothing
 def test_a_peer_is_a_problem_until_it_answers(start, start_metricsd):
     store, address = start(stand_in(lambda _: (200, vector("a"), {}))), f"127.0.0.1:{free_port()}"
     metricsd = start_metricsd(RULES, store.url, f"--peers={address}")
-    wait_until(lambda: metricsd.status().config_warnings, "the problem")
+    wait_until(lambda: metricsd.status().peer_problems, "the problem")
     assert f"peer {address}: " in metricsd.cli("status").stdout.partition("Problems:")[2]
     page = metricsd.get("/").text
     assert "A peer cannot be followed." in page
     assert address in page
 
     start(Metricsd(metricsd.config, store.url, f"--grpc-addr={address}"))
-    wait_until(lambda: not metricsd.status().config_warnings, "the problem to clear")
+    wait_until(lambda: not metricsd.status().peer_problems, "the problem to clear")
