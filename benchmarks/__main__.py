@@ -21,6 +21,7 @@ NAMES = (
     "failover",
     "soak",
     "rank",
+    "records",
     "nova",
     "herding",
     "cold_start",

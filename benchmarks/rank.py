@@ -26,7 +26,7 @@ ROUNDS = 60
 CALLS_PER_ROUND = 30
 
 
-class _Case:
+class Case:
     """One kind of call to one server, and what its calls have cost."""
 
     def __init__(self, name: str, server: Process, channel: grpc.Channel, **fields: Any) -> None:
@@ -35,11 +35,17 @@ class _Case:
         self.server_cpu: list[float] = []
         self.reply_bytes = 0
         self._server = server
+        self._cpu_at_start = 0.0
         self._stub = rpc.MetricsServiceStub(channel)
         self._fields = {"pipeline": PIPELINE, **fields}
 
+    def cpu_so_far(self) -> float:
+        """The server's, since the first round began."""
+        return cpu_seconds(self._server) - self._cpu_at_start
+
     def run_round(self, requests: list[list[str]]) -> None:
         cpu_before = cpu_seconds(self._server)
+        self._cpu_at_start = self._cpu_at_start or cpu_before
         for hosts in requests:
             began = time.perf_counter()
             request = pb.RankRequest(hosts=hosts, **self._fields)
@@ -63,7 +69,7 @@ def main() -> bool:
     return median(rank.waits) <= GOAL * median(echo.waits)
 
 
-def _measure() -> list[_Case]:
+def _measure() -> list[Case]:
     hosts, chance = host_names(HOSTS), random.Random(0)
     weights = [chance.random() for _ in hosts]
     address = f"127.0.0.1:{free_port()}"
@@ -78,10 +84,10 @@ def _measure() -> list[_Case]:
         grpc.channel_ready_future(to_echo).result(60)
         reserving = {"pipeline": RESERVING_PIPELINE}
         cases = [
-            _Case("echo", echo, to_echo),
-            _Case("Rank", metricsd, to_metricsd),
-            _Case("Rank, with reservations", metricsd, to_metricsd, **reserving),
-            _Case("Rank, with weights", metricsd, to_metricsd, weights=weights),
+            Case("echo", echo, to_echo),
+            Case("Rank", metricsd, to_metricsd),
+            Case("Rank, with reservations", metricsd, to_metricsd, **reserving),
+            Case("Rank, with weights", metricsd, to_metricsd, weights=weights),
         ]
         for n in range(RESERVATIONS):
             request = pb.RankRequest(hosts=hosts, reserve_id=f"vm-{n}", **reserving)

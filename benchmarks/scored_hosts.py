@@ -3,7 +3,7 @@
 import contextlib
 import random
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import yaml
@@ -28,7 +28,9 @@ def host_names(count: int) -> list[str]:
 
 
 @contextlib.contextmanager
-def metricsd_for(hosts: list[str], projects: int = 0) -> Iterator[Daemon]:
+def metricsd_for(
+    hosts: list[str], projects: int = 0, flags: Sequence[str] = ()
+) -> Iterator[Daemon]:
     values = random.Random(0)
     metrics = [*_FILTERS, *_WEIGHERS]
     text = "".join(f'{m}{{host="{host}"}} {values.random()}\n' for m in metrics for host in hosts)
@@ -44,7 +46,7 @@ def metricsd_for(hosts: list[str], projects: int = 0) -> Iterator[Daemon]:
         )
         config = folder / "metricsd.yaml"
         config.write_text(yaml.safe_dump_all(_resources(projects)))
-        metricsd = Daemon("metricsd", config, f"--prometheus-url={prometheus.url}")
+        metricsd = Daemon("metricsd", config, f"--prometheus-url={prometheus.url}", *flags)
         stack.enter_context(metricsd).wait_ready()
         yield metricsd
 

@@ -25,7 +25,7 @@ spec:
   schedulingDomain: nova
   filters:
   - name: generic
-    params: {datasource: irq-pressure}
+    params: {datasource: irq-pressure, maxExcluded: 0.5}
   weighers:
   - name: generic
     params: {datasource: cpu-idle, scale: [0, 1]}

@@ -29,6 +29,7 @@ spec:
       datasource: unallocated-memory-mb
       subtract: {attribute: memory_mb}
       exclude: negative
+      maxExcluded: 0.5
       mapping: {label: hostname, transform: "{{ .hostname | stripDomain }}"}
   weighers:
   - name: generic

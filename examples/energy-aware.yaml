@@ -37,6 +37,7 @@ spec:
     params:
       datasource: nearly-full
       soft: true
+      maxExcluded: 0.9             # high, since packing fills most hosts on purpose
       mapping: {transform: "{{ .instance | stripPort | stripDomain }}"}
   weighers:
   - name: generic

@@ -27,6 +27,7 @@ spec:
       subtract: {attribute: memory_mb, factor: 1.2}
       exclude: negative
       onMissing: exclude                # a host that does not report may have no room
+      maxExcluded: 0.5                  # unless most do not report
       mapping: {transform: "{{ .instance | stripPort | stripDomain }}"}
   - name: generic
     id: room

@@ -7,8 +7,8 @@ metadata:
   name: irq-stalled
 spec:
   prometheus:
-    # A comparison returns only the offenders, and those are the hosts to exclude.
-    query: rate(node_pressure_irq_stalled_seconds_total[5m]) > 0.005
+    # With bool, every host has a value: 1 to exclude it, and 0 to keep it.
+    query: rate(node_pressure_irq_stalled_seconds_total[5m]) > bool 0.005
 ---
 # yaml-language-server: $schema=../schemas/metricsd.json
 apiVersion: steelyard.dev/v1
@@ -22,4 +22,5 @@ spec:
     params:
       datasource: irq-stalled
       soft: true                   # if every candidate is under pressure, a slow host beats none
+      maxExcluded: 0.5             # past half of the hosts, the rule or its data is probably wrong
       mapping: {transform: "{{ .instance | stripPort | stripDomain }}"}

@@ -62,6 +62,7 @@ spec:
   - name: generic
     params:
       datasource: node-irq-pressure-filter
+      maxExcluded: 0.5
       mapping:
         label: "instance"
         knowledgeRef: "prometheus-to-nova-mapping"
