@@ -95,7 +95,7 @@ spec:
                     description: 'Time between queries; at least 100ms. Default: 30s.'
                   timeout:
                     type: string
-                    description: 'The time limit for the whole query; at most 1h. Default: 10s.'
+                    description: 'The time limit for the whole query; at most 1h, or 2m in a cluster. Default: 10s.'
                   maxAge:
                     type: string
                     description: How long the last result is used while queries fail. By default, three intervals.

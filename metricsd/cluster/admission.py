@@ -16,6 +16,7 @@ from steelyard.daemon.documents import ConfigError, KeyPath, Problem
 
 RESOURCES_PER_KIND = 1000
 PROBLEMS_PER_RESOURCE = 10
+TIMEOUT_SECONDS = 120  # a replica is not ready until every query has been tried
 
 _QUERY = ("spec", "prometheus")
 # A proxy in front of an allowed URL would pass the query, and its credentials, to another server.
@@ -168,6 +169,8 @@ def _forbidden(resource: parsing.Resource, policy: Policy) -> Iterator[tuple[Key
     for key, _ in parsing.values_of(resource, Path):
         instead = str(key[-1]).replace("File", "Secret").replace("SecretSecret", "SecretRef")
         yield key, f"a resource in a cluster cannot name a file of metricsd; use {instead}"
+    if spec.timeout > TIMEOUT_SECONDS:
+        yield (*_QUERY, "timeout"), f"over the limit of {TIMEOUT_SECONDS}s for a cluster's resource"
     if spec.sigv4:
         message = "it would sign with metricsd's own AWS identity, so only a file can set it"
         yield (*_QUERY, "sigv4"), message

@@ -1,6 +1,7 @@
 """Reads Cortex's way of writing parameters, and says what to do about the parts that we lack."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 import pydantic
@@ -11,6 +12,11 @@ from steelyard.daemon.documents import Document, KeyPath, Problem
 from steelyard.daemon.schema import InvalidKey, Name
 
 _SEE = "; see the table of equivalents in docs/metricsd-resources.md#coming-from-cortex"
+_ONLY_IN_CORTEX = {
+    *(("spec", key) for key in ("createDecisions", "ignorePreselection")),
+    *(("spec", key) for key in ("databaseSecretRef", "ssoSecretRef")),
+    *(("spec", "prometheus", key) for key in ("secretRef", "timeRange", "resolution")),
+}
 
 
 class Parameter(schema.Model):
@@ -65,7 +71,18 @@ def hint(document: Document) -> str:
     return _SEE if str(document.at(("apiVersion",))).startswith("cortex.") else ""
 
 
-def lacking(document: Document) -> Iterator[tuple[KeyPath, Problem]]:
+def with_equivalents(document: Document, problems: Sequence[Problem]) -> list[Problem]:
+    """One line for each part that only Cortex has, in place of an error for each of its keys."""
+    lacking = dict(_lacking(document))
+    others = [
+        replace(each, message=f"a key of Cortex's{_SEE}") if each.key in _ONLY_IN_CORTEX else each
+        for each in problems
+        if not any(each.key[:length] in lacking for length in range(len(each.key) + 1))
+    ]
+    return [*lacking.values(), *others]
+
+
+def _lacking(document: Document) -> Iterator[tuple[KeyPath, Problem]]:
     """Each section that needs code which is built into Cortex, and one problem for all of it."""
     for section, key, ours, what in _choices(document):
         chosen = document.at((*section, *key))

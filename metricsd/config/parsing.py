@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from metricsd.config import cortex, resources
 from steelyard.daemon import schema
-from steelyard.daemon.documents import ConfigError, Document, KeyPath, Problem
+from steelyard.daemon.documents import ConfigError, Document, KeyPath
 
 T = TypeVar("T")
 Resource = resources.Datasource | resources.Knowledge | resources.Pipeline
@@ -51,14 +51,7 @@ def parse(document: Document) -> Parsed:
     try:
         return Parsed(schema.validate(KINDS[kind], document), document)
     except ConfigError as error:
-        raise ConfigError(_with_equivalents(document, error.problems)) from None
-
-
-def _with_equivalents(document: Document, problems: list[Problem]) -> list[Problem]:
-    """One line for each part that only Cortex has, in place of an error for each of its keys."""
-    lacking = dict(cortex.lacking(document))
-    others = [p for p in problems if not any(p.key[: len(part)] == part for part in lacking)]
-    return [*lacking.values(), *others]
+        raise ConfigError(cortex.with_equivalents(document, error.problems)) from None
 
 
 def values_of(section: object, kind: type[T], at: KeyPath = ()) -> Iterator[tuple[KeyPath, T]]:

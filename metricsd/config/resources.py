@@ -232,7 +232,7 @@ class PrometheusQuery(_Model):
     interval: Annotated[PositiveDuration, Field(ge=0.1)] = 30.0
     """Time between queries; at least 100ms."""
     timeout: Annotated[PositiveDuration, Field(le=3600)] = 10.0
-    """The time limit for the whole query; at most 1h."""
+    """The time limit for the whole query; at most 1h, or 2m in a cluster."""
     max_age: PositiveDuration | None = None
     """How long the last result is used while queries fail. By default, three intervals."""
     basic_auth: BasicAuth | None = None
