@@ -63,6 +63,12 @@ metricsd:
   # More pipelines, as text by file name. Outside the cluster, the network policy allows only the port
   # of prometheusUrl: for a Datasource there on another port, add a NetworkPolicy of your own.
   files: {}
+  # Follows the Datasources, Knowledges and Pipelines of a namespace. Without it, the pod has no token.
+  watch:
+    enabled: true
+    namespace: ""    # by default the release's
+    allowedUrls: []  # what those Datasources may call, besides prometheusUrl
+    secrets: []      # the names of the Secrets there that metricsd may read
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 1Gi}

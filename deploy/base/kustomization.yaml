@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: steelyard
 resources:
+  - ../crds
   - allocator.yaml
   - metricsd.yaml
   - rbac.yaml

@@ -17,7 +17,7 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8090"
     spec:
-      automountServiceAccountToken: false
+      serviceAccountName: steelyard-metricsd
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
@@ -38,6 +38,9 @@ spec:
             - --listen-addr=:8090
             - --grpc-addr=:8091
             - --grpc-token-file=/tokens/metricsd
+            - --watch-namespace=$(NAMESPACE)
+            # The resources there may query only this server. Repeat the flag for others.
+            - --allow-url=$(STEELYARD_PROMETHEUS_URL)
           env:
             # The store that the collectors write to.
             - name: STEELYARD_PROMETHEUS_URL
@@ -45,6 +48,9 @@ spec:
             # For the `steelyard` command, under kubectl exec.
             - name: STEELYARD_TOKEN_FILE
               value: /tokens/metricsd
+            - name: NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
           ports:
             - {name: http, containerPort: 8090}
             - {name: grpc, containerPort: 8091}

@@ -43,7 +43,7 @@ spec:
             matchLabels: {steelyard.dev/client: "true"}
       ports: [{port: 8090}, {port: 8091}]
   egress:
-    # Prometheus, and DNS.
-    - ports: [{port: 9090}, {port: 443}]
+    # Prometheus, the API server, and DNS.
+    - ports: [{port: 9090}, {port: 443}, {port: 6443}]
     - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
     - ports: [{port: 5353, protocol: UDP}, {port: 5353, protocol: TCP}]

@@ -1,5 +1,5 @@
-# What the allocator needs with config/targetallocator.yaml. ../components has more. metricsd needs
-# nothing, and has no token. Kustomize gives each subject its namespace.
+# What the allocator needs with config/targetallocator.yaml, and then metricsd. ../components has more.
+# Kustomize gives each subject its namespace.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -40,3 +40,29 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: steelyard-pods}
 subjects:
   - {kind: ServiceAccount, name: steelyard-allocator}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: steelyard-metricsd
+---
+# It may read no Secret until you name one: see docs/metricsd-resources.md.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: steelyard-rules
+rules:
+  - apiGroups: [steelyard.dev]
+    resources: [datasources, knowledges, pipelines]
+    verbs: [list, watch]
+  - apiGroups: [steelyard.dev]
+    resources: [datasources/status, knowledges/status, pipelines/status]
+    verbs: [update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: steelyard-rules
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: steelyard-rules}
+subjects:
+  - {kind: ServiceAccount, name: steelyard-metricsd}

@@ -4,13 +4,18 @@
 
 {{- define "steelyard.metricsdPod" -}}
 {{- $part := list . "metricsd" }}
+{{- $watch := .Values.metricsd.watch }}
 metadata:
   annotations:
     prometheus.io/scrape: "true"
     prometheus.io/port: "8090"
     checksum/config: {{ include "steelyard.metricsdFiles" . | sha256sum | quote }}
 spec:
+  {{- if $watch.enabled }}
+  serviceAccountName: {{ include "steelyard.name" $part }}
+  {{- else }}
   automountServiceAccountToken: false
+  {{- end }}
   topologySpreadConstraints:
     - topologyKey: kubernetes.io/hostname
       maxSkew: 1
@@ -26,12 +31,22 @@ spec:
         - --listen-addr=:8090
         - --grpc-addr=:8091
         - --grpc-token-file=/tokens/metricsd
+        {{- if $watch.enabled }}
+        - {{ print "--watch-namespace=" ($watch.namespace | default "$(NAMESPACE)") | quote }}
+        - --allow-url=$(STEELYARD_PROMETHEUS_URL)
+        {{- range $watch.allowedUrls }}
+        - {{ print "--allow-url=" . | quote }}
+        {{- end }}
+        {{- end }}
       env:
         - name: STEELYARD_PROMETHEUS_URL
           value: {{ required "set metricsd.prometheusUrl to the store that the collectors write to" .Values.metricsd.prometheusUrl | quote }}
         # For the `steelyard` command, under kubectl exec.
         - name: STEELYARD_TOKEN_FILE
           value: /tokens/metricsd
+        - name: NAMESPACE
+          valueFrom:
+            fieldRef: {fieldPath: metadata.namespace}
       ports:
         - {name: http, containerPort: 8090}
         - {name: grpc, containerPort: 8091}

@@ -69,7 +69,12 @@ spec:
     {{- include "steelyard.dns" . | nindent 4 }}
     {{- end }}
 {{- if .Values.metricsd.enabled }}
-{{- $url := urlParse .Values.metricsd.prometheusUrl }}
+{{- $watch := .Values.metricsd.watch }}
+{{- $ports := ternary $apiPorts list $watch.enabled }}
+{{- range prepend (ternary $watch.allowedUrls list $watch.enabled) .Values.metricsd.prometheusUrl }}
+{{- $url := urlParse . }}
+{{- $ports = append $ports (regexFind ":[0-9]+$" $url.host | trimPrefix ":" | default (ternary 443 80 (eq $url.scheme "https")) | int) | uniq }}
+{{- end }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -81,8 +86,11 @@ spec:
     - from: {{- include "steelyard.clients" . | nindent 8 }}
       ports: [{port: 8090}, {port: 8091}]
   egress:
-    # Prometheus: outside the cluster on its URL's port, or a pod, whose port may not be its Service's.
-    - ports: [{port: {{ regexFind ":[0-9]+$" $url.host | trimPrefix ":" | default (ternary 443 80 (eq $url.scheme "https")) }}}]
+    # The API server, and each store: on its URL's port, or a pod, whose port may not be its Service's.
+    - ports:
+        {{- range $ports }}
+        - port: {{ . }}
+        {{- end }}
     - to: [{namespaceSelector: {}}]
     {{- include "steelyard.dns" . | nindent 4 }}
 {{- end }}

@@ -88,3 +88,27 @@ subjects: [{{ include "steelyard.subject" $part }}]
 ---
 {{- include "steelyard.account" (list . "collector" .Values.collectors.rules) }}
 {{- end }}
+{{- if and .Values.metricsd.enabled .Values.metricsd.watch.enabled }}
+{{- $metricsd := list . "metricsd" }}
+{{- $role := include "steelyard.clusterName" $metricsd | quote }}
+{{- $namespace := .Values.metricsd.watch.namespace | default .Release.Namespace | quote }}
+---
+{{- include "steelyard.account" (append $metricsd list) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: {{ $role }}, namespace: {{ $namespace }}}
+rules:
+  {{- range .Files.Get "base/rbac.yaml" | splitList "\n---" }}
+  {{- with fromYaml . }}{{ if and (eq .kind "Role") (eq .metadata.name "steelyard-rules") }}{{ toYaml .rules | nindent 2 }}{{ end }}{{ end }}
+  {{- end }}
+  {{- with .Values.metricsd.watch.secrets }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [get]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: {{ $role }}, namespace: {{ $namespace }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $role }}}
+subjects: [{{ include "steelyard.subject" $metricsd }}]
+{{- end }}

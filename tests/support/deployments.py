@@ -71,7 +71,7 @@ class AuditedCluster(kubernetes.ControlPlane):
         """Each (verb, resource) that the account has asked for."""
         events = map(json.loads, self._audit_log.read_text().split("\n")[:-1])
         return {
-            (event["verb"], event["objectRef"]["resource"])
+            (event["verb"], _resource(event["objectRef"]))
             for event in events
             if event["user"]["username"] == _user(namespace, account)
             and "objectRef" in event
@@ -106,6 +106,11 @@ class AuditedCluster(kubernetes.ControlPlane):
             wait_until(lambda: self.used(namespace, account) >= granted, "each right's use", 20)
         assert self.used(namespace, account) - {("create", "selfsubjectrulesreviews")} == granted
         assert self.used(namespace, account, refused=True) == set()
+
+
+def _resource(reference):
+    """As a Role names it, such as pipelines/status."""
+    return "/".join(filter(None, map(reference.get, ("resource", "subresource"))))
 
 
 def _user(namespace, account):

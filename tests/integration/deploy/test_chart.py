@@ -99,7 +99,8 @@ def test_a_packaged_chart_has_every_file_that_it_reads(helm, tmp_path):
 
 
 def test_its_daemons_are_those_of_kustomize(helm, kustomize):
-    ours, theirs = helm.render(metricsd=WITH_METRICSD, collectors={"enabled": False}), kustomize()
+    ours = helm.render("--include-crds", metricsd=WITH_METRICSD, collectors={"enabled": False})
+    theirs = kustomize()
     assert {kind for kind, _ in ours} == {kind for kind, _ in theirs} | {"Secret"}
     for name in ALLOCATOR, METRICSD:
         for kind in "Deployment", "Service", "PodDisruptionBudget", "NetworkPolicy":
@@ -133,13 +134,16 @@ def test_its_daemons_are_those_of_kustomize(helm, kustomize):
 def test_its_rights_follow_the_config_and_are_those_of_kustomize(
     helm, kustomize, components, allocator
 ):
-    assert rights(helm.render(allocator=allocator)) == rights(kustomize(*components))
+    objects = helm.render(allocator=allocator, metricsd=WITH_METRICSD)
+    assert rights(objects) == rights(kustomize(*components))
 
 
 @pytest.mark.parametrize(("role", "components"), [("pod", []), ("node", ["all-discovery"])])
 def test_its_rights_follow_the_roles_that_find_collectors(helm, kustomize, role, components):
     config = {"steelyard": {"collectors_from": {"kubernetes_sd_configs": [{"role": role}]}}}
-    objects = helm.render(allocator={"config": config}, collectors={"enabled": False})
+    objects = helm.render(
+        allocator={"config": config}, collectors={"enabled": False}, metricsd=WITH_METRICSD
+    )
     assert rights(objects) == rights(kustomize(*components))
 
 
@@ -293,10 +297,26 @@ def test_the_https_port_is_on_the_service_and_admitted(helm, https, ports):
     assert [each["port"] for each in clients["ports"]] == [8080, *ports]
 
 
-def test_outside_the_cluster_metricsd_may_call_only_dns_and_its_stores_port(helm):
-    egress = helm.render(metricsd=WITH_METRICSD)["NetworkPolicy", METRICSD]["spec"]["egress"]
+@pytest.mark.parametrize(
+    ("watch", "ports"),
+    [
+        ({"enabled": False}, set()),
+        ({}, {443, 6443}),
+        ({"allowedUrls": ["http://a", "https://b:8481/select"]}, {443, 6443, 80, 8481}),
+    ],
+)
+def test_outside_the_cluster_metricsd_may_call_only_the_ports_that_it_needs(helm, watch, ports):
+    objects = helm.render(metricsd=WITH_METRICSD | {"watch": watch})
+    egress = objects["NetworkPolicy", METRICSD]["spec"]["egress"]
     anywhere = [rule for rule in egress if "to" not in rule]
-    assert {each["port"] for rule in anywhere for each in rule["ports"]} == {53, 5353, 9090}
+    assert {each["port"] for rule in anywhere for each in rule["ports"]} == {53, 5353, 9090, *ports}
+
+
+def test_a_metricsd_that_watches_nothing_has_no_token_and_no_rights(helm):
+    objects = helm.render(metricsd=WITH_METRICSD | {"watch": {"enabled": False}})
+    pod = objects["Deployment", METRICSD]["spec"]["template"]["spec"]
+    assert pod["automountServiceAccountToken"] is False
+    assert rights(objects) == rights(helm.render())
 
 
 def test_a_release_name_that_yaml_takes_for_a_boolean_stays_text(helm):

@@ -16,6 +16,7 @@ from lab.exporters import Exporter
 from lab.processes import CHECKOUT, free_port, wait_until
 from lab.servers import run
 from steelyard.kubernetes.selectors import LabelSelector
+from tests.metricsd.builders import datasource, pipeline, resource
 from tests.support import monitors
 from tests.support.allocators import served
 from tests.support.deployments import AuditedCluster
@@ -35,6 +36,7 @@ def cluster(tmp_path_factory):
     with AuditedCluster(tmp_path_factory.mktemp("deploy")) as cluster:
         cluster.prepare("steelyard")
         cluster.apply("-k", DEPLOY / "base")
+        cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
         yield cluster
 
 
@@ -142,6 +144,12 @@ def test_two_replicas_work_with_all_of_their_rights_and_no_others(
     assert served(follower, "pods") == shares
     cluster.assert_uses_exactly_its_rights("steelyard", ALLOCATOR)
     assert "permission" not in leader.output() + follower.output()
+
+    rules = datasource("d"), resource("Knowledge", "k", mapping={"a": "b"}), pipeline()
+    path = stack.write_yaml(cluster.folder / "rules.yaml", *rules)
+    cluster.apply("-n", "steelyard", "-f", path)
+    cluster.kubectl("wait", "--for=condition=Ready", "--timeout=60s", "-n", "steelyard", "-f", path)
+    cluster.assert_uses_exactly_its_rights("steelyard", METRICSD)
 
 
 @pytest.mark.parametrize(

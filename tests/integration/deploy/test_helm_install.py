@@ -8,14 +8,16 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from lab import kubernetes, loopback
+from lab import kubernetes, loopback, stack
 from lab.exporters import Exporter, missed_scrapes
 from lab.kubelet import NODE, Kubelet
 from lab.processes import wait_until
+from tests.metricsd.builders import datasource
 from tests.support import monitors
 from tests.support.deployments import AuditedCluster
 from tests.support.helm import STORE, Helm
 from tests.support.kubernetes import Namespace
+from tests.support.stores import stand_in, vector
 from tests.support.tools import require
 
 SCRAPE_SECONDS = 2
@@ -197,3 +199,35 @@ def test_with_every_option_the_server_takes_each_object_and_the_daemons_run(
     assert allocator.get("/sizing").json()[asked["valueLocation"]] == 2  # the chart's `min`
     assert ("watch", "nodes") in cluster.used("all", "fleet-allocator")
     assert cluster.used("all", "fleet-allocator", refused=True) == set()
+
+
+def test_metricsd_follows_another_namespace_and_reads_only_the_secrets_that_are_listed(
+    cluster, install, start, tmp_path
+):
+    store, rules = start(stand_in(lambda _: (200, vector("a"), {}))), Namespace(cluster.api)
+    watch = {"namespace": rules.name, "secrets": ["login"], "allowedUrls": [f"{store.url}/other"]}
+    install(
+        "ruled", metricsd={"enabled": True, "prometheusUrl": f"{store.url}/main", "watch": watch}
+    )
+    allows = {"annotations": {"steelyard.dev/url": store.url}}
+    rules.create("secrets", "login", allows, stringData={"token": "open-sesame"})
+    token = {"name": "login", "key": "token"}
+    path = stack.write_yaml(
+        tmp_path / "rules.yaml",
+        datasource("listed", url=f"{store.url}/other", bearerTokenSecret=token),
+        datasource("unlisted", bearerTokenSecret=token | {"name": "another"}),
+        datasource("barred", url=f"{store.url}/third"),
+    )
+    cluster.apply("-n", rules.name, "-f", path)
+    start(cluster.pod_of("ruled", "fleet-metricsd", {}))
+    wait = "wait", "--timeout=60s", "-n", rules.name
+    cluster.kubectl(*wait, "--for=condition=Ready", "datasource/listed")
+    cluster.kubectl(
+        *wait, "--for=condition=Ready=False", "datasource/unlisted", "datasource/barred"
+    )
+    shown = cluster.kubectl("get", "datasources", "-owide", "-n", rules.name).stdout
+    assert "missing permission to get 'another'" in shown
+    assert "--allow-url allows only" in shown
+    sent = {(each.url.path, each.headers["Authorization"]) for each in store.requests}
+    assert {path for path, token in sent if token} == {"/other/api/v1/query"}
+    assert cluster.granted("ruled", "fleet-metricsd") == set()  # in its own namespace
