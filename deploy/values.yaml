@@ -69,6 +69,8 @@ metricsd:
     namespace: ""    # by default the release's
     allowedUrls: []  # what those Datasources may call, besides prometheusUrl
     secrets: []      # the names of the Secrets there that metricsd may read
+  # The emptyDir for records of decisions. The pod is evicted past it, so allow over twice --decisions-max-size.
+  stateSizeLimit: 1Gi
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 1Gi}

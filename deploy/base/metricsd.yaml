@@ -38,6 +38,7 @@ spec:
             - --listen-addr=:8090
             - --grpc-addr=:8091
             - --grpc-token-file=/tokens/metricsd
+            - --state-dir=/state
             - --watch-namespace=$(NAMESPACE)
             # The resources there may query only this server. Repeat the flag for others.
             - --allow-url=$(STEELYARD_PROMETHEUS_URL)
@@ -82,7 +83,11 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /conf, readOnly: true}
             - {name: tokens, mountPath: /tokens, readOnly: true}
+            - {name: state, mountPath: /state}
       volumes:
+        # Records of decisions. The pod is evicted past this, so allow over twice --decisions-max-size.
+        - name: state
+          emptyDir: {sizeLimit: 1Gi}
         - name: config
           configMap: {name: steelyard-metricsd-config}
         - name: tokens

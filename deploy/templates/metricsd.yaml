@@ -31,6 +31,7 @@ spec:
         - --listen-addr=:8090
         - --grpc-addr=:8091
         - --grpc-token-file=/tokens/metricsd
+        - --state-dir=/state
         {{- if $watch.enabled }}
         - {{ print "--watch-namespace=" ($watch.namespace | default "$(NAMESPACE)") | quote }}
         - --allow-url=$(STEELYARD_PROMETHEUS_URL)
@@ -58,7 +59,10 @@ spec:
       volumeMounts:
         - {name: config, mountPath: /conf, readOnly: true}
         - {name: tokens, mountPath: /tokens, readOnly: true}
+        - {name: state, mountPath: /state}
   volumes:
+    - name: state
+      emptyDir: {sizeLimit: {{ .Values.metricsd.stateSizeLimit | quote }}}
     - name: config
       configMap: {name: {{ include "steelyard.name" $part }}}
     - name: tokens

@@ -150,6 +150,7 @@ def test_two_replicas_work_with_all_of_their_rights_and_no_others(
     cluster.apply("-n", "steelyard", "-f", path)
     cluster.kubectl("wait", "--for=condition=Ready", "--timeout=60s", "-n", "steelyard", "-f", path)
     cluster.assert_uses_exactly_its_rights("steelyard", METRICSD)
+    assert list((metricsd.config.parent / "state").iterdir())  # its records of decisions
 
 
 @pytest.mark.parametrize(

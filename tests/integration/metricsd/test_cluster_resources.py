@@ -148,6 +148,7 @@ def test_a_rule_is_applied_edited_broken_and_deleted(rules, prometheus, tmp_path
     )
     assert rules.is_ready("pipeline/other")
     assert (order(metricsd), order(metricsd, "other")) == ("ba", "cba")
+    assert "wieght" in metricsd.cli("status").stdout
     checked, once = rules.command("--check"), rules.command("--once")
     assert (checked.returncode, once.returncode) == (2, 1)
     assert checked.stderr == f"error: Pipeline p: {error} (it is not in force)\n"
@@ -169,6 +170,7 @@ def test_wait_does_not_pass_on_an_older_generation(rules):
     metricsd = rules.start()
     assert rules.is_ready("datasource/idle")
     metricsd.stop()
+    assert rules.is_ready("datasource/idle", seconds=0)
     rules.apply(datasource("idle", "up"))
     assert not rules.is_ready("datasource/idle", seconds=0)
 
