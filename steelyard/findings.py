@@ -3,15 +3,37 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from steelyard.phrases import ago, counted, enum_words, label_set, mebibytes, shortened, some
+from steelyard.phrases import (
+    ago,
+    counted,
+    enum_words,
+    label_set,
+    mebibytes,
+    shortened,
+    some,
+    time_of_day,
+)
 from steelyard.v1 import allocator_pb2 as pb
 
 Severity = Literal["error", "warning"]
 
 HEALTH_UNKNOWN = "No leader has worked it out yet. If this lasts, check that a replica leads."
-NEED_HEALTH = ("unscraped", "stale-size", "shared-load-key")  # states that only a leader knows
+# The states of a target that only a leader knows.
+NEED_HEALTH = ("unscraped", "failing", "stale-size", "shared-load-key")
 _EXAMPLE_LENGTH = 400
+_LOSSES_TOLD = _SHARES_TOLD = 3
+_CHECK_LOST = "Check that it runs, and whether it was killed for its memory."
+_CHECK_UNHEARD = (
+    "Check that the collector runs, reaches this allocator, and sends that name as its "
+    "collector_id."
+)
 
+_LOSS_CAUSES = {
+    pb.LOSS_CAUSE_STOPPED_POLLING: "it stopped polling",
+    pb.LOSS_CAUSE_NOT_READY: "its pod stayed unready",
+    pb.LOSS_CAUSE_OOM_KILLED: "it ran out of memory",
+    pb.LOSS_CAUSE_CRASHED: "it crashed",
+}
 # The rest of "N targets are unscraped: ", and what to do.
 _CAUSES = {
     pb.UNSCRAPED_CAUSE_NOT_POLLED: (
@@ -96,6 +118,48 @@ def of_scrapes(fleet: pb.ListCollectorsResponse) -> Iterator[Finding]:
         why, advice = _CAUSES.get(each.cause, (enum_words(pb.UnscrapedCause, each.cause), ""))
         title = f"{counted(each.targets, 'target is', 'targets are')} unscraped: {why}."
         yield Finding(_severity(each), title, _jobs(each) + where + advice, "unscraped")
+
+
+def of_polls(
+    collectors: Sequence[pb.Collector], fleet: pb.ListCollectorsResponse
+) -> Iterator[Finding]:
+    """Those of these collectors that are lost, or do not poll."""
+
+    def finding(chosen: Sequence[pb.Collector], what: str, detail: str) -> Finding:
+        held = sum(c.targets for c in chosen)
+        stranded = f"{counted(held, 'target')} may go unscraped. " if held else ""
+        severity: Severity = "error" if any(c.silent for c in chosen) else "warning"
+        title = f"{{}} {'has' if len(chosen) == 1 else 'have'} {what}."
+        return _about(chosen, severity, title, stranded + detail)
+
+    # Expect no polls from a drained collector, or from any collector while there are no jobs.
+    expected = [c for c in collectors if not c.safe_to_stop and (fleet.jobs or c.lost)]
+    yield from _of_lost([c for c in expected if c.lost], fleet.start_time.seconds)
+    present = [c for c in expected if not c.lost]
+    if silent := [c for c in present if c.silent and c.HasField("last_poll_time")]:
+        last = ago(max(c.last_poll_time.seconds for c in silent))
+        yield finding(silent, "stopped polling", f"The last poll was {last}.")
+    unheard = [c for c in present if not c.HasField("last_poll_time")]
+    if unheard and not fleet.has_peers:
+        since = f"not polled since the allocator started, {ago(fleet.start_time.seconds)}"
+        yield finding(unheard, since, _CHECK_UNHEARD)
+
+
+def of_idle(
+    collectors: Sequence[pb.Collector], fleet: pb.ListCollectorsResponse
+) -> Iterator[Finding]:
+    """Those of these collectors that only rebalancing would fill, while it is off."""
+    if fleet.rebalancing or fleet.strategy != "least-weighted":
+        return
+    crowded = {(c.pool, c.zone) for c in fleet.collectors if c.targets > 1}
+    empty = [c for c in collectors if not c.targets and (c.pool, c.zone) in crowded]
+    if chosen := list(filter(_takes_targets, empty)):
+        title = f"{{}} {'stays' if len(chosen) == 1 else 'stay'} empty, as rebalancing is off."
+        detail = (
+            "Only new targets go to such a collector. To move some there, set "
+            "steelyard.rebalance.enabled to true."
+        )
+        yield _about(chosen, "warning", title, detail)
 
 
 def of_reports(
@@ -228,6 +292,53 @@ def fault_state(collector: pb.Collector) -> str:
     if collector.fault == pb.COLLECTOR_FAULT_SUSPECTED:  # which would read as a suspect target
         return "most scrapes fail"
     return enum_words(pb.CollectorFault, collector.fault)
+
+
+def _of_lost(lost: Sequence[pb.Collector], started: float) -> Iterator[Finding]:
+    """The latest few each get their story."""
+    lost = sorted(lost, key=lambda c: -c.loss.loss_time.seconds)
+    told = [c for c in lost[:_LOSSES_TOLD] if c.HasField("loss")]
+    for collector in told:
+        loss, at = collector.loss, collector.loss.loss_time.seconds
+        when = f"{time_of_day(at)}, {ago(at)}"
+        why = _LOSS_CAUSES.get(loss.cause) or enum_words(pb.LossCause, loss.cause)
+        state, advice = f"was lost at {when}", _CHECK_LOST
+        if at <= started:
+            state = f"is still lost, since {when}"
+        elif loss.cause == pb.LOSS_CAUSE_STOPPED_POLLING and not collector.last_poll_time.seconds:
+            why, advice = "it has not polled since the allocator started", _CHECK_UNHEARD
+        if loss.cause == pb.LOSS_CAUSE_NOT_READY:
+            advice = "Check its pod's events, and its node."
+        detail = f"{_aftermath(loss)} {advice}"
+        yield _about([collector], "error", f"{{}} {state}: {why}.", detail)
+    if rest := lost[len(told) :]:
+        title = f"{{}} {'is' if len(rest) == 1 else 'are'} lost{' too' if told else ''}."
+        yield _about(rest, "error", title, _CHECK_LOST)
+
+
+def _aftermath(loss: pb.CollectorLoss) -> str:
+    """Where its targets went, in whole sentences, with the heaviest part first."""
+    places, sentences = loss.destinations, []
+    if places.collectors == len(places.heaviest) == 1:
+        count = counted(places.heaviest[0].targets, "target")
+        sentences.append(f"{count} went to {shortened(places.heaviest[0].collector)}.")
+    elif places.collectors:
+        named = [
+            f"{each.targets:,} to {shortened(each.collector)} (load {each.load:,})"
+            for each in places.heaviest[:_SHARES_TOLD]
+        ]
+        if rest := places.collectors - len(named):
+            named.append(f"and the rest to {counted(rest, 'other')}")
+        sentences.append(f"{places.targets:,} targets moved: {', '.join(named)}.")
+    if count_left := loss.unassigned_targets:
+        sentences.append(f"{counted(count_left, 'target has', 'targets have')} no new owner.")
+    return " ".join(sentences) or "No target had to move."
+
+
+def _takes_targets(c: pb.Collector) -> bool:
+    is_held_back = c.on_probation or c.filtered_out or c.holds_suspects or c.fault
+    is_going = c.lost or c.silent or c.draining or c.terminating
+    return c.HasField("last_poll_time") and not (is_held_back or is_going)
 
 
 def _crash_advice(crash: pb.CollectorLoss) -> str:

@@ -30,10 +30,10 @@ def outcome(loss: pb.CollectorLoss) -> str:
     """Where its targets went."""
     places = loss.destinations
     parts = []
-    if places.collectors == len(places.heaviest) == 1:
-        parts.append(f"{places.heaviest[0].targets:,} to {shares(places)}")
-    elif places.collectors:
-        parts.append(f"to {shares(places)}")
+    if named := [f"{s.targets:,} to {shortened(s.collector)}" for s in places.heaviest[:_EXAMPLES]]:
+        if rest := places.collectors - len(named):
+            named.append(f"the rest to {counted(rest, 'other')}")
+        parts.append(", ".join(named))
     if loss.unassigned_targets:
         parts.append(f"{counted(loss.unassigned_targets, 'has', 'have')} no owner")
     return "; ".join(parts) or "none moved"

@@ -7,7 +7,6 @@ from typing import Any
 from steelyard import durations
 
 TEXT_LENGTH = 160
-CHECK_LOST = "check that it runs, and whether it was killed for its memory"
 UNREADY_JOBS = (
     "Until every source has been read once, collectors get 503 and keep their lists. An http_sd "
     "URL that never answers gives an error only after its refresh_interval."
@@ -45,6 +44,13 @@ def span(seconds: float) -> str:
 
 def ago(moment: float) -> str:
     return f"{span(time.time() - moment)} ago"
+
+
+def time_of_day(moment: float) -> str:
+    """`14:03:59 UTC`, with the date unless it is today."""
+    then = time.gmtime(moment)
+    date = "" if then[:3] == time.gmtime()[:3] else "%Y-%m-%d "
+    return time.strftime(f"{date}%H:%M:%S UTC", then)
 
 
 def label_set(names: Iterable[str], values: Iterable[str]) -> str:

@@ -147,7 +147,7 @@ def _ago(at: float, now: float) -> str:
 
 def _weight_source(assignment: Assignment, allocation: Allocation, now: float) -> str:
     unit = allocation.weight_unit
-    worth = f", and a unit is worth the median target's {unit:,} samples" if unit > 1 else ""
+    worth = f", times the {unit:,} samples of the median measured target" if unit > 1 else ""
     if assignment.source is WeightSource.MEASURED:
         return _measurement(assignment, allocation, now)
     if assignment.source is WeightSource.OVERRIDE and assignment.override:

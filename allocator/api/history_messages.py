@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from allocator.api.timestamps import timestamp
@@ -48,6 +48,14 @@ def recent_crashes(history: History, now: float) -> list[pb.CollectorLoss]:
         and now - each.at <= RECENT_SECONDS
     )
     return list(itertools.islice(crashes, MAX_CRASHES))
+
+
+def add_losses(collectors: Iterable[pb.Collector], history: History) -> None:
+    # The loss of a drained collector is not recorded, so its latest entry may be about another.
+    lost = {each.name: each for each in collectors if each.lost and not each.draining}
+    for entry in history.newest_losses() if lost else ():
+        if collector := lost.pop(entry.collector, None):
+            collector.loss.CopyFrom(_loss(entry))
 
 
 def _selects_batch(request: pb.ListMovesRequest, batch: Batch) -> bool:
@@ -121,6 +129,7 @@ def _shares(shares: Mapping[str, Share]) -> pb.CollectorShares:
     return pb.CollectorShares(
         heaviest=[pb.CollectorShares.Share(collector=n, **shares[n]._asdict()) for n in heaviest],
         collectors=len(shares),
+        targets=sum(share.targets for share in shares.values()),
     )
 
 

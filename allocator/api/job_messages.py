@@ -3,7 +3,7 @@
 `jobs` runs in the writer's thread. The others search TargetSets, so run by `with_target_sets`.
 """
 
-import itertools
+import hashlib
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -54,21 +54,24 @@ def add_discovery_counts(reply: pb.ListJobsResponse, running: Mapping[str, JobDi
 def explain_dropped(
     request: pb.ExplainTargetRequest, running: Iterable[JobDiscovery]
 ) -> list[pb.DroppedTarget]:
-    label_filter = search.name_filter(request.target)
+    name, wanted = request.target, request.dropped_id
+    label_filter = search.address_filter(name) if wanted else search.name_filter(name)
     drops = (
         (drop, discovery.job)
         for discovery in running
         if request.job in ("", discovery.job.job_name)
-        for drop in search.named(
-            request.target,
-            (o for o in discovery.target_set.outcomes(label_filter) if isinstance(o, Dropped)),
-        )
+        for drop in discovery.target_set.outcomes(label_filter)
+        if isinstance(drop, Dropped)
     )
-    found = []
-    for drop, job in itertools.islice(drops, messages.MAX_EXPLAINED):
-        found.append(message := _dropped(drop, job))
-        read = explain.read_labels(drop, job)
-        message.read_labels.update(masked_labels(read, _secrets(discovered_labels(drop), job)))
+    found: list[pb.DroppedTarget] = []
+    for drop, job in drops:
+        message = _dropped(drop, job)
+        if wanted in ("", message.dropped_id):
+            read, secrets = explain.read_labels(drop, job), _secrets(discovered_labels(drop), job)
+            message.read_labels.update(masked_labels(read, secrets))
+            found.append(message)
+            if wanted or len(found) == messages.MAX_EXPLAINED:
+                break
     return found
 
 
@@ -102,9 +105,11 @@ def dropped_targets(
 
 def _dropped(drop: Dropped, job: Job) -> pb.DroppedTarget:
     discovered = discovered_labels(drop)
+    shown = masked_labels(discovered, _secrets(discovered, job))
     return pb.DroppedTarget(
         job=drop.job,
-        discovered_labels=masked_labels(discovered, _secrets(discovered, job)),
+        discovered_labels=shown,
+        dropped_id=hashlib.sha256(msgspec.json.encode(shown, order="sorted")).hexdigest()[:16],
         explanation=drop.reason,
         rule_index=drop.rule,
         rule="" if drop.rule is None else _as_json(job.relabel_configs[drop.rule]),

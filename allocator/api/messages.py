@@ -34,6 +34,7 @@ _CONDITIONS: dict[int, Callable[[Assignment, Allocation, float], object]] = {
         a.measured and not has_fresh_size(a, state, now)
     ),
     _Request.CONDITION_SHARED_LOAD_KEY: lambda a, state, _: a.load_key in state.shared_load_keys,
+    _Request.CONDITION_FAILING: lambda a, *_: a.owner and a.fails_on(a.owner),
 }
 
 
@@ -41,7 +42,9 @@ def collectors(
     request: pb.ListCollectorsRequest, allocation: Allocation, started: float, now: float
 ) -> pb.ListCollectorsResponse:
     summary, fleet = summarize(allocation), allocation.table.collectors
-    jobs = allocation.jobs or {}
+    jobs, settings = allocation.jobs or {}, allocation.config.steelyard
+    # A follower does not know which collectors share their load.
+    knows_shares = allocation.health or not (settings.pools or settings.zones.enabled)
     reply = pb.ListCollectorsResponse(
         collectors=[collector(fleet[name], allocation, started, now) for name in sorted(fleet)],
         strategy=allocation.config.allocation_strategy.value,
@@ -51,7 +54,7 @@ def collectors(
         invalid_annotations=summary.invalid_annotations,
         rebalancing=allocation.config.steelyard.rebalances
         and allocation.config.allocation_strategy is StrategyName.LEAST_WEIGHTED,
-        imbalance=summary.imbalance,
+        imbalance=summary.imbalance if knows_shares else 0,
         advised_collectors=summary.advised_collectors or 0,
         oversize_targets=summary.oversize,
         suspect_targets=summary.suspects,
@@ -67,10 +70,13 @@ def collectors(
         problems=allocation.partition_problems,
         recent_crashes=history_messages.recent_crashes(allocation.table.history, now),
     )
+    history_messages.add_losses(reply.collectors, allocation.table.history)
     if request.include_breakdown:
         breakdowns = breakdown.by_collector(allocation)
         for each in reply.collectors:
             each.breakdown.CopyFrom(breakdowns[each.name])
+            if not knows_shares:
+                each.breakdown.fair_share, each.breakdown.holds_giant = 0, False
     return reply
 
 
@@ -86,7 +92,9 @@ def collector(c: Collector, allocation: Allocation, started: float, now: float) 
         terminating=c.is_being_replaced,
         on_probation=c.on_probation and not c.lost,
         memory_limit_bytes=c.memory_limit,
-        pool=c.pool_key.pool if allocation.config.steelyard.pools else "",
+        restarts=c.pod.restarts if c.pod else None,
+        last_exit_reason=c.pod.last_exit if c.pod else "",
+        pool=c.pool_key.pool if _knows_pools(allocation) else "",
         zone=c.pool_key.zone,
         targets=c.target_count,
         leaving_targets=sum(map(len, c.leaving.values())),
@@ -131,7 +139,7 @@ def target(assignment: Assignment, allocation: Allocation, now: float) -> pb.Tar
     return pb.Target(
         assignment=assignment_message(assignment),
         labels=found.labels,
-        pool=assignment.home.pool if allocation.config.steelyard.pools else "",
+        pool=assignment.home.pool if _knows_pools(allocation) else "",
         zone=assignment.home.zone,
         weight=assignment.weight,
         weight_source=pb.WeightSource.Value(f"WEIGHT_SOURCE_{assignment.source.name}"),
@@ -170,6 +178,10 @@ def targets(
     )
 
 
+def weight_unit(allocation: Allocation) -> int:
+    return allocation.weight_unit if allocation.table.by_source[WeightSource.MEASURED] else 0
+
+
 def page_size(requested: int) -> int:
     return min(requested or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
 
@@ -190,6 +202,11 @@ def explain_kept(
             scrape_explanation=explain.scrapes(assignments[found.id], allocation, now),
         )
     return reply
+
+
+def _knows_pools(allocation: Allocation) -> bool:
+    """Only a leader has `health`. On a follower, everything seems to be in the default pool."""
+    return bool(allocation.config.steelyard.pools and allocation.health)
 
 
 def _load_feed(allocation: Allocation) -> pb.LoadFeed | None:

@@ -5,6 +5,7 @@ import heapq
 from collections.abc import Callable
 from typing import TypeVar
 
+from allocator.api import messages, near_misses
 from allocator.config.settings import DEFAULT_POOL, WeightOverride
 from allocator.placement import what_if
 from allocator.placement.events import OverrideRequested
@@ -47,7 +48,12 @@ def override(
     outcome = forecast(snapshot, [event])
     assignments = outcome.allocation.table.assignments.values()
     matched = [each for each in assignments if rule.matches(each.target.labels)]
+    all_labels = (each.target.labels for each in assignments if each.discovered)
+    dedicated = (each for each in matched if each.dedicated)
     return pb.PreviewWeightOverrideResponse(
+        weight_unit=messages.weight_unit(outcome.allocation),
+        near_misses=() if matched else near_misses.explain(rule, all_labels),
+        unmet_dedications=sum(not (a.owner and a.owner.has_one_target) for a in dedicated),
         matched_targets=len(matched),
         measured_targets=sum(each.measured > 0 for each in matched),
         matches=map(_match, heapq.nsmallest(MAX_LISTED, matched, key=heaviest_first)),

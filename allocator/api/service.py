@@ -9,6 +9,7 @@ import structlog
 from grpc import StatusCode
 
 from allocator.api import history_messages, job_messages, messages, previews, search, sizing_api
+from allocator.api.timeline import Timeline
 from allocator.api.watching import Watch
 from allocator.config.settings import WeightOverride
 from allocator.engine import Engine
@@ -20,6 +21,7 @@ from allocator.placement.model import Collector
 from allocator.placement.placer import Refused
 from allocator.placement.plans import UnknownName, Unplannable
 from allocator.replication.wire import override_message
+from allocator.state.publishing import Revision
 from allocator.state.writer import Query
 from steelyard.daemon import clock, schema
 from steelyard.daemon.documents import ConfigError, Document
@@ -40,6 +42,8 @@ class Service:
         self._streams = 0
         self._previewer = previews.Previewer()
         self._started = clock.now()
+        self._timeline = Timeline()
+        engine.writer.subscribers.append(self._note_revision)
 
     async def ListCollectors(self, request: pb.ListCollectorsRequest) -> pb.ListCollectorsResponse:
         def fleet(allocation: Allocation, now: float) -> pb.ListCollectorsResponse:
@@ -84,9 +88,14 @@ class Service:
     async def ListMoves(self, request: pb.ListMovesRequest) -> pb.ListMovesResponse:
         return await self._read(lambda state, _now: history_messages.moves(request, state.table))
 
+    async def GetTimeline(self, _: pb.GetTimelineRequest) -> pb.GetTimelineResponse:
+        return self._timeline.message()
+
     async def ExplainTarget(self, request: pb.ExplainTargetRequest) -> pb.ExplainTargetResponse:
         def kept(allocation: Allocation, now: float) -> pb.ExplainTargetResponse:
             _check_job(allocation, request.job)
+            if request.dropped_id:
+                return pb.ExplainTargetResponse()
             return messages.explain_kept(request, allocation, now)
 
         reply, running = await self._read(kept), list(self._engine.jobs.values())
@@ -94,6 +103,8 @@ class Service:
         reply.dropped.extend(dropped)
         if not (reply.kept or reply.dropped):
             name = request.target[:_QUOTED]
+            if request.dropped_id:
+                raise _not_found(f"no dropped target at the address {name!r} has that dropped_id")
             raise _not_found(f"no target has the id, instance, address or pod name {name!r}")
         return reply
 
@@ -157,7 +168,9 @@ class Service:
             assignments = allocation.table.assignments.values()
             matched = [a for a in assignments if rule.matches(a.target.labels)]
             return pb.SetWeightOverrideResponse(
-                matched_targets=len(matched), measured_targets=sum(a.measured > 0 for a in matched)
+                matched_targets=len(matched),
+                measured_targets=sum(a.measured > 0 for a in matched),
+                weight_unit=messages.weight_unit(allocation),
             )
 
         async with self._answering():
@@ -202,9 +215,14 @@ class Service:
             return pb.ListWeightOverridesResponse(
                 set_by_rpc=map(override_message, allocation.table.overrides),
                 from_config=map(override_message, allocation.config.steelyard.weight_overrides),
+                weight_unit=messages.weight_unit(allocation) if allocation.health else None,
             )
 
         return await self._read(overrides)
+
+    def _note_revision(self, revision: Revision) -> None:
+        if revision.fleet_is_known and not self._engine.writer.leadership.why_behind():
+            self._timeline.note(revision.summary, clock.now())
 
     async def _read(self, query: Query[T]) -> T:
         async with self._answering():

@@ -10,7 +10,7 @@ import typer
 
 from steelyard import findings, terminal
 from steelyard.cli import allocator_views as views
-from steelyard.cli import history_views, preview_views
+from steelyard.cli import explain_views, history_views, preview_views
 from steelyard.cli.common import Daemon
 from steelyard.cli.session import CallError, Session, print_json_line, report
 from steelyard.daemon.schema import suggest
@@ -39,6 +39,7 @@ Job = Annotated[str, terminal.option("job", "Only this job_name.")]
 
 class Condition(StrEnum):
     UNSCRAPED = "unscraped"
+    FAILING = "failing"
     UNASSIGNED = "unassigned"
     OVERSIZE = "oversize"
     INVALID_ANNOTATION = "invalid-annotation"
@@ -62,7 +63,7 @@ def targets(
     allocator: Allocator,
     job: Job = "",
     collector: Annotated[str, terminal.option("collector", "Only this collector's.")] = "",
-    search: Annotated[str, terminal.option("search", "Only with this text in a label.")] = "",
+    search: Annotated[str, terminal.option("search", "Text in a label, or a scrape URL.")] = "",
     only: Annotated[Condition | None, terminal.option("only", "Only in this state.")] = None,
     limit: Limit = 50,
 ) -> None:
@@ -91,10 +92,14 @@ def explain(
     allocator: Allocator,
     target: Annotated[str, typer.Argument(help="Its instance, address, pod name or id.")],
     job: Job = "",
+    everything: Annotated[
+        bool, typer.Option("--all", help="Explain every match, with its labels.")
+    ] = False,
 ) -> None:
     """Tell whether a target is scraped and why it is where it is, or which rule dropped it."""
     request = pb.ExplainTargetRequest(target=target, job=job)
-    allocator.show(allocator.call(allocator.stub.ExplainTarget, request), views.explanation)
+    view = explain_views.everything if everything else explain_views.answer
+    allocator.show(allocator.call(allocator.stub.ExplainTarget, request), view)
 
 
 @daemon.command("moves --limit 10", "moves --collector collector-0 --each")
@@ -166,7 +171,8 @@ def weight(
         typer.Argument(metavar="LABEL=REGEX", help="The final labels that targets must have."),
     ] = None,
     value: Annotated[
-        int | None, typer.Option("--set", help="Give them this weight.", min=1, max=10**12)
+        int | None,
+        typer.Option("--set", help="Count each as this many typical targets.", min=1, max=10**12),
     ] = None,
     dedicated: Annotated[bool, typer.Option("--dedicated", help="Give each a collector.")] = False,
     clear: Annotated[bool, typer.Option("--clear", help="Remove this override.")] = False,

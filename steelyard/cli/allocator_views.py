@@ -1,21 +1,18 @@
 """The allocator's replies, laid out for a terminal."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from steelyard import durations, findings, terminal
-from steelyard.daemon.label_secrets import masked_labels
+from steelyard.cli.preview_views import in_samples
 from steelyard.phrases import (
     BY_COUNT,
-    CHECK_LOST,
     UNREADY_JOBS,
     ago,
     enum_words,
-    label_origin,
     label_set,
     mebibytes,
     some,
@@ -51,10 +48,9 @@ def collectors(reply: pb.ListCollectorsResponse) -> RenderableType:
             *(cell(c) for cell in reported.values()),
             ", ".join(_collector_notes(c)),
         )
-    total = (
-        f"{reply.strategy}; targets: {reply.targets:,}, measured: {reply.measured_targets:,}; "
-        f"heaviest shared collector: {reply.imbalance:.2f} x its share"
-    )
+    total = f"{reply.strategy}; targets: {reply.targets:,}, measured: {reply.measured_targets:,}"
+    if reply.imbalance:
+        total += f"; heaviest shared collector: {reply.imbalance:.2f} x its share"
     if reply.strategy == "least-weighted" and not reply.rebalancing:
         total += "; rebalancing is off"
     if reply.health.HasField("cross_zone_ratio"):
@@ -108,30 +104,6 @@ def dropped(reply: pb.ListDroppedTargetsResponse) -> RenderableType:
     return Group(table, "", "--limit 0 shows all") if reply.next_page_token else table
 
 
-def explanation(reply: pb.ExplainTargetResponse) -> RenderableType:
-    tables = []
-    for kept in reply.kept:
-        target, place = kept.target, kept.target.assignment
-        owner = place.collector or "none"
-        facts = {
-            "Target": f"{place.instance} in job {place.job} (id {place.target_id})",
-            **({"Scrapes": kept.scrape_explanation} if kept.scrape_explanation else {}),
-            "Weight": f"{target.weight:,}: {kept.weight_explanation}",
-            "Owner": f"{owner}, since {ago(place.since_time.seconds)}",
-            "Why": kept.placement_explanation,
-        }
-        tables.append(_fact_table(facts, "Labels", masked_labels(target.labels)))
-    for drop in reply.dropped:
-        facts = {
-            "Target": f"{drop.discovered_labels['__address__']} in job {drop.job}",
-            "Not scraped": drop.explanation,
-            **({"Rule": drop.rule} if drop.rule else {}),
-            **({"It read": _read_by_rule(drop)} if drop.read_labels else {}),
-        }
-        tables.append(_fact_table(facts, "Discovered", drop.discovered_labels))
-    return Group(*(part for facts in tables for part in (facts, "")))
-
-
 def drain_progress(progress: pb.DrainCollectorResponse) -> str:
     c = progress.collector
     if c.safe_to_stop:
@@ -151,31 +123,17 @@ def drain_progress(progress: pb.DrainCollectorResponse) -> str:
 
 
 def overrides(reply: pb.ListWeightOverridesResponse) -> RenderableType:
-    table = terminal.table("Match", "Weight", "Dedicated", "Set by", numeric=("Weight",))
+    unit = reply.weight_unit
+    weights = ("Weight", "Counts as") if unit else ("Weight",)
+    table = terminal.table("Match", *weights, "Dedicated", "Set by", numeric=weights)
     for origin, rules in ("RPC", reply.set_by_rpc), ("config", reply.from_config):
         for rule in rules:
             match = " ".join(f"{name}={pattern}" for name, pattern in sorted(rule.match.items()))
-            weight = f"{rule.weight:,}" if rule.weight else ""
-            table.add_row(printable(match), weight, "yes" if rule.dedicated else "", origin)
+            cells = [f"{rule.weight:,}" if rule.weight else ""]
+            if unit:
+                cells.append(in_samples(rule.weight, unit) if rule.weight else "")
+            table.add_row(printable(match), *cells, "yes" if rule.dedicated else "", origin)
     return table if table.rows else "No overrides."
-
-
-def _fact_table(facts: Mapping[str, str], heading: str, labels: Mapping[str, str]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="bold", no_wrap=True)
-    grid.add_column(overflow="fold")
-    for name, fact in facts.items():
-        grid.add_row(name, printable(fact))
-    pairs = (f'{name}="{value}"' for name, value in sorted(labels.items()))
-    grid.add_row(heading, "\n".join(map(printable, pairs)))
-    return grid
-
-
-def _read_by_rule(drop: pb.DroppedTarget) -> str:
-    return "; ".join(
-        f'{name}="{value}", {label_origin(value, drop.discovered_labels.get(name, ""))}'
-        for name, value in sorted(drop.read_labels.items())
-    )
 
 
 def _optional_columns(reply: pb.ListCollectorsResponse) -> dict[str, Callable[[pb.Collector], str]]:
@@ -239,7 +197,8 @@ def _warnings(reply: pb.ListCollectorsResponse) -> Iterator[str]:
         yield _sentence(findings.UNKNOWN)
     yield from map(_sentence, findings.of_crashes(reply.recent_crashes))
     yield from map(_sentence, findings.of_memory(reply.health.memory))
-    yield from _polling_warnings(reply)
+    yield from map(_sentence, findings.of_polls(reply.collectors, reply))
+    yield from map(_sentence, findings.of_idle(reply.collectors, reply))
     yield from map(_sentence, findings.of_reports(reply.collectors, reply))
     counts = {
         "suspect": ("targets suspected of crashing collectors", reply.suspect_targets),
@@ -265,19 +224,3 @@ def _warnings(reply: pb.ListCollectorsResponse) -> Iterator[str]:
 def _sentence(finding: findings.Finding) -> str:
     hint = f"(steelyard targets --only {finding.only})" if finding.only else ""
     return " ".join(filter(None, (finding.title, finding.detail, hint)))
-
-
-def _polling_warnings(reply: pb.ListCollectorsResponse) -> Iterator[str]:
-    # Expect no polls from a drained collector, or from any collector while there are no jobs.
-    expected = [c for c in reply.collectors if reply.jobs and not c.safe_to_stop]
-    unseen = [c for c in expected if not c.HasField("last_poll_time")]
-    if never := [c.name for c in unseen if c.lost or not reply.has_peers]:
-        yield (
-            f"no poll from {some(never)} since the allocator started, "
-            f"{ago(reply.start_time.seconds)}; check that it runs, reaches the allocator, and "
-            "sends that name as its collector_id"
-        )
-    if silent := [c.name for c in expected if c.silent and c.targets and c.name not in never]:
-        yield f"{some(silent)} stopped polling, so nothing may be scraping those targets"
-    if lost := [c.name for c in expected if c.lost and c.name not in never]:
-        yield f"{some(lost)} stopped polling or stayed unready, and lost all targets; {CHECK_LOST}"

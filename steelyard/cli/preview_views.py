@@ -10,6 +10,7 @@ from steelyard.terminal import printable
 from steelyard.v1 import allocator_pb2 as pb
 
 _ROWS = 10
+_MAX_WEIGHT = 10**12
 
 
 def dry_run(
@@ -19,7 +20,8 @@ def dry_run(
 ) -> RenderableType:
     heading = f"Dry run: nothing has changed. {_matched(request, preview)}"
     heading += _replacement(request.override, replaced, "would replace")
-    return Group(heading, *_matches(preview), *_forecast(preview.forecast, "would"))
+    notes = *_worth(request, preview), *_warnings(preview, "would")
+    return Group(heading, *notes, *_matches(preview), *_forecast(preview.forecast, "would"))
 
 
 def done(
@@ -31,8 +33,13 @@ def done(
     heading = f"Override {'cleared' if request.clear else 'set'}. {_matched(request, reply)}"
     heading += _replacement(request.override, replaced, "replaces")
     if preview is None:
-        return heading
-    return Group(heading, *_matches(preview), *_forecast(preview.forecast, "will"))
+        return Group(heading, *_worth(request, reply))
+    notes = *_worth(request, reply), *_warnings(preview, "will")
+    return Group(heading, *notes, *_matches(preview), *_forecast(preview.forecast, "will"))
+
+
+def in_samples(weight: int, unit: int) -> str:
+    return f"{min(weight * unit, _MAX_WEIGHT):,} samples"
 
 
 def plan(reply: pb.PlanResponse) -> RenderableType:
@@ -67,6 +74,37 @@ def _matched(
     if request.override.weight and reply.measured_targets:
         text += f" Keeping their measured load, which comes first: {reply.measured_targets:,}."
     return text
+
+
+def _worth(
+    request: pb.SetWeightOverrideRequest,
+    reply: pb.SetWeightOverrideResponse | pb.PreviewWeightOverrideResponse,
+) -> Iterator[str]:
+    """A weight is easily taken for a number of samples."""
+    weight, unit = request.override.weight, reply.weight_unit
+    if not (weight and reply.HasField("weight_unit")):
+        return
+    if not unit:
+        yield (
+            f"A weight of {weight:,} counts as {counted(weight, 'ordinary target')}. Once any "
+            f"target is measured, it will count as {weight:,} times the median measured size."
+        )
+        return
+    yield (
+        f"A weight of {weight:,} counts as {in_samples(weight, unit)} per scrape: {weight:,} "
+        f"times the median measured target, which has {unit:,}."
+    )
+    if weight >= unit > 1:
+        yield f"If you meant {weight:,} samples, give --set {round(weight / unit)}."
+
+
+def _warnings(preview: pb.PreviewWeightOverrideResponse, verb: str) -> Iterator[str]:
+    yield from map(printable, preview.near_misses)
+    if count := preview.unmet_dedications:
+        yield (
+            f"{counted(count, 'target')} {verb} not get a dedicated collector. That takes the "
+            "least-weighted strategy, a collector for each, and room on the others for the rest."
+        )
 
 
 def _replacement(new: pb.WeightOverride, old: pb.WeightOverride | None, verb: str) -> str:

@@ -322,6 +322,9 @@ class Collector(google.protobuf.message.Message):
     MEMORY_LIMIT_BYTES_FIELD_NUMBER: builtins.int
     POOL_FIELD_NUMBER: builtins.int
     ZONE_FIELD_NUMBER: builtins.int
+    LOSS_FIELD_NUMBER: builtins.int
+    RESTARTS_FIELD_NUMBER: builtins.int
+    LAST_EXIT_REASON_FIELD_NUMBER: builtins.int
     name: builtins.str
     """What it sends as collector_id."""
     node: builtins.str
@@ -368,9 +371,18 @@ class Collector(google.protobuf.message.Message):
     memory_limit_bytes: builtins.int
     """Of its pod's container. 0 if there is none, or it is not a pod."""
     pool: builtins.str
-    """Empty unless pools are configured. "default" if none selects it."""
+    """Empty unless pools are configured. "default" if none selects it. Only a leader knows it."""
     zone: builtins.str
     """Empty unless zones are on, and it has one."""
+    @property
+    def loss(self) -> global___CollectorLoss:
+        """While it is `lost`: when, why, and where its targets went. This outlasts a restart. Unset if it
+        is draining, or the history no longer has the loss.
+        """
+    restarts: builtins.int
+    """How often its container has ended in its present pod. Unset unless it is a pod."""
+    last_exit_reason: builtins.str
+    """The kubelet's reason for the latest of those, such as OOMKilled."""
     def __init__(
         self,
         *,
@@ -397,9 +409,13 @@ class Collector(google.protobuf.message.Message):
         memory_limit_bytes: builtins.int = ...,
         pool: builtins.str = ...,
         zone: builtins.str = ...,
+        loss: global___CollectorLoss | None = ...,
+        restarts: builtins.int | None = ...,
+        last_exit_reason: builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["breakdown", b"breakdown", "last_poll_time", b"last_poll_time", "reports", b"reports"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["breakdown", b"breakdown", "capacity", b"capacity", "draining", b"draining", "fault", b"fault", "filtered_out", b"filtered_out", "holds_suspects", b"holds_suspects", "last_poll_time", b"last_poll_time", "leaving_load", b"leaving_load", "leaving_targets", b"leaving_targets", "load", b"load", "lost", b"lost", "memory_limit_bytes", b"memory_limit_bytes", "name", b"name", "node", b"node", "on_probation", b"on_probation", "pool", b"pool", "reports", b"reports", "safe_to_stop", b"safe_to_stop", "silent", b"silent", "targets", b"targets", "terminating", b"terminating", "unscraped_targets", b"unscraped_targets", "zone", b"zone"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_restarts", b"_restarts", "breakdown", b"breakdown", "last_poll_time", b"last_poll_time", "loss", b"loss", "reports", b"reports", "restarts", b"restarts"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_restarts", b"_restarts", "breakdown", b"breakdown", "capacity", b"capacity", "draining", b"draining", "fault", b"fault", "filtered_out", b"filtered_out", "holds_suspects", b"holds_suspects", "last_exit_reason", b"last_exit_reason", "last_poll_time", b"last_poll_time", "leaving_load", b"leaving_load", "leaving_targets", b"leaving_targets", "load", b"load", "loss", b"loss", "lost", b"lost", "memory_limit_bytes", b"memory_limit_bytes", "name", b"name", "node", b"node", "on_probation", b"on_probation", "pool", b"pool", "reports", b"reports", "restarts", b"restarts", "safe_to_stop", b"safe_to_stop", "silent", b"silent", "targets", b"targets", "terminating", b"terminating", "unscraped_targets", b"unscraped_targets", "zone", b"zone"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["_restarts", b"_restarts"]) -> typing_extensions.Literal["restarts"] | None: ...
 
 global___Collector = Collector
 
@@ -850,6 +866,7 @@ class DroppedTarget(google.protobuf.message.Message):
     RULE_INDEX_FIELD_NUMBER: builtins.int
     RULE_FIELD_NUMBER: builtins.int
     READ_LABELS_FIELD_NUMBER: builtins.int
+    DROPPED_ID_FIELD_NUMBER: builtins.int
     job: builtins.str
     @property
     def discovered_labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
@@ -866,6 +883,8 @@ class DroppedTarget(google.protobuf.message.Message):
         """The labels that the rule read, as the rules before it left them. One that was not set is
         empty. Set only by ExplainTarget.
         """
+    dropped_id: builtins.str
+    """Tells it from the job's others at the same address. It changes with any discovered label."""
     def __init__(
         self,
         *,
@@ -875,9 +894,10 @@ class DroppedTarget(google.protobuf.message.Message):
         rule_index: builtins.int | None = ...,
         rule: builtins.str = ...,
         read_labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        dropped_id: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["_rule_index", b"_rule_index", "rule_index", b"rule_index"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["_rule_index", b"_rule_index", "discovered_labels", b"discovered_labels", "explanation", b"explanation", "job", b"job", "read_labels", b"read_labels", "rule", b"rule", "rule_index", b"rule_index"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_rule_index", b"_rule_index", "discovered_labels", b"discovered_labels", "dropped_id", b"dropped_id", "explanation", b"explanation", "job", b"job", "read_labels", b"read_labels", "rule", b"rule", "rule_index", b"rule_index"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["_rule_index", b"_rule_index"]) -> typing_extensions.Literal["rule_index"] | None: ...
 
 global___DroppedTarget = DroppedTarget
@@ -940,7 +960,8 @@ class ListCollectorsResponse(google.protobuf.message.Message):
     invalid_annotations: builtins.int
     imbalance: builtins.float
     """The highest load for its capacity, over the mean: 1 is even. A collector that holds nothing
-    but one target above the mean is left out, since no move could help it.
+    but one target above the mean is left out, since no move could help it. With pools or zones,
+    only a leader knows this and the fair shares, so they are 0 while none answers.
     """
     advised_collectors: builtins.int
     """How many collectors the load needs. 0 unless max_load is set."""
@@ -1159,6 +1180,8 @@ class ListTargetsRequest(google.protobuf.message.Message):
         CONDITION_STALE_SIZE: ListTargetsRequest._Condition.ValueType  # 8
         """Measured once, but not lately."""
         CONDITION_SHARED_LOAD_KEY: ListTargetsRequest._Condition.ValueType  # 9
+        CONDITION_FAILING: ListTargetsRequest._Condition.ValueType  # 10
+        """Its owner reports that its latest scrapes of it have failed."""
 
     class Condition(_Condition, metaclass=_ConditionEnumTypeWrapper):
         """A state that an operator may want to look for."""
@@ -1174,6 +1197,8 @@ class ListTargetsRequest(google.protobuf.message.Message):
     CONDITION_STALE_SIZE: ListTargetsRequest.Condition.ValueType  # 8
     """Measured once, but not lately."""
     CONDITION_SHARED_LOAD_KEY: ListTargetsRequest.Condition.ValueType  # 9
+    CONDITION_FAILING: ListTargetsRequest.Condition.ValueType  # 10
+    """Its owner reports that its latest scrapes of it have failed."""
 
     JOB_FIELD_NUMBER: builtins.int
     COLLECTOR_FIELD_NUMBER: builtins.int
@@ -1186,8 +1211,8 @@ class ListTargetsRequest(google.protobuf.message.Message):
     collector: builtins.str
     """The owner."""
     search: builtins.str
-    """The target's id, or text that occurs in the value of a final label, in its discovered
-    address or in its pod's name.
+    """The target's id, the URL at which it is scraped, or text that occurs in the value of a final
+    label, in its discovered address or in its pod's name. The text's case does not matter.
     """
     condition: global___ListTargetsRequest.Condition.ValueType
     heaviest_first: builtins.bool
@@ -1251,7 +1276,7 @@ class ListDroppedTargetsRequest(google.protobuf.message.Message):
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
     job: builtins.str
     search: builtins.str
-    """Text that must occur in the value of a discovered label."""
+    """Text that occurs in the value of a discovered label, in any case, or a URL with its address."""
     page_size: builtins.int
     """0 means 100. More than 1,000 counts as 1,000."""
     page_token: builtins.str
@@ -1433,18 +1458,22 @@ class CollectorShares(google.protobuf.message.Message):
 
     HEAVIEST_FIELD_NUMBER: builtins.int
     COLLECTORS_FIELD_NUMBER: builtins.int
+    TARGETS_FIELD_NUMBER: builtins.int
     @property
     def heaviest(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CollectorShares.Share]:
         """Up to 20, heaviest first."""
     collectors: builtins.int
     """How many collectors have a part."""
+    targets: builtins.int
+    """How many targets there are in all the parts."""
     def __init__(
         self,
         *,
         heaviest: collections.abc.Iterable[global___CollectorShares.Share] | None = ...,
         collectors: builtins.int = ...,
+        targets: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["collectors", b"collectors", "heaviest", b"heaviest"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["collectors", b"collectors", "heaviest", b"heaviest", "targets", b"targets"]) -> None: ...
 
 global___CollectorShares = CollectorShares
 
@@ -1567,6 +1596,73 @@ class Move(google.protobuf.message.Message):
 global___Move = Move
 
 @typing_extensions.final
+class GetTimelineRequest(google.protobuf.message.Message):
+    """Takes no arguments."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___GetTimelineRequest = GetTimelineRequest
+
+@typing_extensions.final
+class GetTimelineResponse(google.protobuf.message.Message):
+    """What the leader has seen, or the replica that is asked if no leader answers."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class Point(google.protobuf.message.Message):
+        """The highest values in one step."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        TIME_FIELD_NUMBER: builtins.int
+        LOAD_FIELD_NUMBER: builtins.int
+        FULLEST_LOAD_FIELD_NUMBER: builtins.int
+        UNSCRAPED_TARGETS_FIELD_NUMBER: builtins.int
+        @property
+        def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+            """When the step began."""
+        load: builtins.int
+        """Of all collectors together."""
+        fullest_load: builtins.int
+        """Of the collector that had the most."""
+        unscraped_targets: builtins.int
+        """Unset for a step in which this replica was a follower."""
+        def __init__(
+            self,
+            *,
+            time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+            load: builtins.int = ...,
+            fullest_load: builtins.int = ...,
+            unscraped_targets: builtins.int | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing_extensions.Literal["_unscraped_targets", b"_unscraped_targets", "time", b"time", "unscraped_targets", b"unscraped_targets"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing_extensions.Literal["_unscraped_targets", b"_unscraped_targets", "fullest_load", b"fullest_load", "load", b"load", "time", b"time", "unscraped_targets", b"unscraped_targets"]) -> None: ...
+        def WhichOneof(self, oneof_group: typing_extensions.Literal["_unscraped_targets", b"_unscraped_targets"]) -> typing_extensions.Literal["unscraped_targets"] | None: ...
+
+    POINTS_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
+    @property
+    def points(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___GetTimelineResponse.Point]:
+        """Oldest first. There are none for a time in which this replica was not in step with a leader."""
+    @property
+    def step(self) -> google.protobuf.duration_pb2.Duration: ...
+    def __init__(
+        self,
+        *,
+        points: collections.abc.Iterable[global___GetTimelineResponse.Point] | None = ...,
+        step: google.protobuf.duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["step", b"step"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["points", b"points", "step", b"step"]) -> None: ...
+
+global___GetTimelineResponse = GetTimelineResponse
+
+@typing_extensions.final
 class ExplainTargetRequest(google.protobuf.message.Message):
     """Names a target."""
 
@@ -1574,17 +1670,21 @@ class ExplainTargetRequest(google.protobuf.message.Message):
 
     TARGET_FIELD_NUMBER: builtins.int
     JOB_FIELD_NUMBER: builtins.int
+    DROPPED_ID_FIELD_NUMBER: builtins.int
     target: builtins.str
     """A target's id, its instance label, its discovered address or its pod's name."""
     job: builtins.str
     """If set, look only in this job."""
+    dropped_id: builtins.str
+    """If set, explain only this dropped target. `target` must then be its discovered address."""
     def __init__(
         self,
         *,
         target: builtins.str = ...,
         job: builtins.str = ...,
+        dropped_id: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["job", b"job", "target", b"target"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["dropped_id", b"dropped_id", "job", b"job", "target", b"target"]) -> None: ...
 
 global___ExplainTargetRequest = ExplainTargetRequest
 
@@ -1906,16 +2006,24 @@ class SetWeightOverrideResponse(google.protobuf.message.Message):
 
     MATCHED_TARGETS_FIELD_NUMBER: builtins.int
     MEASURED_TARGETS_FIELD_NUMBER: builtins.int
+    WEIGHT_UNIT_FIELD_NUMBER: builtins.int
     matched_targets: builtins.int
     measured_targets: builtins.int
     """Those among them whose measured load outranks the override's weight."""
+    weight_unit: builtins.int
+    """The samples per scrape that 1 of an override's weight counts as: those of the median measured
+    target. 0 while no target is measured, when a weight counts as it is written.
+    """
     def __init__(
         self,
         *,
         matched_targets: builtins.int = ...,
         measured_targets: builtins.int = ...,
+        weight_unit: builtins.int | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["matched_targets", b"matched_targets", "measured_targets", b"measured_targets"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_weight_unit", b"_weight_unit", "weight_unit", b"weight_unit"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_weight_unit", b"_weight_unit", "matched_targets", b"matched_targets", "measured_targets", b"measured_targets", "weight_unit", b"weight_unit"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["_weight_unit", b"_weight_unit"]) -> typing_extensions.Literal["weight_unit"] | None: ...
 
 global___SetWeightOverrideResponse = SetWeightOverrideResponse
 
@@ -1984,6 +2092,9 @@ class PreviewWeightOverrideResponse(google.protobuf.message.Message):
     MEASURED_TARGETS_FIELD_NUMBER: builtins.int
     MATCHES_FIELD_NUMBER: builtins.int
     FORECAST_FIELD_NUMBER: builtins.int
+    WEIGHT_UNIT_FIELD_NUMBER: builtins.int
+    NEAR_MISSES_FIELD_NUMBER: builtins.int
+    UNMET_DEDICATIONS_FIELD_NUMBER: builtins.int
     matched_targets: builtins.int
     """As in SetWeightOverrideResponse."""
     measured_targets: builtins.int
@@ -1992,6 +2103,15 @@ class PreviewWeightOverrideResponse(google.protobuf.message.Message):
         """The heaviest 100, heaviest first."""
     @property
     def forecast(self) -> global___Forecast: ...
+    weight_unit: builtins.int
+    """As in SetWeightOverrideResponse."""
+    @property
+    def near_misses(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """If it selects nothing: which label or pattern is at fault. Sentences for people."""
+    unmet_dedications: builtins.int
+    """How many of the targets that it selects would be dedicated, and yet not have a collector to
+    themselves.
+    """
     def __init__(
         self,
         *,
@@ -1999,9 +2119,13 @@ class PreviewWeightOverrideResponse(google.protobuf.message.Message):
         measured_targets: builtins.int = ...,
         matches: collections.abc.Iterable[global___PreviewWeightOverrideResponse.Match] | None = ...,
         forecast: global___Forecast | None = ...,
+        weight_unit: builtins.int | None = ...,
+        near_misses: collections.abc.Iterable[builtins.str] | None = ...,
+        unmet_dedications: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["forecast", b"forecast"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["forecast", b"forecast", "matched_targets", b"matched_targets", "matches", b"matches", "measured_targets", b"measured_targets"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_weight_unit", b"_weight_unit", "forecast", b"forecast", "weight_unit", b"weight_unit"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_weight_unit", b"_weight_unit", "forecast", b"forecast", "matched_targets", b"matched_targets", "matches", b"matches", "measured_targets", b"measured_targets", "near_misses", b"near_misses", "unmet_dedications", b"unmet_dedications", "weight_unit", b"weight_unit"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["_weight_unit", b"_weight_unit"]) -> typing_extensions.Literal["weight_unit"] | None: ...
 
 global___PreviewWeightOverrideResponse = PreviewWeightOverrideResponse
 
@@ -2268,17 +2392,23 @@ class ListWeightOverridesResponse(google.protobuf.message.Message):
 
     SET_BY_RPC_FIELD_NUMBER: builtins.int
     FROM_CONFIG_FIELD_NUMBER: builtins.int
+    WEIGHT_UNIT_FIELD_NUMBER: builtins.int
     @property
     def set_by_rpc(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___WeightOverride]:
         """Tried first."""
     @property
     def from_config(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___WeightOverride]: ...
+    weight_unit: builtins.int
+    """As in SetWeightOverrideResponse."""
     def __init__(
         self,
         *,
         set_by_rpc: collections.abc.Iterable[global___WeightOverride] | None = ...,
         from_config: collections.abc.Iterable[global___WeightOverride] | None = ...,
+        weight_unit: builtins.int | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["from_config", b"from_config", "set_by_rpc", b"set_by_rpc"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_weight_unit", b"_weight_unit", "weight_unit", b"weight_unit"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_weight_unit", b"_weight_unit", "from_config", b"from_config", "set_by_rpc", b"set_by_rpc", "weight_unit", b"weight_unit"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["_weight_unit", b"_weight_unit"]) -> typing_extensions.Literal["weight_unit"] | None: ...
 
 global___ListWeightOverridesResponse = ListWeightOverridesResponse

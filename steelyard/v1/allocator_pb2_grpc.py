@@ -44,6 +44,11 @@ class AllocatorServiceStub(object):
                 request_serializer=steelyard_dot_v1_dot_allocator__pb2.ListMovesRequest.SerializeToString,
                 response_deserializer=steelyard_dot_v1_dot_allocator__pb2.ListMovesResponse.FromString,
                 )
+        self.GetTimeline = channel.unary_unary(
+                '/steelyard.v1.AllocatorService/GetTimeline',
+                request_serializer=steelyard_dot_v1_dot_allocator__pb2.GetTimelineRequest.SerializeToString,
+                response_deserializer=steelyard_dot_v1_dot_allocator__pb2.GetTimelineResponse.FromString,
+                )
         self.ExplainTarget = channel.unary_unary(
                 '/steelyard.v1.AllocatorService/ExplainTarget',
                 request_serializer=steelyard_dot_v1_dot_allocator__pb2.ExplainTargetRequest.SerializeToString,
@@ -137,6 +142,14 @@ class AllocatorServiceServicer(object):
 
     def ListMoves(self, request, context):
         """Lists the latest changes of owner, and the latest losses of collectors.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTimeline(self, request, context):
+        """Tells the last six hours of load and of unscraped targets. Each replica keeps its own in
+        memory, so a restart empties it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -251,6 +264,11 @@ def add_AllocatorServiceServicer_to_server(servicer, server):
                     servicer.ListMoves,
                     request_deserializer=steelyard_dot_v1_dot_allocator__pb2.ListMovesRequest.FromString,
                     response_serializer=steelyard_dot_v1_dot_allocator__pb2.ListMovesResponse.SerializeToString,
+            ),
+            'GetTimeline': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTimeline,
+                    request_deserializer=steelyard_dot_v1_dot_allocator__pb2.GetTimelineRequest.FromString,
+                    response_serializer=steelyard_dot_v1_dot_allocator__pb2.GetTimelineResponse.SerializeToString,
             ),
             'ExplainTarget': grpc.unary_unary_rpc_method_handler(
                     servicer.ExplainTarget,
@@ -399,6 +417,23 @@ class AllocatorService(object):
         return grpc.experimental.unary_unary(request, target, '/steelyard.v1.AllocatorService/ListMoves',
             steelyard_dot_v1_dot_allocator__pb2.ListMovesRequest.SerializeToString,
             steelyard_dot_v1_dot_allocator__pb2.ListMovesResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetTimeline(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/steelyard.v1.AllocatorService/GetTimeline',
+            steelyard_dot_v1_dot_allocator__pb2.GetTimelineRequest.SerializeToString,
+            steelyard_dot_v1_dot_allocator__pb2.GetTimelineResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -62,6 +62,13 @@ class AllocatorServiceStub:
         steelyard.v1.allocator_pb2.ListMovesResponse,
     ]
     """Lists the latest changes of owner, and the latest losses of collectors."""
+    GetTimeline: grpc.UnaryUnaryMultiCallable[
+        steelyard.v1.allocator_pb2.GetTimelineRequest,
+        steelyard.v1.allocator_pb2.GetTimelineResponse,
+    ]
+    """Tells the last six hours of load and of unscraped targets. Each replica keeps its own in
+    memory, so a restart empties it.
+    """
     ExplainTarget: grpc.UnaryUnaryMultiCallable[
         steelyard.v1.allocator_pb2.ExplainTargetRequest,
         steelyard.v1.allocator_pb2.ExplainTargetResponse,
@@ -171,6 +178,13 @@ class AllocatorServiceAsyncStub:
         steelyard.v1.allocator_pb2.ListMovesResponse,
     ]
     """Lists the latest changes of owner, and the latest losses of collectors."""
+    GetTimeline: grpc.aio.UnaryUnaryMultiCallable[
+        steelyard.v1.allocator_pb2.GetTimelineRequest,
+        steelyard.v1.allocator_pb2.GetTimelineResponse,
+    ]
+    """Tells the last six hours of load and of unscraped targets. Each replica keeps its own in
+    memory, so a restart empties it.
+    """
     ExplainTarget: grpc.aio.UnaryUnaryMultiCallable[
         steelyard.v1.allocator_pb2.ExplainTargetRequest,
         steelyard.v1.allocator_pb2.ExplainTargetResponse,
@@ -290,6 +304,15 @@ class AllocatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[steelyard.v1.allocator_pb2.ListMovesResponse, collections.abc.Awaitable[steelyard.v1.allocator_pb2.ListMovesResponse]]:
         """Lists the latest changes of owner, and the latest losses of collectors."""
+    @abc.abstractmethod
+    def GetTimeline(
+        self,
+        request: steelyard.v1.allocator_pb2.GetTimelineRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[steelyard.v1.allocator_pb2.GetTimelineResponse, collections.abc.Awaitable[steelyard.v1.allocator_pb2.GetTimelineResponse]]:
+        """Tells the last six hours of load and of unscraped targets. Each replica keeps its own in
+        memory, so a restart empties it.
+        """
     @abc.abstractmethod
     def ExplainTarget(
         self,

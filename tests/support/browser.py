@@ -44,3 +44,7 @@ def rows(page, heading):
     expect(section).to_be_visible()
     texts = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent.trim()))"
     return section.locator("tbody tr").evaluate_all(texts)
+
+
+def figure(page, label):
+    return page.locator(".figures div", has=page.get_by_text(label, exact=True)).locator("dd")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from steelyard import findings
 from steelyard.daemon.pages.parts import Problem, address
-from steelyard.phrases import CHECK_LOST, UNREADY_JOBS, ago, counted, label_set, some
+from steelyard.phrases import UNREADY_JOBS, counted, label_set, some
 from steelyard.v1 import allocator_pb2 as pb
 
 _LEADING_SENTENCES = 3  # a thousand failing jobs must not bury the other problems
@@ -55,45 +55,13 @@ def _of_crashes(crashes: Sequence[pb.CollectorLoss]) -> Iterator[Problem]:
 def _of_collectors(
     collectors: Sequence[pb.Collector], fleet: pb.ListCollectorsResponse
 ) -> Iterator[Problem]:
-    def named(chosen: Sequence[pb.Collector]) -> str:
-        return f"{some([c.name for c in chosen])} {'has' if len(chosen) == 1 else 'have'}"
-
-    def place(chosen: Sequence[pb.Collector]) -> str | None:
-        is_one_of_many = len(chosen) == 1 < len(collectors)
-        return address("collector", name=chosen[0].name) if is_one_of_many else None
-
-    def stranded(chosen: Sequence[pb.Collector]) -> str:
-        held = sum(c.targets for c in chosen)
-        return f"{counted(held, 'target')} may go unscraped. " if held else ""
-
     if not collectors:
         advice = (
             "List them under steelyard.collectors, or check collector_selector or collectors_from."
         )
         yield Problem("error", "There are no collectors.", advice)
-    # Expect no polls from a drained collector, or from any collector while there are no jobs.
-    expected = [c for c in collectors if not c.safe_to_stop and (fleet.jobs or c.lost)]
-    started = ago(fleet.start_time.seconds)
-    unseen = [c for c in expected if not c.HasField("last_poll_time")]
-    if never := [c for c in unseen if c.lost or not fleet.has_peers]:
-        yield Problem(
-            "error" if any(c.silent or c.lost for c in never) else "warning",
-            f"{named(never)} never polled.",
-            f"{stranded(never)}Check that the collector runs, reaches this allocator, and sends "
-            f"that name as its collector_id. The allocator started {started}.",
-            place(never),
-        )
-    heard = [c for c in expected if c.HasField("last_poll_time")]
-    if lost := [c for c in heard if c.lost]:
-        detail = (
-            "A collector that stops polling, or whose pod stays unready, loses its targets. "
-            f"{CHECK_LOST.capitalize()}."
-        )
-        yield Problem("error", f"{named(lost)} been lost.", detail, place(lost))
-    if silent := [c for c in heard if c.silent and not c.lost]:
-        last = ago(max(c.last_poll_time.seconds for c in silent))
-        detail = f"{stranded(silent)}The last poll was {last}."
-        yield Problem("error", f"{named(silent)} stopped polling.", detail, place(silent))
+    yield from map(_linked, findings.of_polls(collectors, fleet))
+    yield from map(_linked, findings.of_idle(collectors, fleet))
     yield from map(_linked, findings.of_reports(collectors, fleet))
 
 

@@ -1,6 +1,7 @@
 """Asks the API for what each page shows."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import TypeVar
@@ -8,7 +9,7 @@ from typing import TypeVar
 from grpc import StatusCode
 
 from allocator.api.leader_proxy import LeaderProxy
-from allocator.api.pages import chart, problems, wording
+from allocator.api.pages import chart, groups, misnamed, plots, problems, wording
 from allocator.api.service import Service
 from allocator.errors import CallError
 from allocator.placement.history import MAX_ENTRIES
@@ -38,16 +39,26 @@ class Views:
     async def overview(self, query: Query) -> Page:
         fleet, jobs = await self._fleet(breakdown=True), await self._jobs()
         collectors = Slice(await off_loop(chart.in_order, fleet.collectors), query)
+        timeline = await self._ask_if_possible(Service.GetTimeline, pb.GetTimelineRequest())
+        sizing = await self._ask_if_possible(Service.GetSizing, pb.GetSizingRequest())
         context = {
             "fleet": fleet,
             "jobs": jobs,
+            "in_service": groups.in_service(fleet.collectors),
+            "pools": await off_loop(groups.pools, fleet),
+            "zones": await off_loop(groups.zones, fleet),
+            "sizing": sizing,
+            "advised_by_pool": {p.name: p.desired_collectors for p in sizing.pools}
+            if sizing
+            else {},
+            "plots": await off_loop(plots.draw, timeline) if timeline else None,
             "problems": await off_loop(problems.find, fleet, jobs),
             "verdict": findings.verdict(fleet),
             "collectors": collectors,
             "chart": await off_loop(chart.draw, collectors.rows, fleet.collectors),
             "moves": await self._ask(Service.ListMoves, pb.ListMovesRequest(limit=5)),
         }
-        return Page("overview.html", context)
+        return Page("overview.html", context, refreshes=True)
 
     async def problems(self, query: Query) -> Page:
         fleet = await self._fleet()
@@ -57,27 +68,33 @@ class Views:
 
     async def collector(self, query: Query) -> Page:
         name = _required(query, "name")
-        targets = await self._heaviest(
-            pb.ListTargetsRequest(collector=name, page_size=_PREVIEW_ROWS)
-        )
         fleet = await self._fleet(breakdown=True)
-        found = [collector for collector in fleet.collectors if collector.name == name]
-        if not found:
-            raise PageError(HTTPStatus.NOT_FOUND, "That collector has just been removed.")
         its_history = pb.ListMovesRequest(collector=name, limit=_PREVIEW_ROWS)
+        moves = await self._ask(Service.ListMoves, its_history)
+        names = [collector.name for collector in fleet.collectors]
+        if name not in names and (moves.losses or moves.batches):
+            return Page("gone_collector.html", {"name": name, "moves": moves})
+        if wrong := await off_loop(misnamed.among, "collector", name, names):
+            return Page("misnamed.html", {"misnamed": wrong}, HTTPStatus.NOT_FOUND)
+        found = fleet.collectors[names.index(name)]
+        request = pb.ListTargetsRequest(collector=name, page_size=_PREVIEW_ROWS)
         context = {
             "fleet": fleet,
-            "collector": found[0],
-            "problems": problems.of_collector(found[0], fleet),
-            "chart": await off_loop(chart.draw, found, fleet.collectors),
-            "targets": targets,
-            "moves": await self._ask(Service.ListMoves, its_history),
+            "collector": found,
+            "problems": problems.of_collector(found, fleet),
+            "chart": await off_loop(chart.draw, [found], fleet.collectors),
+            "targets": await self._heaviest(request),
+            "failing": None,
+            "moves": moves,
         }
+        if found.reports.matched:
+            request.condition = pb.ListTargetsRequest.CONDITION_FAILING
+            context["failing"] = await self._ask_if_possible(Service.ListTargets, request)
         return Page("collector.html", context)
 
     async def jobs(self, query: Query) -> Page:
         def select(jobs: list[pb.Job]) -> list[pb.Job]:
-            found = (job for job in jobs if chosen["search"] in job.name)
+            found = (job for job in jobs if chosen["search"].lower() in job.name.lower())
             return sorted(found, key=lambda j: (not j.problems, bool(j.kept_targets), -j.load))
 
         chosen = _choices(query, "search")
@@ -86,7 +103,10 @@ class Views:
 
     async def job(self, query: Query) -> Page:
         name = _required(query, "name")
-        [job] = await self._jobs(name)
+        try:
+            [job] = await self._jobs(name)
+        except PageError as error:
+            return await self._offer_names(error, "misnamed.html", {"job": name})
         context = {
             "job": job,
             "problems": problems.of_job(job),
@@ -111,7 +131,10 @@ class Views:
             page_size=ROWS,
             page_token=query.get("after", ""),
         )
-        context = {"chosen": chosen, "targets": await self._heaviest(request), "dropped": None}
+        try:
+            context = {"chosen": chosen, "targets": await self._heaviest(request), "dropped": None}
+        except PageError as error:
+            return await self._offer_names(error, "targets.html", chosen)
         if only in findings.NEED_HEALTH and not (await self._fleet()).HasField("health"):
             message = f"It is not known which targets are in that state. {findings.HEALTH_UNKNOWN}"
             raise PageError(HTTPStatus.SERVICE_UNAVAILABLE, message)
@@ -130,31 +153,79 @@ class Views:
             page_size=ROWS,
             page_token=query.get("after", ""),
         )
-        dropped = await self._ask(Service.ListDroppedTargets, request)
+        try:
+            dropped = await self._ask(Service.ListDroppedTargets, request)
+        except PageError as error:
+            return await self._offer_names(error, "dropped.html", chosen)
         return Page("dropped.html", {"chosen": chosen, "dropped": dropped})
 
     async def target(self, query: Query) -> Page:
-        request = pb.ExplainTargetRequest(job=_required(query, "job"), target=query.get("name", ""))
-        reply = await self._ask(Service.ExplainTarget, request)
+        request = pb.ExplainTargetRequest(
+            job=_required(query, "job"),
+            target=query.get("name", ""),
+            dropped_id=query.get("dropped", ""),
+        )
+        try:
+            reply = await self._ask(Service.ExplainTarget, request)
+        except PageError as error:
+            if error.status is HTTPStatus.NOT_FOUND and (page := await self._gone_target(request)):
+                return page
+            raise
         matches: Slice[_Match] = Slice([*reply.kept, *reply.dropped], query, size=1)
         [explained] = matches.rows
         context = {"matches": matches, "explained": explained}
         if isinstance(explained, pb.DroppedTarget):
             return Page("dropped_target.html", context)
-        target_id = explained.target.assignment.target_id
-        its_history = pb.ListMovesRequest(target_id=target_id, limit=_PREVIEW_ROWS)
-        found = await self._ask(Service.ListMoves, its_history)
-        moves = [move for batch in found.batches for move in batch.heaviest]
-        return Page("target.html", {**context, "moves": moves, "losses": found.losses})
+        moves, losses = await self._history_of(explained.target.assignment.target_id)
+        return Page("target.html", {**context, "moves": moves, "losses": losses})
 
     async def moves(self, query: Query) -> Page:
         reply = await self._ask(Service.ListMoves, pb.ListMovesRequest(limit=MAX_ENTRIES))
         context = {
             "losses": Slice(reply.losses, query, _PREVIEW_ROWS, "losses"),
+            "all_losses": reply.losses,
             "batches": Slice(reply.batches, query),
             "moves": reply.moves,
         }
         return Page("moves.html", context)
+
+    async def _offer_names(self, error: PageError, template: str, chosen: Query) -> Page:
+        """Raises `error` again, unless it is about the chosen job or collector."""
+        wrong = None
+        if error.status is HTTPStatus.NOT_FOUND:
+            if job := chosen.get("job"):
+                names = [each.name for each in await self._jobs()]
+                wrong = await off_loop(misnamed.among, "job", job, names)
+            if not wrong and (collector := chosen.get("collector")):
+                names = [each.name for each in (await self._fleet()).collectors]
+                wrong = await off_loop(misnamed.among, "collector", collector, names)
+        if not wrong:
+            raise error
+        return Page(template, {"chosen": chosen, "misnamed": wrong}, error.status)
+
+    async def _gone_target(self, request: pb.ExplainTargetRequest) -> Page | None:
+        """None if nothing shows that there ever was such a target."""
+        context = {"name": request.target, "is_awaited": False, "moves": [], "losses": []}
+        if request.dropped_id:
+            return Page("gone_target.html", context)
+        if not request.target:
+            return None
+        moves, losses = await self._history_of(request.target)
+        # After a restart, a stored target is listed before discovery has found it again.
+        listed = await self._heaviest(pb.ListTargetsRequest(search=request.target, page_size=1))
+        places = (each.assignment for each in listed.targets)
+        is_awaited = any((p.job, p.target_id) == (request.job, request.target) for p in places)
+        names = [move.instance for move in moves] + [loss.suspect.instance for loss in losses]
+        if not (names or is_awaited):
+            return None
+        name = next(filter(None, names), request.target)
+        context = {"name": name, "is_awaited": is_awaited, "moves": moves, "losses": losses}
+        return Page("gone_target.html", context)
+
+    async def _history_of(self, target_id: str) -> tuple[list[pb.Move], list[pb.CollectorLoss]]:
+        request = pb.ListMovesRequest(target_id=target_id, limit=_PREVIEW_ROWS)
+        found = await self._ask(Service.ListMoves, request)
+        return [move for batch in found.batches for move in batch.heaviest], list(found.losses)
 
     async def _fleet(self, *, breakdown: bool = False) -> pb.ListCollectorsResponse:
         request = pb.ListCollectorsRequest(include_breakdown=breakdown)
@@ -170,6 +241,14 @@ class Views:
     async def _some_dropped(self, job: str, search: str = "") -> pb.ListDroppedTargetsResponse:
         request = pb.ListDroppedTargetsRequest(job=job, search=search, page_size=_PREVIEW_ROWS)
         return await self._ask(Service.ListDroppedTargets, request)
+
+    async def _ask_if_possible(
+        self, method: Callable[[Service, Request], Awaitable[Reply]], request: Request
+    ) -> Reply | None:
+        """For a part that may be turned off, or that the leader's release may lack."""
+        with contextlib.suppress(PageError):
+            return await self._ask(method, request)
+        return None
 
     async def _ask(
         self, method: Callable[[Service, Request], Awaitable[Reply]], request: Request

@@ -1,10 +1,11 @@
 """Formats the API's values as text. The page templates call these functions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
 
+from steelyard import history_phrases
 from steelyard.daemon.label_secrets import masked_labels, secrets_in
 from steelyard.findings import fault_state
 from steelyard.phrases import enum_words
@@ -21,6 +22,7 @@ class Condition(NamedTuple):
 CONDITIONS = {
     "": Condition(pb.ListTargetsRequest.CONDITION_UNSPECIFIED, "Any"),
     "unscraped": Condition(pb.ListTargetsRequest.CONDITION_UNSCRAPED, "Unscraped"),
+    "failing": Condition(pb.ListTargetsRequest.CONDITION_FAILING, "Scrapes fail"),
     "unassigned": Condition(pb.ListTargetsRequest.CONDITION_UNASSIGNED, "Unassigned"),
     "oversize": Condition(pb.ListTargetsRequest.CONDITION_OVERSIZE, "Oversize"),
     "invalid-annotation": Condition(
@@ -40,7 +42,7 @@ _REASONS = {
     pb.PLACEMENT_REASON_HASHED: "hashed anew",
     pb.PLACEMENT_REASON_SAME_NODE: "on its node",
     pb.PLACEMENT_REASON_ALONE: "needs its own collector",
-    pb.PLACEMENT_REASON_OWNER_LOST: "owner lost or removed",
+    pb.PLACEMENT_REASON_OWNER_LOST: "owner lost",
     pb.PLACEMENT_REASON_QUARANTINED: "suspected of crashes",
     pb.PLACEMENT_REASON_REBALANCED: "to even out the load",
     pb.PLACEMENT_REASON_MADE_ROOM: "to make room for a giant",
@@ -59,6 +61,29 @@ _REASONS = {
 
 def reason(value: pb.PlacementReason.ValueType) -> str:
     return _REASONS.get(value) or enum_words(pb.PlacementReason, value)
+
+
+def batch_reason(moved: pb.MoveBatch, losses: Iterable[pb.CollectorLoss]) -> str:
+    """After a loss, its cause. `losses` are newest first."""
+    causes = set()
+    if moved.reason == pb.PLACEMENT_REASON_OWNER_LOST:
+        before = [each for each in losses if each.loss_time.seconds <= moved.move_time.seconds]
+        for share in moved.sources.heaviest:
+            latest = next((each for each in before if each.collector == share.collector), None)
+            causes.add(history_phrases.cause(latest) if latest else "")
+    return (
+        f"owner lost: {', '.join(sorted(causes))}"
+        if causes and all(causes)
+        else reason(moved.reason)
+    )
+
+
+def sizing_basis(sizing: pb.GetSizingResponse) -> str:
+    if sizing.desired_collectors == sizing.needed_collectors:
+        return f"with {sizing.spare:,} to spare{' in each pool' if len(sizing.pools) > 1 else ''}"
+    needs = f"the load needs {sizing.needed_collectors:,}"
+    is_held = sizing.held_because and sizing.desired_collectors > sizing.needed_collectors
+    return f"{needs}, but {sizing.held_because}" if is_held else needs
 
 
 def source(value: pb.WeightSource.ValueType) -> str:

@@ -23,11 +23,19 @@ from steelyard.daemon.pages.backlog import Backlog
 
 _RETRY_SECONDS = 3
 _FORM_BYTES = 256 * 1024
-_STYLE = resources.files(__package__).joinpath("templates/style.css").read_text("utf-8")
-_STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+_STYLE, _SCRIPT = (
+    resources.files(__package__).joinpath(f"templates/{name}").read_text("utf-8")
+    for name in ("style.css", "refresh.js")
+)
+_STYLE_HASH, _SCRIPT_HASH = (
+    base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (_STYLE, _SCRIPT)
+)
+_POLICY = (
+    f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; "
+    "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_POLICY_TO_REFRESH = f"{_POLICY}; script-src 'sha256-{_SCRIPT_HASH}'; connect-src 'self'"
 _HEADERS = {
-    "Content-Security-Policy": f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; "
-    "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
@@ -45,6 +53,8 @@ class Page:
     template: str
     context: Mapping[str, Any] = field(default_factory=dict)
     status: HTTPStatus = HTTPStatus.OK
+    refreshes: bool = False
+    """Only such a page may run a script, and only the one that refreshes it."""
 
 
 View = Callable[[Query], Coroutine[Any, Any, Page]]
@@ -101,6 +111,7 @@ class Site:
         self._templates.filters |= parts.FILTERS
         self._templates.globals |= helpers | {
             "address": parts.address,
+            "script": Markup(_SCRIPT),
             "style": Markup(_STYLE),
             "version": __version__,
         }
@@ -136,6 +147,7 @@ class Site:
             page = Page("error.html", {"error": error, "retries": retries}, error.status)
             if retries:
                 headers["Refresh"] = headers["Retry-After"] = str(_RETRY_SECONDS)
+        headers["Content-Security-Policy"] = _POLICY_TO_REFRESH if page.refreshes else _POLICY
         # Links are relative, since a proxy may serve all this under a prefix that we never see.
         depth = request.rel_url.raw_path.count("/") - 1
         place = {"here": name, "root": Markup("../" * depth or "./"), "query": request.query}
@@ -156,5 +168,5 @@ class Site:
     def _render(self, page: Page, place: Mapping[str, object]) -> str:
         clock = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())
         return self._templates.get_template(page.template).render(
-            page.context, clock=clock, **place
+            page.context, clock=clock, refreshes=page.refreshes, **place
         )

@@ -21,11 +21,11 @@ def found(collector=POLLED, **fields):
     ("fields", "says"),
     [
         ({"collectors": []}, "error: There are no collectors"),
-        ({"collector": {}}, "warning: c0 has never polled. 4 targets may go unscraped"),
-        ({"collector": {"targets": 0}, "targets": 0}, "warning: c0 has never polled. Check"),
-        ({"collector": {"silent": True}}, "error: c0 has never polled"),
+        ({"collector": {}}, "ago. 4 targets may go unscraped"),
+        ({"collector": {"targets": 0}, "targets": 0}, "warning: c0 has not polled since"),
+        ({"collector": {"silent": True}}, "error: c0 has not polled since"),
         ({"collector": POLLED | {"silent": True}}, "error: c0 has stopped polling"),
-        ({"collector": POLLED | {"silent": True, "lost": True}}, "error: c0 has been lost"),
+        ({"collector": POLLED | {"silent": True, "lost": True}}, "error: c0 is lost"),
         ({"unassigned_targets": 2, "advised_collectors": 3}, "The load needs 3 collectors"),
         ({"oversize_targets": 1}, "warning: 1 target is larger than max_load"),
         ({"suspect_targets": 2}, "error: 2 targets are suspected"),
@@ -91,3 +91,28 @@ def test_a_job_that_waits_for_discovery_is_named_even_with_stored_targets(stored
     fleet = pb.ListCollectorsResponse(collectors=[POLLED], health={})
     job = pb.Job(name="app", discovered_targets=0, kept_targets=stored)
     assert [p.title for p in problems.find(fleet, [job])] == ["Still waiting for discovery: app."]
+
+
+def lost(name, at, cause="LOSS_CAUSE_STOPPED_POLLING", **fields):
+    loss = {"loss_time": {"seconds": at}, "cause": cause, "unassigned_targets": 2}
+    return {"name": name, "lost": True, "loss": loss, **fields}
+
+
+@pytest.mark.parametrize(
+    ("collector", "says"),
+    [
+        (lost("c0", 60), "is still lost, since 1970-01-01 00:01:00 UTC"),
+        (lost("c0", 200), "it has not polled since the allocator started. 2 targets have no new"),
+        (lost("c0", 200, **POLLED), "it stopped polling."),
+        (lost("c0", 200, "LOSS_CAUSE_NOT_READY"), "its pod stayed unready."),
+    ],
+)
+def test_a_loss_is_told_with_its_own_cause(collector, says):
+    [problem] = found(collector, start_time={"seconds": 100})
+    assert says in problem
+
+
+def test_of_many_losses_the_latest_are_told_and_the_rest_named():
+    listed = found(collectors=[lost(f"c{n}", n + 1) for n in range(5)])
+    assert [each.split()[1] for each in listed[:3]] == ["c4", "c3", "c2"]
+    assert listed[3].startswith("error: c1, c0 are lost too.")

@@ -27,9 +27,9 @@ def test_each_learns_of_the_other(strategy, control_plane, namespace, start_allo
     def status():
         return " ".join(allocator.cli("collectors").stdout.split())
 
-    assert "no poll from c0" in status()
+    assert "not polled since" in status()
     assert "no election" not in status()
     allocator_pod("allocator-b", "2")
-    wait_until(lambda: "no poll from" not in status(), "the second replica to be seen")
+    wait_until(lambda: "not polled since" not in status(), "the second replica to be seen")
     assert ("2 run with no election" in status()) == (strategy == "least-weighted")
     assert "--leader-elect" in allocator.cli("drain", "c0").stderr

@@ -139,12 +139,12 @@ def test_status_names_a_wrong_label_and_a_wrong_url(cli):
 
 
 def test_collectors_draws_loads_and_points_to_what_is_wrong(cli):
-    wait_until(lambda: "no poll from c0" not in cli("collectors"), "c0's poll to be noted")
+    wait_until(lambda: "c0, c1 have not" not in cli("collectors"), "c0's poll to be noted")
     printed = cli("collectors")
     rows = [line.split() for line in printed.splitlines()[2:4]]
     assert [row[:4] for row in rows] == [["c0", "1", "8", "█" * 12], ["c1", "5", "5", "█" * 8]]
     assert sorted(int(row[4]) for row in rows) == [3, 10]  # three targets each
-    assert "no poll from c1 since the allocator started" in printed
+    assert "c1 has not polled since the allocator started" in printed
     hinted = re.search(r"invalid annotations: 2 \(steelyard (.*)\)", printed)[1]
     assert "invalid annotation '500': not from 1 to 100" in cli(*hinted.split())
 
@@ -178,7 +178,7 @@ def test_collectors_names_a_job_whose_discovery_hangs_and_an_idle_collector(star
         return invoke("collectors", f"--allocator={daemon.grpc_address}").output
 
     wait_until(lambda: "still waiting for discovery: stuck" in collectors(), "the job's name")
-    assert "no poll from c0" in collectors()
+    assert "c0 has not polled" in collectors()
 
 
 def test_once_names_wrongly_annotated_targets_and_fails_only_on_a_problem(tmp_path):

@@ -153,7 +153,8 @@ def phone(browser, running):
     surprises = []
 
     def check(request):
-        if not (request.is_navigation_request() and request.url.startswith(running.base)):
+        is_page = request.is_navigation_request() or request.url == f"{running.base}allocator/"
+        if not (is_page and request.url.startswith(running.base)):
             surprises.append(request.url)
 
     tab = browser.new_page(base_url=running.base, viewport={"width": 375, "height": 700})
@@ -183,7 +184,8 @@ def test_every_link_leads_to_a_page_that_fits_a_phone_and_is_only_text(
     root = f"{running.base}{daemon}/"
     waiting, seen = [root], set()
     while waiting:
-        assert page.goto(url := waiting.pop()).status == 200, url
+        url = waiting.pop()
+        assert page.goto(url).status == 200, url
         found = page.evaluate(
             """() => ({
                 links: [...document.links].map(link => link.href),
@@ -194,7 +196,8 @@ def test_every_link_leads_to_a_page_that_fits_a_phone_and_is_only_text(
                 html: document.documentElement.outerHTML,
             })"""
         )
-        assert (found["foreign"], found["width"], found["right"]) == (0, 375, 375), url
+        own_scripts = int(url == f"{running.base}allocator/")  # the one that refreshes it
+        assert (found["foreign"], found["width"], found["right"]) == (own_scripts, 375, 375), url
         assert SECRET not in found["html"], url
         for link in found["links"]:
             assert link.startswith(root)
@@ -246,9 +249,11 @@ def test_the_colours_follow_the_system(page):
 
 def test_bars_are_as_long_as_the_loads(page):
     page.goto("allocator/")
+    page.get_by_role("button", name="Pause").click()
     row = page.locator(".bars tbody tr", has=page.get_by_role("link", name="c0", exact=True))
-    load, by_count = (int(n) for n in row.locator(".number").all_text_contents()[:2])
-    drawn = sum(part.bounding_box()["width"] - 1 for part in row.locator("rect:has(title)").all())
+    load = int(row.locator(".number").first.text_content())
+    by_count = int(row.locator(".ghost title").text_content().removeprefix("by count: "))
+    drawn = sum(part.bounding_box()["width"] - 1 for part in row.locator("rect:not(.ghost)").all())
     thin = row.locator("rect.ghost").bounding_box()["width"]
     assert drawn / thin == pytest.approx(load / by_count, rel=0.05)
     left, mark = row.locator(".bar").bounding_box()["x"], row.locator("line").bounding_box()["x"]
@@ -356,7 +361,7 @@ def test_an_annotation_of_500_is_diagnosed(page):
 
 def test_a_collector_that_never_polls_is_diagnosed(page):
     page.goto("allocator/")
-    follow(problem(page, "never-started has never polled"), "Show")
+    follow(problem(page, "never-started has not polled"), "Show")
     expect(page.locator("h1")).to_contain_text("never-started")
 
 

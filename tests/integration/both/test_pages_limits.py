@@ -109,6 +109,8 @@ def words(reply):
         ("/ui/jobs", {"search": "job-099"}, "10 jobs"),
         ("/ui/job", {"name": name("job", 0)}, "Discovered100,122 Dropped61"),
         ("/ui/job", {"name": name("job", 1)}, "991 more problems"),
+        ("/ui/targets", {"job": "job-0007"}, "the nearest of 1,001"),
+        ("/ui/collector", {"name": "collector"}, "the nearest of 2,000"),
         ("/ui/targets", {}, "100,061 targets"),
         ("/ui/targets", {"search": '""""'}, "Dropped targets that match"),
         ("/ui/dropped", {}, "unwanted-0"),
@@ -148,9 +150,9 @@ def test_metricsds_pages_are_bounded(metricsd, path, query, shows):
         ("allocator", "/debug", 200, "Imbalance"),
         ("metricsd", "/ui/nope", 404, "no page at this address"),
         ("allocator", "/ui/job", 400, "needs the parameter 'name'"),
-        ("allocator", "/ui/job?name=<b>", 404, "no job is named '<b>'"),
-        ("allocator", "/ui/collector?name=%00", 404, "no collector is named"),
-        ("allocator", "/ui/targets?only=lost", 400, "must be one of unscraped, unassigned"),
+        ("allocator", "/ui/job?name=<b>", 404, "No job is named “<b>”"),
+        ("allocator", "/ui/collector?name=%00", 404, "No collector is named"),
+        ("allocator", "/ui/targets?only=lost", 400, "must be one of unscraped, failing"),
         ("allocator", "/ui/targets?after=x", 400, "page_token"),
         ("allocator", "/ui/dropped?search=%ff", 200, "No dropped target matches"),
         ("allocator", "/ui/moves?page=-1", 200, "No recent moves"),
@@ -190,7 +192,7 @@ def test_before_the_first_placement_a_page_says_so(start, start_allocator):
 
 
 def test_a_collector_that_never_polls_is_a_problem_though_no_other_polls(allocator):
-    assert "and 1,997 more have never polled" in words(fetch(allocator, "/"))
+    assert "and 1,997 more have not polled since" in words(fetch(allocator, "/"))
 
 
 async def test_a_call_that_fails_is_explained():
