@@ -175,7 +175,7 @@ def page(phone):
     ("daemon", "views"),
     [
         ("allocator", {"collector", "jobs", "job", "targets", "dropped", "target", "moves"}),
-        ("metricsd", {"pipeline", "datasource", "problems"}),
+        ("metricsd", {"pipeline", "datasource", "problems", "decisions"}),
     ],
 )
 def test_every_link_leads_to_a_page_that_fits_a_phone_and_is_only_text(
