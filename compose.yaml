@@ -1,4 +1,4 @@
-# The demo's whole stack: `docker compose up`. See docs/containers.md.
+# The demo's whole stack: `docker compose up`. See docs/guides/containers.md.
 
 x-confined: &confined
   read_only: true

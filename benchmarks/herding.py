@@ -36,7 +36,7 @@ pipeline = compute
 weight_multiplier = 10
 max_age = 600
 """
-# As in docs/nova.md, but with times that no trial outlasts on a slow machine.
+# As in docs/guides/nova.md, but with times that no trial outlasts on a slow machine.
 RULES = """
 apiVersion: steelyard.dev/v1
 kind: Datasource

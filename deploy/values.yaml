@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=values.schema.json
-# Set image.repository, and collectors.remoteWriteUrl or otlpUrl. docs/helm.md has the steps.
+# Set image.repository, and collectors.remoteWriteUrl or otlpUrl. docs/guides/helm.md has the steps.
 
 # Built from the Dockerfile, for both services.
 image:

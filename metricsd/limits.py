@@ -1,4 +1,4 @@
-"""The most that metricsd accepts of each input. docs/metricsd.md lists them for operators."""
+"""The most that metricsd accepts of each input. The manual lists them for operators."""
 
 HOSTS_PER_CALL = 50_000
 NAME_LENGTH = 4096

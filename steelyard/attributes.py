@@ -1,6 +1,6 @@
 """A request's attributes: what is being placed, and what a step makes of that.
 
-docs/request-rules.md lists their names.
+docs/reference/request-rules.md lists their names.
 This is loaded into Nova, so it imports only the standard library and keeps to Python 3.9.
 """
 

@@ -1,4 +1,4 @@
-"""A filter and a weigher for an unmodified nova-scheduler. docs/nova.md sets them up.
+"""A filter and a weigher for an unmodified nova-scheduler. docs/guides/nova.md sets them up.
 
 Each worker follows one of metricsd's pipelines, and reports what it decided, in the background. So
 no request waits on the network. Besides Nova's own libraries this needs only grpcio, protobuf and

@@ -1,4 +1,4 @@
-# Both services, two replicas each. docs/deploy.md has the steps.
+# Both services, two replicas each. docs/guides/deploy.md has the steps.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: steelyard

@@ -46,7 +46,7 @@ kind: ServiceAccount
 metadata:
   name: steelyard-metricsd
 ---
-# It may read no Secret until you name one: see docs/metricsd-resources.md.
+# It may read no Secret until you name one: see docs/guides/metricsd-resources.md.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -1,4 +1,4 @@
-# Prometheus rules for both services. docs/monitoring.md says what to do about each alert.
+# Prometheus rules for both services. docs/guides/monitoring.md says what to do about each alert.
 #
 # Replicas of one service are those that share the labels cluster, namespace and job, whatever their
 # values; the first two may be absent. Alerts about placement read the leader alone, since a follower

@@ -10,7 +10,7 @@ spec:
   mode: statefulset
   replicas: 3
   # The allocator drains a terminating pod while it sleeps. This is enough for polls and scrapes
-  # every 30 s; see "Rolls and scale-in" in docs/deploy.md.
+  # every 30 s; see "Rolls and scale-in" in docs/guides/deploy.md.
   lifecycle:
     preStop:
       sleep: {seconds: 180}

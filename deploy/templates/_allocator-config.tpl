@@ -39,7 +39,7 @@
 
 {{/*
 How long a drain takes, in seconds: the sum of the two steps under "Rolls and scale-in" in
-docs/deploy.md, for the longest scrape interval.
+docs/guides/deploy.md, for the longest scrape interval.
 */}}
 {{- define "steelyard.drainSeconds" -}}
 {{- $file := include "steelyard.allocatorConfig" . | fromYaml }}

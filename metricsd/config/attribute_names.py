@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from metricsd.config import resources
 from steelyard.daemon.documents import KeyPath
 
-# As docs/request-rules.md lists them.
+# As docs/reference/request-rules.md lists them.
 _BUILT_IN = (
     "operation",
     "project_id",

@@ -11,7 +11,7 @@ from steelyard.daemon import schema
 from steelyard.daemon.documents import Document, KeyPath, Problem
 from steelyard.daemon.schema import InvalidKey, Name
 
-_SEE = "; see the table of equivalents in docs/metricsd-resources.md#coming-from-cortex"
+_SEE = "; see the table of equivalents in docs/guides/metricsd-resources.md#coming-from-cortex"
 _ONLY_IN_CORTEX = {
     *(("spec", key) for key in ("createDecisions", "ignorePreselection")),
     *(("spec", key) for key in ("databaseSecretRef", "ssoSecretRef")),

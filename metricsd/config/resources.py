@@ -1,4 +1,4 @@
-"""The three kinds of resource, as they are written. docs/metricsd.md describes each key."""
+"""The three kinds of resource, as written. docs/reference/metricsd.md describes each key."""
 
 import importlib.util
 import re

@@ -45,7 +45,7 @@ class AuditedCluster(kubernetes.ControlPlane):
         self.kubectl("label", "namespace", namespace, *_RESTRICTED)
 
     def prepare(self, namespace):
-        """What docs/deploy.md has the user do first."""
+        """What docs/guides/deploy.md has the user do first."""
         self.create_restricted(namespace)
         tokens = [f"--from-literal={k}={secrets.token_hex()}" for k in ("allocator", "metricsd")]
         self.kubectl("create", "secret", "generic", "steelyard-tokens", *tokens, "-n", namespace)

@@ -1,4 +1,4 @@
-# As ../keda, for a cluster that has an external metrics adapter instead. docs/deploy.md has its rule.
+# As ../keda, for a cluster that has an external metrics adapter instead. docs/guides/deploy.md has its rule.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources: [hpa.yaml]

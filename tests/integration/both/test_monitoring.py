@@ -53,7 +53,7 @@ def test_each_alert_fires_when_it_should_and_only_then(promtool):
 
 
 def test_the_manual_covers_each_alert():
-    manual = (CHECKOUT / "docs/monitoring.md").read_text()
+    manual = (CHECKOUT / "docs/guides/monitoring.md").read_text()
     assert set(re.findall(r"^\| `(Steelyard\w+)`", manual, re.MULTILINE)) == RULES.keys()
 
 

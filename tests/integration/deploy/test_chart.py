@@ -199,7 +199,7 @@ def test_the_collectors_config_is_the_one_that_the_command_prints(helm, key, rep
     ("values", "seconds"),
     [
         ({}, 138),
-        ({"collectors": {"pollSeconds": 30}}, 70 + 108),  # the table in docs/deploy.md
+        ({"collectors": {"pollSeconds": 30}}, 70 + 108),  # the table in docs/guides/deploy.md
         ({"allocator": {"config": job(scrape_interval="1m40s")}}, 45 + 310),
         ({"allocator": {"config": {"config": {"global": {"scrape_interval": "500ms"}}}}}, 47),
         (

@@ -241,7 +241,7 @@ def test_the_create_lease_component_needs_no_lease_to_be_applied(cluster, overla
 def test_the_manuals_overlay_takes_effect(cluster, tmp_path):
     mine = shutil.copytree(DEPLOY, tmp_path / "deploy") / "mine"
     mine.mkdir(exist_ok=True)
-    manual = (CHECKOUT / "docs/deploy.md").read_text()
+    manual = (CHECKOUT / "docs/guides/deploy.md").read_text()
     (mine / "kustomization.yaml").write_text(manual.split("```yaml")[1].split("```")[0])
     (mine / "targetallocator.yaml").write_text("my own file")
     built = cluster.kubectl("kustomize", mine).stdout

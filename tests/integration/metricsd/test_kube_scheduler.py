@@ -52,7 +52,7 @@ def metricsd(start_prometheus, start_metricsd):
 @pytest.fixture
 def start_scheduler(cluster, metricsd, start, tmp_path):
     def start_scheduler(**changes):
-        text = snippet("metricsd-api.md", "KubeSchedulerConfiguration")
+        text = snippet("reference/metricsd-api.md", "KubeSchedulerConfiguration")
         text = text.replace("http://127.0.0.1:8090", metricsd.url).replace("PIPELINE", "p")
         config = yaml.safe_load(text)
         # After the manual's short time-out, a loaded machine would schedule without metricsd.

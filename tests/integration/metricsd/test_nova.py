@@ -1,4 +1,4 @@
-"""Real Nova, set up from docs/nova.md, fed by a real metricsd and Prometheus."""
+"""Real Nova, set up from docs/guides/nova.md, fed by a real metricsd and Prometheus."""
 
 import itertools
 import signal
@@ -19,9 +19,9 @@ from tests.support.daemons import Metricsd
 from tests.support.pages import snippet
 from tests.support.tools import missing
 
-RULES = snippet("nova.md", "kind: Pipeline")
-CONF = snippet("nova.md", "[filter_scheduler]")
-TLS_CONF = snippet("nova.md", "ca_file =")
+RULES = snippet("guides/nova.md", "kind: Pipeline")
+CONF = snippet("guides/nova.md", "[filter_scheduler]")
+TLS_CONF = snippet("guides/nova.md", "ca_file =")
 # Nova's own weighers would spread a burst by themselves.
 OUR_WEIGHER_ALONE = "[filter_scheduler]\nweight_classes = steelyard.nova.SteelyardWeigher\n"
 
@@ -74,10 +74,10 @@ def wait_for_ranking(scheduler, expected, hosts=HOSTS):
 
 
 def test_the_manuals_query_and_dry_run(prometheus, tmp_path):
-    query = snippet("nova.md", "avg by", language="promql").strip()
+    query = snippet("guides/nova.md", "avg by", language="promql").strip()
     assert query in RULES
     (tmp_path / "rules.yaml").write_text(RULES)
-    command = snippet("nova.md", "--once").replace("http://127.0.0.1:9090", prometheus.url)
+    command = snippet("guides/nova.md", "--once").replace("http://127.0.0.1:9090", prometheus.url)
     printed = run(*command.split(), cwd=tmp_path, check=True).stdout
     assert ["1", "idle"] in [line.split()[:2] for line in printed.splitlines()]
 

@@ -14,9 +14,9 @@ from tests.metricsd.history import node_rates, prometheus_with
 from tests.support.pages import snippet
 from tests.support.tools import missing
 
-CONF = snippet("nova.md", "[filter_scheduler]")
-RULES = snippet("nova.md", "metadata: {name: compute}")
-SAFE_FORM = snippet("metricsd.md", "temp_c")
+CONF = snippet("guides/nova.md", "[filter_scheduler]")
+RULES = snippet("guides/nova.md", "metadata: {name: compute}")
+SAFE_FORM = snippet("reference/metricsd.md", "temp_c")
 FLEETS = ("multi", "turns", "overlap", "drain")
 
 

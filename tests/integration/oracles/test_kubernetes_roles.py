@@ -236,7 +236,7 @@ def kubeconfig(control_plane, tmp_path_factory):
     api, rbac = control_plane.api, "/apis/rbac.authorization.k8s.io/v1"
     home = Namespace(api)
     token = home.account("allocator")
-    role = yaml.safe_load(snippet("discovery.md", "ClusterRole"))
+    role = yaml.safe_load(snippet("reference/discovery.md", "ClusterRole"))
     binding = {
         "metadata": role["metadata"],
         "roleRef": {"kind": "ClusterRole", "name": role["metadata"]["name"]},

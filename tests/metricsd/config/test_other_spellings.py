@@ -9,7 +9,7 @@ from metricsd.config import loading
 from steelyard.daemon.documents import ConfigError
 from tests.metricsd.builders import datasource, load, pipeline, resource, step, write
 
-SEE = "; see the table of equivalents in docs/metricsd-resources.md#coming-from-cortex"
+SEE = "; see the table of equivalents in docs/guides/metricsd-resources.md#coming-from-cortex"
 
 
 def errors(*resources):
@@ -118,7 +118,7 @@ def test_what_only_cortex_has_gets_one_line_that_points_to_the_table(message):
 
 
 def test_the_table_is_there_and_the_manuals_examples_load():
-    manual = (CHECKOUT / "docs/metricsd-resources.md").read_text()
+    manual = (CHECKOUT / "docs/guides/metricsd-resources.md").read_text()
     assert "\n## Coming from Cortex\n" in manual
     blocks = [each.partition("```")[0] for each in manual.split("```yaml")[1:]]
     written = [each for block in blocks for each in yaml.safe_load_all(block)]
