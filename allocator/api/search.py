@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Self, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from allocator.targets.packing import Entry, Packed
+from allocator.targets.packing import Entry, holds_in_any_case
 from allocator.targets.relabel import Labels
 from allocator.targets.target import Dropped, Target, discovered_labels
 from allocator.targets.target_set import LabelFilter
 from steelyard.daemon.label_secrets import is_secret, masked_labels
 
-_POD_NAME = "__meta_kubernetes_pod_name"
+_NAMES = "__address__", "__meta_kubernetes_pod_name"
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 Found = TypeVar("Found", Target, Dropped)
@@ -54,38 +54,6 @@ class _ScrapeUrl(NamedTuple):
         )
 
 
-class _Search:
-    def __init__(self, text: str) -> None:
-        self._id, self._text, self._url = _as_id(text.lower()), text.lower(), _ScrapeUrl.parse(text)
-
-    def may_find(self, labels: Packed) -> bool:
-        return (
-            not self._text
-            or labels.may_hold_lowered(self._text)
-            or (self._url is not None and labels.may_hold_lowered(self._url.host))
-        )
-
-    def finds(self, found: Target | Dropped) -> bool:
-        url = self._url
-        if isinstance(found, Target):
-            if found.id == self._id:
-                return True
-            if self.may_find(found.packed_labels):
-                final = found.labels
-                if self._is_in(final.values()) or (url and url.is_scraped_by(final)):
-                    return True
-        if not (found.entry and self.may_find(found.entry)):
-            return False
-        if isinstance(found, Target):
-            return self._is_in(found.entry.select(("__address__", _POD_NAME)))
-        # Not by a secret, which could be guessed letter by letter.
-        labels = masked_labels(discovered_labels(found))
-        return self._is_in(labels.values()) or (url is not None and url.is_address_of(labels))
-
-    def _is_in(self, values: Iterable[str]) -> bool:
-        return self._text in "\0".join(values).lower()
-
-
 def named(name: str, candidates: Iterable[Found]) -> Iterator[Found]:
     """Those whose id, instance, discovered address or pod is `name`."""
     target_id = _as_id(name)
@@ -100,7 +68,24 @@ def named(name: str, candidates: Iterable[Found]) -> Iterator[Found]:
 
 def finder(text: str) -> Callable[[Target | Dropped], bool]:
     """Tells whether a search for `text` finds a target, as the API describes it."""
-    return _Search(text).finds
+    target_id, url, lowered = _as_id(text.lower()), _ScrapeUrl.parse(text), text.lower()
+    has_text, has_host = holds_in_any_case(text), holds_in_any_case(url.host if url else "")
+
+    def is_in(values: Iterable[str]) -> bool:
+        return lowered in "\0".join(values).lower()
+
+    def finds(found: Target | Dropped) -> bool:
+        if isinstance(found, Dropped):  # not by a secret, which could be guessed letter by letter
+            labels = masked_labels(discovered_labels(found))
+            return is_in(labels.values()) or (url is not None and url.is_address_of(labels))
+        if found.id == target_id or has_text(found.packed_labels):
+            return True
+        if url and has_host(found.packed_labels) and url.is_scraped_by(found.labels):
+            return True
+        entry = found.entry
+        return entry is not None and has_text(entry) and is_in(entry.select(_NAMES))
+
+    return finds
 
 
 def name_filter(name: str) -> LabelFilter:
@@ -113,11 +98,15 @@ def address_filter(address: str) -> LabelFilter:
 
 
 def text_filter(text: str) -> LabelFilter:
-    return LabelFilter(_Search(text).may_find)
+    url, has_text = _ScrapeUrl.parse(text), holds_in_any_case(text)
+    if not url:
+        return LabelFilter(has_text)
+    has_host = holds_in_any_case(url.host)
+    return LabelFilter(lambda entry: has_host(entry) or has_text(entry))
 
 
 def _is_named(name: str, entry: Entry) -> bool:
-    return bool(name) and entry.may_hold(name) and name in entry.select(("__address__", _POD_NAME))
+    return bool(name) and entry.may_hold(name) and name in entry.select(_NAMES)
 
 
 def _as_id(text: str) -> int | None:

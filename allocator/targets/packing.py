@@ -6,7 +6,7 @@ once, in a template of the JSON, and each label set holds only the values that f
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -51,10 +51,6 @@ class Packed(msgspec.Struct, frozen=True, gc=False):
         """Quickly rules out that `text` is part of any value."""
         return msgspec.json.encode(text)[1:-1] in self.values
 
-    def may_hold_lowered(self, text: str) -> bool:
-        """As `may_hold`, with the values in lower case."""
-        return msgspec.json.encode(text)[1:-1] in self.values.decode().lower().encode()
-
 
 Entry = Packed  # discovered labels, whose JSON is the target group that collectors are served
 
@@ -66,6 +62,21 @@ class _Group(msgspec.Struct):
 def pack(labels: Labels) -> Packed:
     """Its JSON is an object, sorted by name."""
     return _fill(_object_layout(tuple(labels)), labels)
+
+
+def holds_in_any_case(text: str) -> Callable[[Packed], bool]:
+    """Tells whether `text` is part of any value."""
+    text = text.lower()
+    encoded, is_ascii = msgspec.json.encode(text)[1:-1], text.isascii()
+
+    def holds(packed: Packed) -> bool:
+        values = packed.values
+        if encoded not in (values.lower() if is_ascii else values.decode().lower().encode()):
+            return False
+        # The match may be part of an escape, such as the n of a line break.
+        return b"\\" not in values or any(text in each.lower() for each in _decode_lines(values))
+
+    return holds
 
 
 def entry_of(discovered: Labels) -> Entry:

@@ -14,6 +14,7 @@ PROBE = {"__metrics_path__": "/probe", "__param_target": "https://a.example/", "
         ("h:1", {"team": "ÜBER"}, "über", True),
         ("h:1", {"team": 'Say "Hi"'}, 'say "hi"', True),
         ("h:1", {"__meta_kubernetes_pod_name": "web-0"}, "WEB-", True),
+        ("h:1", {"note": "a\nb"}, "nb", False),
         ("h:1", {}, "h:1/metrics", True),
         ("h:1", {}, "HTTP://H:1", True),
         ("h:1", {}, "http://me:secret@h:1/metrics/", True),
