@@ -38,6 +38,7 @@ def main() -> bool:
             "/ui/targets",
             "/ui/targets?search=pod-7-",
             "/ui/targets?search=10.",
+            "/ui/targets?search=http://10.7.0.7:8080/metrics",
             "/ui/target?job=job-7&name=10.7.0.7:8080",
         ]
         met = _compare(allocator, "every job's list, parsed", _read_lists, addresses)
