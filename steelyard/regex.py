@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+import time
 from collections.abc import Callable, Iterable, Sequence
 
 import re2
@@ -10,6 +11,7 @@ import re2
 # Matching is linear in the text, but each step of it may copy every group.
 MAX_GROUPS = 100
 _BOUND_LENGTH = 64
+_TURN_SECONDS, _PAUSE_SECONDS = 0.002, 0.00005
 
 _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False
@@ -39,9 +41,8 @@ class Regex:
             raise ValueError(f"invalid regex {pattern!r}: {cause}") from None
         if self._compiled.groups > MAX_GROUPS:
             raise ValueError(f"invalid regex: over the limit of {MAX_GROUPS} capturing groups")
-        # Call the C++ method directly: the public `search` costs five times as much. It returns the
-        # spans of the match and of each group, with -1 for those that did not match.
-        self._spans: Callable[..., list[tuple[int, int]]] = self._compiled._regexp.Match
+        # Call the C++ method directly: the public `search` costs five times as much.
+        self._match: Callable[..., list[tuple[int, int]]] = self._compiled._regexp.Match
 
     def __repr__(self) -> str:
         return f"Regex({self.pattern!r})"
@@ -53,8 +54,7 @@ class Regex:
         return hash(self._compiled.pattern)
 
     def matches(self, text: str) -> bool:
-        source = text.encode()
-        return self._spans(_ANYWHERE, source, 0, len(source))[0][0] >= 0
+        return self._spans(text.encode())[0][0] >= 0
 
     def match_each(self, texts: Iterable[str]) -> list[bool]:
         """A faster `matches`, for many texts of which few match."""
@@ -74,7 +74,7 @@ class Regex:
     def find(self, text: str) -> list[str] | None:
         """The first match, followed by its groups. A group that took no part is empty."""
         source = text.encode()
-        spans = self._spans(_ANYWHERE, source, 0, len(source))
+        spans = self._spans(source)
         return _texts(source, spans) if spans[0][0] >= 0 else None
 
     def replacement(self, template: str) -> "Replacement":
@@ -95,7 +95,7 @@ class Regex:
         pieces: list[str] = []
         copied = position = 0
         while position <= len(source):
-            spans = self._spans(_ANYWHERE, source, position, len(source))
+            spans = self._spans(source, position)
             start, end = spans[0]
             if start < 0:
                 break
@@ -110,6 +110,11 @@ class Regex:
             position = max(end, _next_character(source, position))
         pieces.append(source[copied:].decode())
         return "".join(pieces)
+
+    def _spans(self, source: bytes, start: int = 0) -> list[tuple[int, int]]:
+        """Those of the first match and of each group, with -1 for what did not match."""
+        _take_turns()
+        return self._match(_ANYWHERE, source, start, len(source))
 
     def _group(self, name: str) -> int | str:
         """A group's number, or empty text if there is no such group."""
@@ -136,6 +141,7 @@ class RegexSet:
         """The positions of those that match, in any order."""
         if self._together is None:
             return [n for n, regex in enumerate(self._regexes) if regex.matches(text)]
+        _take_turns()
         return self._together.Match(text.encode()) or ()
 
 
@@ -150,6 +156,21 @@ class Replacement:
         for part in self.parts:
             text += part if isinstance(part, str) else groups[part]
         return text
+
+
+_turn_ends_at = 0.0
+
+
+def _take_turns() -> None:
+    """Keeps a thread that matches in a loop from starving the event loop.
+
+    RE2 lets go of the GIL for each match, too briefly for a waiting thread to take it. But that
+    restarts the waiter's timer, so the interpreter never forces a switch.
+    """
+    global _turn_ends_at
+    if (now := time.monotonic()) > _turn_ends_at:
+        _turn_ends_at = now + _TURN_SECONDS
+        time.sleep(_PAUSE_SECONDS)
 
 
 def _texts(source: bytes, spans: list[tuple[int, int]]) -> list[str]:
