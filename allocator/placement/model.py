@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+import msgspec
+
 from allocator.config.settings import DEFAULT_POOL, WeightOverride
 from allocator.placement.outcomes import (
     REFUSING_SECONDS,
@@ -219,9 +221,13 @@ class Handoff:
     ends_at: float | None = None  # known once the new owner has fetched that list
 
 
-@dataclass(slots=True, eq=False)
-class Assignment:
-    """One target, with its weight and its owner."""
+class Assignment(msgspec.Struct, eq=False, gc=False):
+    """One target, with its weight and its owner.
+
+    The garbage collector does not see these, since a pass over a million would stop every thread
+    for a second. So nothing that one refers to may lead back to it, except through a collector's
+    `owned` and `leaving`, which the table empties when it is dropped.
+    """
 
     target: Target
 

@@ -8,9 +8,9 @@ import dataclasses
 import io
 import pickle
 from collections.abc import Container
-from operator import attrgetter
 from typing import Any
 
+import msgspec
 import pydantic
 
 from allocator.placement.allocation import Allocation
@@ -21,7 +21,6 @@ from allocator.targets.target import Target
 
 # Nothing changes these, so the copy shares them. The targets are most of the memory.
 _IMMUTABLE = Target, pydantic.BaseModel, OverrideMatcher
-_assignment_fields = attrgetter(*(field.name for field in dataclasses.fields(Assignment)))
 
 
 class Snapshot:
@@ -59,8 +58,8 @@ class _Pickler(pickle.Pickler):
         self._filtered_out, self._collectors = allocation.filtered_out, collectors
 
     def reducer_override(self, value: object) -> Any:
-        if type(value) is Assignment:  # as a tuple, which is quicker than pickle's own dict
-            return Assignment, _assignment_fields(value)
+        if type(value) is Assignment:  # most objects are, and need none of the tests below
+            return Assignment, msgspec.structs.astuple(value)
         if isinstance(value, _IMMUTABLE) or value is self._filtered_out:
             self.shared.append(value)
             return _Shared, (len(self.shared) - 1,)

@@ -11,6 +11,8 @@ _RUN = 20_000
 
 def sorted_in_runs(items: list[T], key: Callable[[T], Any] | None = None) -> list[T]:
     """As `sorted`, but other threads get their turns meanwhile."""
+    if len(items) <= _RUN:
+        return sorted(items, key=key)
     starts = range(0, len(items), _RUN)
     runs = [sorted(items[start : start + _RUN], key=key) for start in starts]
-    return runs[0] if len(runs) == 1 else list(heapq.merge(*runs, key=key))
+    return list(heapq.merge(*runs, key=key))

@@ -68,6 +68,11 @@ class AssignmentTable:
         self.changes = Changes()
         self._max_load = math.inf
 
+    def __del__(self) -> None:
+        """Breaks the cycles that the garbage collector cannot see: see Assignment."""
+        for collector in self.collectors.values():
+            collector.owned, collector.leaving = {}, {}
+
     def close_revision(self) -> Changes:
         """Without any changes, the revision number stays."""
         changes, self.changes = self.changes, Changes()

@@ -78,8 +78,8 @@ def records_of(table):
         return fields(value) if isinstance(value, Handoff) else value
 
     def fields(record, *but):
-        names = (field.name for field in dataclasses.fields(record) if field.name not in but)
-        return {name: plain(getattr(record, name)) for name in names}
+        names = type(record).__annotations__  # which a dataclass and a Struct both have
+        return {name: plain(getattr(record, name)) for name in names if name not in but}
 
     return (
         {i: fields(s, *LEARNED_AGAIN) for i, s in table.assignments.items()},

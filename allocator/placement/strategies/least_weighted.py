@@ -3,6 +3,7 @@
 import bisect
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from operator import attrgetter
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from allocator.placement import returns, suspects
 from allocator.placement.isolation import Isolation
 from allocator.placement.least_loaded import LeastLoaded
-from allocator.placement.model import PLANNED_MOVES, Assignment, Collector, Reason, heaviest_first
+from allocator.placement.model import PLANNED_MOVES, Assignment, Collector, Reason
 from allocator.placement.pool import Pool
 from allocator.placement.rebalance import Bin, Item, plan
 from allocator.placement.reservations import Reservations
@@ -18,8 +19,7 @@ from allocator.placement.sorting import sorted_in_runs
 from allocator.placement.strategies.base import Chooser, Strategy
 from allocator.placement.trials import Trials
 
-_MOST_SORTED_AT_ONCE = 100_000
-_weight = attrgetter("weight")
+_weight, _id = attrgetter("weight"), attrgetter("target.id")
 
 
 class LeastWeighted(Strategy):
@@ -326,14 +326,12 @@ def _is_even(shared: list[Collector], for_giants: list[Collector], tolerance: fl
 
 
 def _in_order(assignments: Iterable[Assignment]) -> list[Assignment]:
-    """The discovered ones, as by `heaviest_first`. Three sorts on plain keys are quicker."""
-    ordered = [assignment for assignment in assignments if assignment.discovered]
-    if len(ordered) > _MOST_SORTED_AT_ONCE:
-        return sorted_in_runs(ordered, heaviest_first)
-    ordered.sort(key=attrgetter("target.id"))
-    ordered.sort(key=attrgetter("target.job"))
-    ordered.sort(key=_weight, reverse=True)
-    return ordered
+    """The discovered ones, as by `heaviest_first`, whose keys would be slow to hold and compare."""
+    alike: defaultdict[tuple[int, str], list[Assignment]] = defaultdict(list)
+    for each in assignments:
+        if each.discovered:
+            alike[-each.weight, each.target.job].append(each)
+    return [each for key in sorted_in_runs(list(alike)) for each in sorted_in_runs(alike[key], _id)]
 
 
 def _level_with(assignment: Assignment, collector: Collector) -> float:

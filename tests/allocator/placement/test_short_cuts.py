@@ -5,8 +5,10 @@ import random
 import pytest
 
 from allocator.placement.least_loaded import LeastLoaded
-from allocator.placement.model import Assignment, Collector, Reason
+from allocator.placement.model import Assignment, Collector, Reason, heaviest_first
+from allocator.placement.strategies.least_weighted import _in_order
 from allocator.placement.table import AssignmentTable
+from allocator.targets.packing import entry_of
 from allocator.targets.target import Target
 from lab.simulation import Simulation
 
@@ -38,6 +40,14 @@ def state(table):
         {assignment.target.id for assignment in table.unassigned},
         table.changes,
     )
+
+
+def test_waiting_targets_are_taken_heaviest_first():
+    chance, entry = random.Random(1), entry_of({"__address__": "a"})
+    targets = [Target(n, chance.choice("ab"), entry) for n in chance.sample(range(1000), 200)]
+    found = [Assignment(target, weight=chance.choice([1, 1, 2, 7])) for target in targets]
+    undiscovered = Assignment(Target(1000, "a"))
+    assert _in_order([*found, undiscovered]) == sorted(found, key=heaviest_first)
 
 
 def test_placing_a_batch_leaves_the_table_as_choosing_one_by_one_does():

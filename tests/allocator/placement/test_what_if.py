@@ -1,4 +1,6 @@
+import gc
 import random
+import sys
 
 import pytest
 
@@ -43,6 +45,24 @@ def fleet(seed, **settings):
     simulation.discover([*sizes(seed), "new0", "new1", "new2"])
     simulation.run(1800)
     return simulation
+
+
+def test_a_copy_of_the_state_is_freed_although_the_garbage_collector_cannot_see_its_assignments():
+    simulation = fleet(0)
+    targets = [each.target for each in simulation.table.assignments.values()]
+
+    def references():
+        gc.collect()
+        return sum(map(sys.getrefcount, targets))
+
+    before = references()
+    placer, copy = simulation.leader.core.snapshot(simulation.now).restore()
+    placer.apply(events.DrainRequested(next(iter(copy.table.collectors)), True), simulation.now)
+    placer.reconcile(simulation.now)
+    assert copy.table.handoffs
+    assert references() >= before + len(targets)
+    del placer, copy
+    assert references() == before
 
 
 @pytest.mark.parametrize("seed", range(3))
