@@ -32,6 +32,10 @@ _ADDRESS_PREFERENCE = (
     "Hostname",
 )
 
+_Items = tuple[tuple[str, str], ...]
+# Replicas come one after another. They share what such a function returns, so never change that.
+_same_for_replicas = functools.lru_cache(maxsize=256)
+
 
 class Related(NamedTuple):
     """What a role may add to an object's own labels."""
@@ -46,15 +50,17 @@ def pod_targets(pod: Pod, related: Related) -> Iterator[Labels]:
     node = _attached_node(pod.spec.node_name, related)
     if "node" in related.attaches and not node:  # it is gone, or a selector leaves it out
         return
-    shared = _namespace(pod, related) | _pod(pod, related) | node
+    shared = {**_pod(pod, related), **_namespace(pod, related), **node}
     statuses = *pod.status.container_statuses, *pod.status.init_container_statuses
     ids = {status.name: status.container_id for status in statuses}
     for container, labels in _containers(pod):
-        labels = shared | labels | _meta(pod_container_id=ids.get(container.name))
+        labels = shared | labels
+        if container_id := ids.get(container.name):
+            labels[_name("pod_container_id")] = container_id
         if not container.ports:
             yield labels | {"__address__": ip}
         for port in container.ports:
-            yield labels | _container_port(port) | _address(ip, port.container_port)
+            yield {**labels, **_container_port(port), **_address(ip, port.container_port)}
 
 
 def service_targets(service: Service, related: Related) -> Iterator[Labels]:
@@ -244,14 +250,15 @@ def _attached_workload(owner: OwnerReference, namespace: str, related: Related) 
 def _containers(pod: Pod) -> Iterable[tuple[Container, Labels]]:
     for is_init, containers in ((False, pod.spec.containers), (True, pod.spec.init_containers)):
         for each in containers:
-            labels = _meta(
-                pod_container_name=each.name,
-                pod_container_image=each.image,
-                pod_container_init=is_init,
-            )
-            yield each, labels
+            yield each, _container(each.name, each.image, is_init)
 
 
+@_same_for_replicas
+def _container(name: str, image: str, is_init: bool) -> Labels:
+    return _meta(pod_container_name=name, pod_container_image=image, pod_container_init=is_init)
+
+
+@_same_for_replicas
 def _container_port(port: ContainerPort) -> Labels:
     return _meta(
         pod_container_port_name=port.name,
@@ -263,7 +270,8 @@ def _container_port(port: ContainerPort) -> Labels:
 def _namespace(of: Object, related: Related) -> Labels:
     name = of.metadata.namespace
     namespace = related.find("namespace", name)
-    return _meta(namespace=name) | (_metadata("namespace", namespace) if namespace else {})
+    labels = _meta(namespace=name)
+    return labels | _metadata("namespace", namespace) if namespace else labels
 
 
 def _attached_node(name: str, related: Related) -> Labels:
@@ -280,7 +288,12 @@ def _object(role: str, found: Object | None) -> Labels:
 
 def _metadata(role: str, found: Object) -> Labels:
     labels, annotations = found.metadata.labels, found.metadata.annotations
-    return _pairs(f"{role}_label", labels) | _pairs(f"{role}_annotation", annotations)
+    return _labels_and_annotations(role, tuple(labels.items()), tuple(annotations.items()))
+
+
+@_same_for_replicas
+def _labels_and_annotations(role: str, labels: _Items, annotations: _Items) -> Labels:
+    return _pairs(f"{role}_label", dict(labels)) | _pairs(f"{role}_annotation", dict(annotations))
 
 
 def _pairs(prefix: str, pairs: Mapping[str, str], joint: str = "") -> Labels:
@@ -304,11 +317,14 @@ def _address(host: str, port: int | None) -> Labels:
 
 def _meta(**values: str | int | None) -> Labels:
     """Leaves out what is empty, since to Prometheus that is the same as no label."""
-    return {
-        _name(name): value if isinstance(value, str) else str(value).lower()
-        for name, value in values.items()
-        if value is not None and value != ""
-    }
+    labels = {}
+    for name, value in values.items():
+        if isinstance(value, str):
+            if value:
+                labels[_name(name)] = value
+        elif value is not None:
+            labels[_name(name)] = str(value).lower()
+    return labels
 
 
 # Cached, so that thousands of targets share one copy of each label name.

@@ -1,6 +1,7 @@
 """The resources that the allocator reads, cut down to the fields that it uses."""
 
 import functools
+import sys
 from collections.abc import Hashable
 from datetime import datetime
 
@@ -61,6 +62,7 @@ class ObjectMeta(Fields, frozen=True):
     deletion_timestamp: datetime | None = None
 
     def __post_init__(self) -> None:
+        force_setattr(self, "namespace", sys.intern(self.namespace))
         force_setattr(self, "labels", _shared_dict(tuple(self.labels.items())))
         force_setattr(self, "annotations", _shared_dict(tuple(self.annotations.items())))
         force_setattr(self, "owner_references", _shared(self.owner_references))
@@ -72,7 +74,10 @@ class ObjectMeta(Fields, frozen=True):
     @property
     def controller(self) -> OwnerReference:
         """Its kind and name are empty if there is none."""
-        return next((each for each in self.owner_references if each.controller), OwnerReference())
+        for each in self.owner_references:
+            if each.controller:
+                return each
+        return OwnerReference()
 
 
 class Object(Fields, frozen=True):
@@ -99,6 +104,7 @@ class PodSpec(Fields, frozen=True):
     init_containers: tuple[Container, ...] = ()
 
     def __post_init__(self) -> None:
+        force_setattr(self, "node_name", sys.intern(self.node_name))
         force_setattr(self, "containers", _shared(self.containers))
         force_setattr(self, "init_containers", _shared(self.init_containers))
 
@@ -107,6 +113,10 @@ class Condition(Fields, frozen=True):
     type: str
     status: str = ""
     last_transition_time: datetime | None = None
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "type", sys.intern(self.type))
+        force_setattr(self, "status", sys.intern(self.status))
 
 
 class ContainerStatus(Fields, frozen=True):
@@ -123,6 +133,10 @@ class PodStatus(Fields, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
+    def __post_init__(self) -> None:
+        force_setattr(self, "phase", sys.intern(self.phase))
+        force_setattr(self, "host_ip", sys.intern(self.host_ip))
+
 
 class Pod(Object, frozen=True):
     spec: PodSpec = PodSpec()
@@ -130,7 +144,10 @@ class Pod(Object, frozen=True):
 
     @property
     def ready(self) -> Condition | None:
-        return next((each for each in self.status.conditions if each.type == "Ready"), None)
+        for each in self.status.conditions:
+            if each.type == "Ready":
+                return each
+        return None
 
 
 class ServicePort(Fields, frozen=True):
@@ -171,6 +188,10 @@ class Reference(Fields, frozen=True):
     namespace: str = ""
     name: str = ""
 
+    def __post_init__(self) -> None:
+        force_setattr(self, "kind", sys.intern(self.kind))
+        force_setattr(self, "namespace", sys.intern(self.namespace))
+
 
 class EndpointPort(Fields, frozen=True):
     port: int | None = None
@@ -210,6 +231,11 @@ class SliceEndpoint(Fields, frozen=True):
     zone: str = ""
     target_ref: Reference = Reference()
     deprecated_topology: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "conditions", _shared(self.conditions))
+        force_setattr(self, "node_name", sys.intern(self.node_name))
+        force_setattr(self, "zone", sys.intern(self.zone))
 
 
 class EndpointSlice(Object, frozen=True):

@@ -15,6 +15,9 @@ def test_replicas_hold_one_copy_of_what_they_have_in_common():
     assert one.metadata.labels is other.metadata.labels
     assert one.metadata.owner_references is other.metadata.owner_references
     assert one.spec.containers is other.spec.containers
+    assert pod("a", namespace="team").metadata.namespace is (
+        pod("b", namespace="team").metadata.namespace
+    )
     assert pod("c", labels={"app": "db"}).metadata.labels == {"app": "db"}
 
 
