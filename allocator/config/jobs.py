@@ -143,7 +143,12 @@ class Job(DiscoverySections, _Inheritable, HttpClient):
 
     @property
     def has_secrets(self) -> bool:
-        return self.for_collectors(reveal_secrets=True) != self.for_collectors(reveal_secrets=False)
+        rules = {"relabel_configs", "metric_relabel_configs"}  # most of a job, and never masked
+        revealed, masked = (
+            self.model_dump(mode="json", exclude=rules, exclude_none=True, context=context)
+            for context in ("reveal", "mask")
+        )
+        return revealed != masked
 
 
 def _is_unset(value: object) -> bool:

@@ -10,11 +10,11 @@ from typing import TypeVar, cast
 
 import structlog
 
+from allocator.config.discovery import DnsSdConfig
 from allocator.config.jobs import Job
 from allocator.config.settings import Discovery
 from allocator.discovery.delegated.source import DelegatedSource
 from allocator.discovery.delegated.supervisor import Supervisor
-from allocator.discovery.dns import DnsSource
 from allocator.discovery.file_watcher import FileWatcher
 from allocator.discovery.files import FileSource
 from allocator.discovery.http import HttpSource
@@ -73,7 +73,7 @@ class JobDiscovery:
                 for c in job.file_sd_configs
             ),
             *(HttpSource(config, folder, context.lists) for config in job.http_sd_configs),
-            *(DnsSource(config) for config in job.dns_sd_configs),
+            *map(_dns_source, job.dns_sd_configs),
             *in_clusters,
             *(DelegatedSource(*each, context.prometheus) for each in job.delegated(folder)),
         ]
@@ -168,6 +168,12 @@ class JobDiscovery:
             if self._failures.get((source, part)) != cause:
                 self._failures[source, part] = cause
                 log.error("discovery failed", job=job, source=part, error=cause)
+
+
+def _dns_source(config: DnsSdConfig) -> Source:
+    from allocator.discovery.dns import DnsSource  # only if it is used, since it takes 3 MB
+
+    return DnsSource(config)
 
 
 def _is_small_change(found: object) -> bool:

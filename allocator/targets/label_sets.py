@@ -1,6 +1,7 @@
 """What a source has discovered, before any job relabels it. Many jobs can share one copy."""
 
 import functools
+import threading
 from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, MutableSequence, Sequence
@@ -36,6 +37,7 @@ class LabelSets:
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.entries = {entry: entry for entry in entries}
         self._groupings: dict[tuple[str, ...], _Groups] = {}
+        self._grouping = threading.Lock()  # or jobs that start together would each do the work
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -58,7 +60,8 @@ class LabelSets:
         """
         if not screen.names:
             return self.entries
-        groups = self._grouped_by(screen.names)
+        with self._grouping:
+            groups = self._grouped_by(screen.names)
         passing = screen.passing(list(groups))
         if len(passing) == len(groups):
             return self.entries

@@ -16,6 +16,7 @@ from steelyard.regex import Replacement
 # Each rule can double a label's length or the number of labels, and tenants can supply rules.
 MAX_LABEL_LENGTH = 2**18  # as much as a pod's annotations can hold
 MAX_LABELS = 5000
+_TOO_LONG = f"makes a text over the limit of {MAX_LABEL_LENGTH:,} characters"
 
 Labels = dict[str, str]  # an empty value is the same as no label, and is never stored
 Step = Callable[[Labels], bool]  # edits the labels; False drops the target
@@ -71,21 +72,20 @@ def _source(rule: Rule) -> Callable[[Labels], str]:
 
     def joined(labels: Labels) -> str:
         values = [labels.get(name, "") for name in names]
-        _check_length(separators + sum(map(len, values)))
+        if separators + sum(map(len, values)) > MAX_LABEL_LENGTH:
+            raise ValueError(_TOO_LONG)
         return separator.join(values)
 
     return joined
 
 
 def _expand(replacement: Replacement, groups: Sequence[str]) -> str:
-    parts = [part if isinstance(part, str) else groups[part] for part in replacement.parts]
-    _check_length(sum(map(len, parts)))
-    return "".join(parts)
-
-
-def _check_length(length: int) -> None:
-    if length > MAX_LABEL_LENGTH:
-        raise ValueError(f"makes a text over the limit of {MAX_LABEL_LENGTH:,} characters")
+    text = ""
+    for part in replacement.parts:
+        text += part if isinstance(part, str) else groups[part]
+        if len(text) > MAX_LABEL_LENGTH:
+            raise ValueError(_TOO_LONG)
+    return text
 
 
 def _set(labels: Labels, name: str, value: str) -> bool:

@@ -31,7 +31,7 @@ def silent_resolver():
 def discover(tmp_path, monkeypatch):
     """Runs a job with a deadline of 0, and gives its discovery and a queue of its events."""
     silent = functools.partial(DnsSource, make_resolver=silent_resolver)
-    monkeypatch.setattr(jobs, "DnsSource", silent)
+    monkeypatch.setattr(jobs, "_dns_source", silent)
 
     @contextlib.asynccontextmanager
     async def discover(keys, last_served=(), deadline="0s"):
