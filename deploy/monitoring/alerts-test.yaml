@@ -383,5 +383,298 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: critical, pipeline: vms}
-            exp_annotations: {summary: vms leaves no host in 75% of calls.}
+            exp_annotations: {summary: vms leaves most requests with no host.}
       - {alertname: SteelyardAllCandidatesRejected, eval_time: 40m}
+
+  - name: replicas with no election are at fault only if they cannot agree
+    input_series:
+      - {series: 'steelyard_allocator_leader{job="east", instance="a"}', values: 1x15}
+      - {series: 'steelyard_allocator_leader{job="east", instance="b"}', values: 1x15}
+      - {series: 'steelyard_allocator_replicas_can_agree{job="east", instance="a"}', values: 1x15}
+      - {series: 'steelyard_allocator_replicas_can_agree{job="east", instance="b"}', values: 0x15}
+      - {series: 'steelyard_allocator_leader{job="west", instance="c"}', values: 1x15}
+      - {series: 'steelyard_allocator_leader{job="west", instance="d"}', values: 1x15}
+      - {series: 'steelyard_allocator_replicas_can_agree{job="west", instance="c"}', values: 1x15}
+      - {series: 'steelyard_allocator_replicas_can_agree{job="west", instance="d"}', values: 1x15}
+    alert_rule_test:
+      - alertname: SteelyardSeveralLeaders
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: east}
+            exp_annotations:
+              summary: "2 allocators are placing the same targets."
+
+  - name: a long probation, but not a first one, nor one that follows crashes
+    input_series:
+      - {series: 'steelyard_allocator_leader{job="east"}', values: 1x45}
+      - {series: 'steelyard_allocator_collectors{job="east", state="probation"}', values: 1x5 0x9 1x19 0x9}
+      - {series: 'steelyard_allocator_leader{job="west"}', values: 1x45}
+      - {series: 'steelyard_allocator_collectors{job="west", state="probation"}', values: 1x45}
+      - {series: 'steelyard_allocator_collector_losses_total{job="west", cause="crashed"}', values: 0 2x44}
+    alert_rule_test:
+      - {alertname: SteelyardCollectorFlapping, eval_time: 5m}
+      - alertname: SteelyardCollectorFlapping
+        eval_time: 33m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: east}
+            exp_annotations:
+              summary: "Collectors that keep being lost and coming back: 1."
+      - {alertname: SteelyardCollectorFlapping, eval_time: 40m}
+
+  - name: too few collectors, until the autoscaler adds them
+    input_series:
+      - {series: 'steelyard_allocator_needed_collectors{instance="a"}', values: 6x45}
+      - {series: 'steelyard_allocator_collectors{instance="a", state="active"}', values: 3x35 5x9}
+      - {series: 'steelyard_allocator_collectors{instance="a", state="lost"}', values: 1x45}
+      - {series: 'steelyard_allocator_collectors{instance="b", state="active"}', values: 3x45}
+    alert_rule_test:
+      - {alertname: SteelyardTooFewCollectors, eval_time: 20m}
+      - alertname: SteelyardTooFewCollectors
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The load needs more collectors than there are. Missing: 2."
+      - {alertname: SteelyardTooFewCollectors, eval_time: 40m}
+
+  - name: inputs that fail, apart from those that another alert explains
+    input_series:
+      - {series: 'steelyard_allocator_input_problems{job="east", input="monitors"}', values: 1x20 0x5}
+      - {series: 'steelyard_allocator_skipped_monitors{job="east"}', values: 0x25}
+      - {series: 'steelyard_allocator_input_problems{job="west", input="collectors"}', values: 1x20 0x5}
+      - {series: 'steelyard_allocator_input_problems{job="west", input="monitors"}', values: 1x25}
+      - {series: 'steelyard_allocator_skipped_monitors{job="west"}', values: 1x25}
+      - {series: 'steelyard_allocator_failing_sources{job="west", job_name="apps"}', values: 1x25}
+      - {series: 'steelyard_allocator_job_ready{job="west", job_name="apps"}', values: 0x25}
+    alert_rule_test:
+      - alertname: SteelyardInputFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: east, input: monitors}
+            exp_annotations:
+              summary: "The allocator cannot keep its list of monitors up to date."
+          - exp_labels: {severity: warning, job: west, input: collectors}
+            exp_annotations:
+              summary: "The allocator cannot keep its list of collectors up to date."
+      - {alertname: SteelyardInputFailing, eval_time: 25m}
+      - {alertname: SteelyardDiscoveryFailing, eval_time: 20m}
+
+  - name: sampling fails, and sizes that have gone stale are one alert
+    input_series:
+      - {series: 'steelyard_allocator_targets{job="east", weight_source="default"}', values: 100x70}
+      - {series: 'steelyard_allocator_sampling_error_targets{job="east"}', values: 60x64 3x5}
+      - {series: 'steelyard_allocator_stale_size_targets{job="east"}', values: 0x70}
+      - {series: 'steelyard_allocator_targets{job="west", weight_source="measured"}', values: 100x70}
+      - {series: 'steelyard_allocator_sampling_error_targets{job="west"}', values: 80x70}
+      - {series: 'steelyard_allocator_stale_size_targets{job="west"}', values: 80x70}
+      - {series: 'steelyard_allocator_measured_ratio{job="west"}', values: 0.2x70}
+      - {series: 'steelyard_allocator_metricsd_connected{job="west", pipeline="load"}', values: 1x70}
+    alert_rule_test:
+      - alertname: SteelyardSamplingFailing
+        eval_time: 62m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: east}
+            exp_annotations:
+              summary: "60% of the targets cannot be sampled for their size."
+      - alertname: SteelyardSizesStale
+        eval_time: 62m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: west}
+            exp_annotations:
+              summary: "80% of the targets are balanced by an old size."
+      - {alertname: SteelyardLoadsNotMeasured, eval_time: 62m}
+      - {alertname: SteelyardSamplingFailing, eval_time: 70m}
+
+  - name: a pipeline that excludes every host is one alert, during and after
+    input_series:
+      - {series: 'steelyard_pipeline_excludes_all{pipeline="vms"}', values: 0x4 1x19 0x30}
+      - {series: 'steelyard_pipeline_subjects{pipeline="vms"}', values: 6x55}
+      - {series: 'steelyard_pipeline_excluded_subjects{pipeline="vms"}', values: 0x4 6x19 0x30}
+      - {series: 'steelyard_step_subjects{pipeline="vms", kind="weigher"}', values: 6x55}
+      - {series: 'steelyard_pipeline_rankings_total{pipeline="vms"}', values: 0x4 4+4x19 80x30}
+      - {series: 'steelyard_pipeline_all_rejected_total{pipeline="vms"}', values: 0x4 4+4x19 80x30}
+      - {series: 'steelyard_pipeline_refused_in_a_row{pipeline="vms"}', values: 0x4 4+4x19 80x14 0x15}
+    alert_rule_test:
+      - {alertname: SteelyardPipelineExcludesAll, eval_time: 6m}
+      - alertname: SteelyardPipelineExcludesAll
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, pipeline: vms}
+            exp_annotations:
+              summary: "vms excludes every host, so nothing can be placed."
+      - {alertname: SteelyardPipelineExcludesAll, eval_time: 26m}
+      - {alertname: SteelyardMostSubjectsExcluded, eval_time: 22m}
+      - {alertname: SteelyardAllCandidatesRejected, eval_time: 11m}
+      - {alertname: SteelyardAllCandidatesRejected, eval_time: 22m}
+      - {alertname: SteelyardAllCandidatesRejected, eval_time: 32m}
+      - {alertname: SteelyardAllCandidatesRejected, eval_time: 39m}
+      - {alertname: SteelyardAllCandidatesRejected, eval_time: 42m}
+
+  - name: three refusals in a row in a quiet cloud, but not one
+    input_series:
+      - {series: 'steelyard_pipeline_rankings_total{pipeline="vms"}', values: 2x4 3x25}
+      - {series: 'steelyard_pipeline_all_rejected_total{pipeline="vms"}', values: 2x4 3x25}
+      - {series: 'steelyard_pipeline_refused_in_a_row{pipeline="vms"}', values: 0x4 3x14 0x10}
+      - {series: 'steelyard_pipeline_rankings_total{pipeline="pods"}', values: 0x4 1x25}
+      - {series: 'steelyard_pipeline_all_rejected_total{pipeline="pods"}', values: 0x4 1x25}
+      - {series: 'steelyard_pipeline_refused_in_a_row{pipeline="pods"}', values: 0x30}
+    alert_rule_test:
+      - alertname: SteelyardAllCandidatesRejected
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, pipeline: vms}
+            exp_annotations:
+              summary: "vms leaves most requests with no host."
+      - {alertname: SteelyardAllCandidatesRejected, eval_time: 22m}
+
+  - name: a moment of excluding every host does not hide lasting refusals
+    input_series:
+      - {series: 'steelyard_pipeline_excludes_all{pipeline="vms"}', values: 0x4 1 0x10}
+      - {series: 'steelyard_pipeline_refused_in_a_row{pipeline="vms"}', values: 0x4 3+1x10}
+    alert_rule_test:
+      - alertname: SteelyardAllCandidatesRejected
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, pipeline: vms}
+            exp_annotations:
+              summary: "vms leaves most requests with no host."
+
+  - name: a suspended filter, a misspelt metric and an old client, until they are mended
+    input_series:
+      - {series: 'steelyard_step_suspended{pipeline="vms", kind="filter", step="hot"}', values: 1x62 0x5}
+      - {series: 'steelyard_step_shadow_requests_total{pipeline="vms", kind="filter", step="hotter"}', values: 0x68}
+      - {series: 'steelyard_datasource_unmatched_selectors{datasource="hot"}', values: 1x62 0x5}
+      - {series: 'steelyard_datasource_in_use{datasource="hot"}', values: 1x68}
+      - {series: 'steelyard_datasource_unmatched_selectors{datasource="idle"}', values: 1x68}
+      - {series: 'steelyard_datasource_stale{datasource="idle"}', values: 1x68}
+      - {series: 'steelyard_pipeline_outdated_watchers{pipeline="vms"}', values: 2x62 0x5}
+    alert_rule_test:
+      - alertname: SteelyardFilterSuspended
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning, pipeline: vms, step: hot}
+            exp_annotations:
+              summary: "The filter hot in vms is suspended, and excludes no host."
+      - alertname: SteelyardSelectorMatchesNothing
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning, datasource: hot}
+            exp_annotations:
+              summary: "The datasource hot selects a metric that is misspelt, or not scraped."
+      - alertname: SteelyardClientsOutdated
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning, pipeline: vms}
+            exp_annotations:
+              summary: "An old client of vms ignores the steps that depend on the request."
+      - {alertname: SteelyardFilterSuspended, eval_time: 65m}
+      - {alertname: SteelyardSelectorMatchesNothing, eval_time: 65m}
+      - {alertname: SteelyardClientsOutdated, eval_time: 65m}
+
+  - name: shadow steps set off nothing, whatever is wrong with them
+    input_series:
+      - {series: 'steelyard_step_shadow_requests_total{pipeline="vms", kind="filter", step="hot"}', values: 0x40}
+      - {series: 'steelyard_step_suspended{pipeline="vms", kind="filter", step="hot"}', values: 1x40}
+      - {series: 'steelyard_step_shadow_requests_total{pipeline="vms", kind="filter", step="irq"}', values: 0x40}
+      - {series: 'steelyard_step_unmapped_series{pipeline="vms", kind="filter", step="irq"}', values: 9x40}
+      - {series: 'steelyard_step_subjects{pipeline="vms", kind="filter", step="irq"}', values: 0x40}
+      - {series: 'steelyard_step_shadow_requests_total{pipeline="vms", kind="weigher", step="idle"}', values: 0+1x40}
+      - {series: 'steelyard_step_subjects{pipeline="vms", kind="weigher", step="idle"}', values: 9x40}
+      - {series: 'steelyard_pipeline_subjects{pipeline="vms"}', values: 1x40}
+      - {series: 'steelyard_pipeline_excluded_subjects{pipeline="vms"}', values: 1x40}
+      - {series: 'steelyard_pipeline_unknown_candidates_total{pipeline="vms"}', values: 0+9x40}
+      - {series: 'steelyard_datasource_in_use{datasource="broken"}', values: 0x40}
+      - {series: 'steelyard_datasource_stale{datasource="broken"}', values: 1x40}
+      - {series: 'steelyard_datasource_in_use{datasource="misspelt"}', values: 0x40}
+      - {series: 'steelyard_datasource_unmatched_selectors{datasource="misspelt"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: SteelyardFilterSuspended, eval_time: 40m}
+      - {alertname: SteelyardStepMapsNothing, eval_time: 40m}
+      - {alertname: SteelyardMostSubjectsExcluded, eval_time: 40m}
+      - {alertname: SteelyardUnknownCandidates, eval_time: 40m}
+      - {alertname: SteelyardDatasourceStale, eval_time: 40m}
+      - {alertname: SteelyardSelectorMatchesNothing, eval_time: 40m}
+
+  - name: replicas that stay different, but not those in a slow rolling update
+    input_series:
+      - {series: 'steelyard_config_info{job="east", instance="a", hash="old"}', values: 1x40 stale}
+      - {series: 'steelyard_config_info{job="east", instance="a", hash="new"}', values: _x41 1x9}
+      - {series: 'steelyard_config_info{job="east", instance="b", hash="new"}', values: 1x50}
+      - {series: 'steelyard_config_info{job="west", instance="c", hash="old"}', values: 1x19 stale}
+      - {series: 'steelyard_config_info{job="west", instance="d", hash="old"}', values: 1x35 stale}
+      - {series: 'steelyard_config_info{job="west", instance="e", hash="new"}', values: _x15 1x35}
+      - {series: 'steelyard_config_info{job="west", instance="f", hash="new"}', values: _x30 1x20}
+    alert_rule_test:
+      - alertname: SteelyardConfigsDiffer
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: east}
+            exp_annotations:
+              summary: "metricsd's replicas run 2 different configurations."
+      - {alertname: SteelyardConfigsDiffer, eval_time: 50m}
+
+  - name: replicas that differ for a known cause raise only the alert for that cause
+    input_series:
+      - {series: 'steelyard_config_info{job="east", instance="a", hash="old"}', values: 1x40}
+      - {series: 'steelyard_config_info{job="east", instance="b", hash="new"}', values: 1x40}
+      - {series: 'steelyard_config_resource_errors{job="east", instance="a"}', values: 2x35 0x4}
+      - {series: 'steelyard_config_info{job="west", instance="c", hash="old"}', values: 1x40}
+      - {series: 'steelyard_config_info{job="west", instance="d", hash="new"}', values: 1x40}
+      - {series: 'steelyard_config_cluster_problems{job="west", instance="c"}', values: 1x35 0x4}
+      - {series: 'steelyard_config_info{job="north", instance="e", hash="old"}', values: 1x40}
+      - {series: 'steelyard_config_info{job="north", instance="f", hash="new"}', values: 1x40}
+      - {series: 'steelyard_config_last_reload_successful{job="north", instance="e"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: SteelyardConfigsDiffer, eval_time: 35m}
+      - alertname: SteelyardResourcesRefused
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: east}
+            exp_annotations:
+              summary: "Errors in the cluster's Datasources, Knowledges and Pipelines: 2."
+      - alertname: SteelyardClusterAccessFailing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: west}
+            exp_annotations:
+              summary: "metricsd cannot read the cluster's resources, or cannot write their status."
+      - {alertname: SteelyardResourcesRefused, eval_time: 40m}
+      - {alertname: SteelyardClusterAccessFailing, eval_time: 40m}
+
+  - name: a peer that runs and cannot be reached, but not one that is down
+    input_series:
+      - {series: 'steelyard_peer_connected{job="east", instance="a", peer="b:8091"}', values: 0x20 1x5}
+      - {series: 'steelyard_peer_connected{job="east", instance="b", peer="b:8091"}', values: 1x25}
+      - {series: 'steelyard_peer_connected{job="west", instance="c", peer="d:8091"}', values: 0x25}
+      - {series: 'steelyard_build_info{job="west", instance="d"}', values: 1 stale}
+      - {series: 'up{job="west", instance="d"}', values: 1 0x24}
+    alert_rule_test:
+      - alertname: SteelyardPeerUnreachable
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: east, peer: "b:8091"}
+            exp_annotations:
+              summary: "A replica cannot see the reservations of b:8091."
+      - {alertname: SteelyardPeerUnreachable, eval_time: 25m}
+
+  - name: records that cannot be stored or keep being dropped, but not one burst
+    input_series:
+      - {series: 'steelyard_decision_store_failing{instance="a"}', values: 1x20 0x15}
+      - {series: 'steelyard_decision_records_dropped_total{instance="a", cause="backlog"}', values: 0+1x20 20x15}
+      - {series: 'steelyard_decision_records_dropped_total{instance="b", cause="backlog"}', values: 0+5x20 100x15}
+      - {series: 'steelyard_decision_records_dropped_total{instance="c", cause="caller"}', values: 0x11 500x24}
+      - {series: 'steelyard_decision_store_failing{instance="d"}', values: 1x20 0x15}
+    alert_rule_test:
+      - alertname: SteelyardDecisionsNotRecorded
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "a is losing records of its decisions, or cannot store them."
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations:
+              summary: "b is losing records of its decisions, or cannot store them."
+          - exp_labels: {severity: warning, instance: d}
+            exp_annotations:
+              summary: "d is losing records of its decisions, or cannot store them."
+      - {alertname: SteelyardDecisionsNotRecorded, eval_time: 35m}

@@ -3,6 +3,9 @@
 # Replicas of one service are those that share the labels cluster, namespace and job, whatever their
 # values; the first two may be absent. Alerts about placement read the leader alone, since a follower
 # may be behind, and drop `instance`, so that a failover does not restart them.
+#
+# Critical alerts are meant to page, and warnings to wait for working hours. Where one cause would
+# set off two rules, `unless` keeps the one that says more.
 groups:
   - name: steelyard
     rules:
@@ -34,11 +37,13 @@ groups:
           summary: No allocator is placing targets.
 
       - alert: SteelyardSeveralLeaders
-        # The inner count is for a replica that two collectors scrape.
+        # The inner count is for a replica that two collectors scrape. Replicas that only hash
+        # reach the same answer with no election.
         expr: |
           count by (cluster, namespace, job) (
             count by (cluster, namespace, job, instance) (steelyard_allocator_leader == 1)
           ) > 1
+          unless min by (cluster, namespace, job) (steelyard_allocator_replicas_can_agree) == 1
         for: 10m
         labels: {severity: critical}
         annotations:
@@ -123,6 +128,30 @@ groups:
         annotations:
           summary: "A collector's container has ended in the last 30 minutes: {{ $labels.cause }}."
 
+      # Probation lasts 5 minutes and doubles with each relapse, so this takes a third loss.
+      - alert: SteelyardCollectorFlapping
+        expr: |
+          max by (cluster, namespace, job) (
+            steelyard_allocator_collectors{state="probation"} > 0
+            and on (cluster, namespace, job, instance) steelyard_allocator_leader == 1
+          )
+          unless on (cluster, namespace, job)
+          increase(steelyard_allocator_collector_losses_total{cause=~"oom_killed|crashed"}[1h]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Collectors that keep being lost and coming back: {{ $value }}."
+
+      - alert: SteelyardTooFewCollectors
+        expr: |
+          max by (cluster, namespace, job) (
+            steelyard_allocator_needed_collectors - sum without (state) (steelyard_allocator_collectors)
+          ) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The load needs more collectors than there are. Missing: {{ $value }}."
+
       - alert: SteelyardSuspectTargets
         expr: |
           max by (cluster, namespace, job) (
@@ -196,7 +225,10 @@ groups:
           summary: The targets of {{ $labels.job_name }} are not known, so its polls get 503.
 
       - alert: SteelyardDiscoveryFailing
-        expr: max by (cluster, namespace, job, job_name) (steelyard_allocator_failing_sources > 0)
+        expr: |
+          max by (cluster, namespace, job, job_name) (
+            steelyard_allocator_failing_sources > 0 unless steelyard_allocator_job_ready == 0
+          )
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -208,6 +240,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Monitors that are invalid, and give no job: {{ $value }}."
+
+      - alert: SteelyardInputFailing
+        expr: |
+          max by (cluster, namespace, job, input) (
+            steelyard_allocator_input_problems{input!="monitors"} > 0
+            or (
+              steelyard_allocator_input_problems{input="monitors"} > 0
+              unless ignoring (input) steelyard_allocator_skipped_monitors > 0
+            )
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The allocator cannot keep its list of {{ $labels.input }} up to date."
 
       - alert: SteelyardMetricsdLinkDown
         expr: max by (cluster, namespace, job, pipeline) (steelyard_allocator_metricsd_connected) == 0
@@ -221,6 +267,8 @@ groups:
           max by (cluster, namespace, job) (
             steelyard_allocator_measured_ratio < 0.5
             and on (cluster, namespace, job, instance) steelyard_allocator_metricsd_connected == 1
+            unless steelyard_allocator_stale_size_targets
+            / sum without (weight_source) (steelyard_allocator_targets) > 0.25
           )
         for: 30m
         labels: {severity: warning}
@@ -237,6 +285,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ humanizePercentage $value }} of the targets are balanced by an old size."
+
+      - alert: SteelyardSamplingFailing
+        expr: |
+          max by (cluster, namespace, job) (
+            steelyard_allocator_sampling_error_targets
+            / sum without (weight_source) (steelyard_allocator_targets) > 0.25
+            unless steelyard_allocator_stale_size_targets
+            / sum without (weight_source) (steelyard_allocator_targets) > 0.25
+          )
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ humanizePercentage $value }} of the targets cannot be sampled for their size."
 
       - alert: SteelyardLoadKeysShared
         expr: max by (cluster, namespace, job) (steelyard_allocator_shared_load_key_targets) > 0
@@ -274,6 +335,8 @@ groups:
             {{ humanizePercentage $value }} of the reports from {{ $labels.collector }} are
             unmatched or untimely.
 
+  # A shadow step affects no ranking, so it must set off no rule. Only such a step has the series
+  # steelyard_step_shadow_requests_total, and it does not put a datasource in use.
   - name: steelyard-metricsd
     rules:
       - alert: SteelyardMetricsdDown
@@ -286,16 +349,32 @@ groups:
           summary: No metricsd can be scraped.
 
       - alert: SteelyardDatasourceStale
-        expr: max by (cluster, namespace, job, datasource) (steelyard_datasource_stale) == 1
+        expr: |
+          max by (cluster, namespace, job, datasource) (
+            steelyard_datasource_stale == 1 unless steelyard_datasource_in_use == 0
+          )
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: The datasource {{ $labels.datasource }} has no recent result.
 
+      - alert: SteelyardSelectorMatchesNothing
+        expr: |
+          max by (cluster, namespace, job, datasource) (
+            steelyard_datasource_unmatched_selectors > 0
+            unless steelyard_datasource_in_use == 0
+            unless steelyard_datasource_stale == 1
+          )
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The datasource {{ $labels.datasource }} selects a metric that is misspelt, or not scraped."
+
       - alert: SteelyardStepMapsNothing
         expr: |
           max by (cluster, namespace, job, pipeline, kind, step) (
             steelyard_step_unmapped_series > 0 and steelyard_step_subjects == 0
+            unless steelyard_step_shadow_requests_total
           )
         for: 15m
         labels: {severity: warning}
@@ -311,7 +390,8 @@ groups:
           max by (cluster, namespace, job, pipeline) (
             steelyard_pipeline_excluded_subjects / steelyard_pipeline_subjects > 0.5
             and on (cluster, namespace, job, instance, pipeline)
-            steelyard_step_subjects{kind="weigher"} > 0
+            (steelyard_step_subjects{kind="weigher"} > 0 unless steelyard_step_shadow_requests_total)
+            unless steelyard_pipeline_excludes_all == 1
           )
         for: 10m
         labels: {severity: warning}
@@ -323,19 +403,105 @@ groups:
           sum by (cluster, namespace, job, pipeline) (
             rate(steelyard_pipeline_unknown_candidates_total[15m]) > 0
             and on (cluster, namespace, job, instance, pipeline)
-            steelyard_step_subjects{kind="weigher"}
+            (steelyard_step_subjects{kind="weigher"} unless steelyard_step_shadow_requests_total)
           )
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }} is asked about hosts that it has no data for."
 
+      - alert: SteelyardPipelineExcludesAll
+        expr: |
+          max by (cluster, namespace, job, pipeline) (steelyard_pipeline_excludes_all) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.pipeline }} excludes every host, so nothing can be placed."
+
+      # One request that fits nowhere is no fault, even in a quiet cloud. Refusals are remembered for
+      # 15 minutes, so this keeps quiet for as long after the rule above has fired.
       - alert: SteelyardAllCandidatesRejected
         expr: |
-          sum by (cluster, namespace, job, pipeline) (rate(steelyard_pipeline_all_rejected_total[10m]))
-          / sum by (cluster, namespace, job, pipeline) (rate(steelyard_pipeline_rankings_total[10m]))
-          > 0.5
+          (
+            sum by (cluster, namespace, job, pipeline) (increase(steelyard_pipeline_all_rejected_total[10m])) >= 3
+            and sum by (cluster, namespace, job, pipeline) (rate(steelyard_pipeline_all_rejected_total[10m]))
+            / sum by (cluster, namespace, job, pipeline) (rate(steelyard_pipeline_rankings_total[10m])) > 0.5
+            or max by (cluster, namespace, job, pipeline) (steelyard_pipeline_refused_in_a_row) > 0
+          )
+          unless on (cluster, namespace, job, pipeline)
+          max_over_time(min_over_time(steelyard_pipeline_excludes_all[3m])[15m:1m]) == 1
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.pipeline }} leaves no host in {{ humanizePercentage $value }} of calls."
+          summary: "{{ $labels.pipeline }} leaves most requests with no host."
+
+      - alert: SteelyardFilterSuspended
+        expr: |
+          max by (cluster, namespace, job, pipeline, step) (
+            steelyard_step_suspended == 1 unless steelyard_step_shadow_requests_total
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The filter {{ $labels.step }} in {{ $labels.pipeline }} is suspended, and excludes no host."
+
+      - alert: SteelyardClientsOutdated
+        expr: |
+          max by (cluster, namespace, job, pipeline) (steelyard_pipeline_outdated_watchers) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "An old client of {{ $labels.pipeline }} ignores the steps that depend on the request."
+
+      # Resources may be applied in any order, so an error can pass by itself.
+      - alert: SteelyardResourcesRefused
+        expr: |
+          max by (cluster, namespace, job) (steelyard_config_resource_errors) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Errors in the cluster's Datasources, Knowledges and Pipelines: {{ $value }}."
+
+      - alert: SteelyardClusterAccessFailing
+        expr: |
+          max by (cluster, namespace, job) (steelyard_config_cluster_problems) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "metricsd cannot read the cluster's resources, or cannot write their status."
+
+      # The wait outlasts a rolling update. The three causes left out have alerts of their own.
+      - alert: SteelyardConfigsDiffer
+        expr: |
+          count by (cluster, namespace, job) (group by (cluster, namespace, job, hash) (steelyard_config_info)) > 1
+          unless on (cluster, namespace, job) (
+            steelyard_config_last_reload_successful == 0
+            or steelyard_config_resource_errors > 0
+            or steelyard_config_cluster_problems > 0
+          )
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "metricsd's replicas run {{ $value }} different configurations."
+
+      # A peer that is down is reported by SteelyardReplicaDown.
+      - alert: SteelyardPeerUnreachable
+        expr: |
+          min by (cluster, namespace, job, peer) (steelyard_peer_connected) == 0
+          unless on (cluster, namespace, job) (
+            up == 0 and on (cluster, namespace, job, instance) last_over_time(steelyard_build_info[1d])
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A replica cannot see the reservations of {{ $labels.peer }}."
+
+      # The wait is longer than the range, so one burst of drops after an outage does not fire.
+      - alert: SteelyardDecisionsNotRecorded
+        expr: |
+          steelyard_decision_store_failing == 1
+          or sum without (cause) (rate(steelyard_decision_records_dropped_total[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is losing records of its decisions, or cannot store them."

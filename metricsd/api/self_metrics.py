@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 
 from metricsd.api import status
 from metricsd.api.peers import Peers
+from metricsd.config.loading import Config, FilterStep, WeigherStep
 from metricsd.engine import Engine
 from metricsd.records.recorder import DropCause, Recorder
 from steelyard.attributes import Cause
@@ -75,6 +76,7 @@ class SelfMetrics(Collector):
             for step in group
         }
         yield from _freshness(report)
+        yield _in_use(self._engine.config)
         yield from _families(
             _DATASOURCE, ["datasource"], {(d.name,): d for d in report.datasources}
         )
@@ -120,6 +122,24 @@ def _freshness(report: pb.GetStatusResponse) -> Iterator[Metric]:
         if source.HasField("age"):
             age.add_metric([source.name], source.age.ToTimedelta().total_seconds())
     yield from (age, stale)
+
+
+def _in_use(config: Config) -> Metric:
+    """Lets an alert pass over a datasource that can affect no ranking."""
+    used: set[str | None] = set()
+    for pipeline in config.pipelines.values():
+        steps: list[FilterStep | WeigherStep] = [*pipeline.filters, *pipeline.weighers]
+        for step in steps:
+            if step.shadow:
+                continue
+            used.add(step.datasource)
+            if knowledge := step.params.mapping.knowledge_ref:
+                used.add(config.knowledges[knowledge].datasource)
+    help = "1 if a step that is not in shadow reads it, directly or through a Knowledge."
+    family = _family("datasource_in_use", help, ["datasource"])
+    for name in config.datasources:
+        family.add_metric([name], name in used)
+    return family
 
 
 def _peers_connected(peers: Peers) -> Metric:

@@ -52,6 +52,17 @@ def test_each_alert_fires_when_it_should_and_only_then(promtool):
     assert {case["alertname"] for case in cases if "exp_alerts" not in case} == RULES.keys()
 
 
+def test_the_manual_names_only_commands_and_options_that_exist():
+    manual = (CHECKOUT / "docs/monitoring.md").read_text()
+    words = {}
+    for command, rest in re.findall(r"`steelyard ([a-z-]+)([^`]*)`", manual):
+        words.setdefault(command, set()).update(re.findall(r"--[a-z-]+|(?<=--only )\S+", rest))
+    assert {"--only", "unassigned"} <= words["targets"]
+    for command, named in words.items():
+        usage = run("steelyard", command, "--help", check=True).stdout
+        assert named <= set(re.findall(r"[a-z-]+", usage)), command
+
+
 def test_the_manual_covers_each_alert():
     manual = (CHECKOUT / "docs/guides/monitoring.md").read_text()
     assert set(re.findall(r"^\| `(Steelyard\w+)`", manual, re.MULTILINE)) == RULES.keys()
@@ -68,14 +79,24 @@ def demo(tmp_path_factory):
         yield demo
 
 
-# The demo's collectors have no fault, and need not send reports.
-NEED_REPORTS = re.compile("reported_scrapes_total|collector_fault|collector_memory_bytes")
+# The series of features that the demo need not use, and of faults that it does not have.
+NOT_IN_THE_DEMO = re.compile(
+    "reported_scrapes_total|report_requests_total|collector_fault|collector_memory_bytes"
+    "|(needed|desired)_collectors|cross_zone|step_shadow|peer_connected"
+)
 
 
 @pytest.fixture(scope="module")
 def troubled(module_servers):
     """An allocator, and a function by which its collector reports that it refuses data."""
-    config = stack.allocator_config({"app": ["a:1"]}, ["c0"], "1s", reports={"enabled": True})
+    config = stack.allocator_config(
+        {"app": ["a:1"]},
+        ["c0"],
+        "1s",
+        reports={"enabled": True},
+        sizing={"target_load": 1000},
+        zones={"enabled": True, "target_label": "job"},
+    )
     allocator = module_servers.start_allocator(config)
     rising = itertools.count(1)
 
@@ -93,6 +114,84 @@ def troubled(module_servers):
         return allocator.metric("steelyard_allocator_collector_fault")
 
     return allocator, report
+
+
+def resource(kind, name, **spec):
+    return {
+        "apiVersion": "steelyard.dev/v1",
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": spec,
+    }
+
+
+@pytest.fixture(scope="module")
+def trying(demo, module_servers):
+    """A metricsd with a peer, and with a shadow step beside one that is in force."""
+
+    def step(name, **more):
+        return {
+            "params": {"datasource": name, "mapping": {"knowledgeRef": f"{name}-hosts"}},
+            **more,
+        }
+
+    resources = [resource("Datasource", "unused", prometheus={"query": "up"})]
+    for name in "live", "tried":
+        table = {"datasource": f"{name}-names", "from": "instance", "to": "job"}
+        resources += [
+            resource("Datasource", name, prometheus={"query": "up"}),
+            resource("Datasource", f"{name}-names", prometheus={"query": "up"}),
+            resource("Knowledge", f"{name}-hosts", **table),
+        ]
+    steps = {"filters": [step("tried", shadow=True)], "weighers": [step("live")]}
+    resources.append(resource("Pipeline", "vms", schedulingDomain="nova", **steps))
+    peers = f"--peers={demo.metricsd.grpc_address}"
+    metricsd = module_servers.start_metricsd(resources, demo.central.url, peers)
+    wait_until(lambda: metricsd.metric("steelyard_peer_connected"), "its peer")
+    return metricsd
+
+
+def test_only_steps_in_force_put_a_datasource_in_use(trying):
+    expected = {"live": 1, "live-names": 1, "tried": 0, "tried-names": 0, "unused": 0}
+    found = {n: trying.metric("steelyard_datasource_in_use", datasource=n) for n in expected}
+    assert found == expected
+
+
+@pytest.mark.parametrize(("strategy", "agree"), [("consistent-hashing", 1), ("least-weighted", 0)])
+def test_an_allocator_says_whether_its_replicas_can_agree(start_allocator, strategy, agree):
+    config = stack.allocator_config({"app": ["a:1"]}, ["c0"], "1s")
+    allocator = start_allocator({**config, "allocation_strategy": strategy})
+    assert allocator.metric("steelyard_allocator_replicas_can_agree") == agree
+
+
+def failing_inputs(allocator):
+    return {
+        name
+        for name in ("collectors", "zones", "monitors")
+        if allocator.metric("steelyard_allocator_input_problems", input=name)
+    }
+
+
+def test_each_input_from_a_cluster_that_is_away_is_counted(tmp_path, start_allocator):
+    config = {
+        "kube_config_file_path": str(tmp_path / "absent"),
+        "collector_namespace": "monitoring",
+        "collector_selector": {"matchLabels": {"app": "collector"}},
+        "prometheus_cr": {"enabled": True, "pod_monitor_selector": {}},
+        "steelyard": {"zones": {"enabled": True}},
+    }
+    allocator = start_allocator(config, ready=False)
+    wait_until(lambda: len(failing_inputs(allocator)) == 3, "three failing inputs")
+
+
+def test_a_broken_list_of_collectors_is_counted_until_it_is_mended(tmp_path, start_allocator):
+    listing = stack.write_yaml(tmp_path / "collectors.yaml", "not a list")
+    source = {"file_sd_configs": [{"files": [str(listing)], "refresh_interval": "1s"}]}
+    config = stack.allocator_config({"app": ["a:1"]}, [], "1s", collectors_from=source)
+    allocator = start_allocator(config, ready=False)
+    wait_until(lambda: failing_inputs(allocator) == {"collectors"}, "a failing input")
+    stack.write_yaml(listing, [{"targets": ["c0:1"]}])
+    wait_until(lambda: not failing_inputs(allocator), "no failing input")
 
 
 def selectors(promql):
@@ -114,7 +213,9 @@ def selectors(promql):
     return found
 
 
-def test_every_series_that_a_rule_names_is_exported(demo, troubled, tmp_path, start_allocator):
+def test_every_series_that_a_rule_names_is_exported(
+    demo, troubled, trying, tmp_path, start_allocator
+):
     # The demo has no monitors. This allocator would, if its kubeconfig were there.
     config = {
         "kube_config_file_path": str(tmp_path / "absent"),
@@ -123,7 +224,8 @@ def test_every_series_that_a_rule_names_is_exported(demo, troubled, tmp_path, st
     with_monitors = start_allocator(config, ready=False)
     with_a_fault, report = troubled
     wait_until(report, "a fault", pause=0.25)
-    daemons = with_a_fault, demo.allocator, demo.metricsd, with_monitors
+    daemons = with_a_fault, demo.allocator, demo.metricsd, with_monitors, trying
+    wait_until(lambda: with_a_fault.metric("steelyard_allocator_needed_collectors"), "advice")
 
     for alert, promql in RULES.items():
         assert selectors(promql), alert
@@ -165,15 +267,15 @@ def test_every_panel_has_data_and_the_labels_that_its_legend_shows(demo):
     def rank():
         run("steelyard", "rank", PIPELINE, *HOSTS, f"--metricsd={demo.metricsd.grpc_address}")
 
-    check_panels(demo.central, [q for q in QUERIES if not NEED_REPORTS.search(q[1])], rank)
+    check_panels(demo.central, [q for q in QUERIES if not NOT_IN_THE_DEMO.search(q[1])], rank)
 
 
-def test_so_does_every_panel_that_needs_reports(troubled, servers):
+def test_so_does_every_panel_that_the_demo_leaves_empty(troubled, trying, servers):
     allocator, report = troubled
-    target = allocator.url.removeprefix("http://")
-    job = {"job_name": "ta", "scrape_interval": "1s", "static_configs": [{"targets": [target]}]}
+    targets = [daemon.url.removeprefix("http://") for daemon in (allocator, trying)]
+    job = {"job_name": "ta", "scrape_interval": "1s", "static_configs": [{"targets": targets}]}
     store = servers.start_prometheus({"scrape_configs": [job]})
-    check_panels(store, [q for q in QUERIES if NEED_REPORTS.search(q[1])], report)
+    check_panels(store, [q for q in QUERIES if NOT_IN_THE_DEMO.search(q[1])], report)
 
 
 def test_the_dashboards_menus_offer_both_daemons(demo):
