@@ -545,6 +545,10 @@ tests:
       - {series: 'steelyard_step_shadow_requests_total{pipeline="vms", kind="filter", step="hotter"}', values: 0x68}
       - {series: 'steelyard_datasource_unmatched_selectors{datasource="hot"}', values: 1x62 0x5}
       - {series: 'steelyard_datasource_in_use{datasource="hot"}', values: 1x68}
+      - {series: 'steelyard_datasource_series{datasource="hot"}', values: 0x68}
+      - {series: 'steelyard_datasource_unmatched_selectors{datasource="either"}', values: 1x68}
+      - {series: 'steelyard_datasource_series{datasource="either"}', values: 9x68}
+      - {series: 'steelyard_datasource_series{datasource="idle"}', values: 0x68}
       - {series: 'steelyard_datasource_unmatched_selectors{datasource="idle"}', values: 1x68}
       - {series: 'steelyard_datasource_stale{datasource="idle"}', values: 1x68}
       - {series: 'steelyard_pipeline_outdated_watchers{pipeline="vms"}', values: 2x62 0x5}
@@ -586,6 +590,7 @@ tests:
       - {series: 'steelyard_datasource_in_use{datasource="broken"}', values: 0x40}
       - {series: 'steelyard_datasource_stale{datasource="broken"}', values: 1x40}
       - {series: 'steelyard_datasource_in_use{datasource="misspelt"}', values: 0x40}
+      - {series: 'steelyard_datasource_series{datasource="misspelt"}', values: 0x40}
       - {series: 'steelyard_datasource_unmatched_selectors{datasource="misspelt"}', values: 1x40}
     alert_rule_test:
       - {alertname: SteelyardFilterSuspended, eval_time: 40m}

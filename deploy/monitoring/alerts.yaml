@@ -358,10 +358,11 @@ groups:
         annotations:
           summary: The datasource {{ $labels.datasource }} has no recent result.
 
+      # A query that has results is passed over, since one side of `a or b` may rightly be empty.
       - alert: SteelyardSelectorMatchesNothing
         expr: |
           max by (cluster, namespace, job, datasource) (
-            steelyard_datasource_unmatched_selectors > 0
+            steelyard_datasource_unmatched_selectors > 0 and steelyard_datasource_series == 0
             unless steelyard_datasource_in_use == 0
             unless steelyard_datasource_stale == 1
           )
