@@ -53,7 +53,7 @@ def test_each_alert_fires_when_it_should_and_only_then(promtool):
 
 
 def test_the_manual_names_only_commands_and_options_that_exist():
-    manual = (CHECKOUT / "docs/monitoring.md").read_text()
+    manual = (CHECKOUT / "docs/guides/monitoring.md").read_text()
     words = {}
     for command, rest in re.findall(r"`steelyard ([a-z-]+)([^`]*)`", manual):
         words.setdefault(command, set()).update(re.findall(r"--[a-z-]+|(?<=--only )\S+", rest))
