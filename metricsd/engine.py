@@ -46,7 +46,7 @@ class Engine:
         self.pipeline_states: dict[str, PipelineState] = {}
         self.tables: dict[str, Table | None] = {}
         self.ready = asyncio.Event()
-        """Set once every query has been tried and its outcome published. A reload leaves it set."""
+        """Set once every query that decisions need has been tried. A reload leaves it set."""
         self.reload_errors: list[str] = []
         """Why the latest reload was refused, if it was."""
         self.peer_problems: dict[str, str] = {}
@@ -57,6 +57,7 @@ class Engine:
         """Told of each reservation that this replica makes."""
         self._wanted = config, asyncio.Event()
         self._wake = asyncio.Event()
+        self._all_tried = asyncio.Event()
         self._pool = QueryPool(at)
         self._tasks: dict[Poller, asyncio.Task[None]] = {}
         self._inputs: dict[tuple[str, str], list[Result | None]] = {}
@@ -80,11 +81,15 @@ class Engine:
         self._wake.set()
         await in_force.wait()
 
+    async def catch_up(self) -> None:
+        """Returns once every result that is in has been evaluated."""
+        await self.reconfigure(self._wanted[0])
+
     async def wait_for_queries(self) -> None:
-        """Returns once the decisions come from every query of the configuration in force."""
-        self.ready.clear()
+        """Returns once every query, even a shadow step's, has been tried and evaluated."""
+        self._all_tried.clear()
         self._wake.set()
-        await self.ready.wait()
+        await self._all_tried.wait()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -110,6 +115,7 @@ class Engine:
             name: old if (old := self.pollers.get(name)) and old.datasource == new else Poller(new)
             for name, new in config.datasources.items()
         }
+        self._pool.keep_only(config.datasources.values())
         for name in self.pipeline_states.keys() - config.pipelines.keys():
             self.pipeline_states[name].close()
         self.pipeline_states = {
@@ -139,7 +145,7 @@ class Engine:
             if self._inputs_changed(("Knowledge", name), [knowledge.datasource or ""], fresh):
                 self.tables[name] = await asyncio.to_thread(scoring.build_table, knowledge, results)
         for name, pipeline in self.config.pipelines.items():
-            if pipeline.datasources & untried:
+            if pipeline.required & untried:
                 continue
             if self._inputs_changed(("Pipeline", name), pipeline.datasources, fresh):
                 state = self.pipeline_states[name]
@@ -154,8 +160,13 @@ class Engine:
                 _log_changes(state.evaluation, new)
                 state.usage.follow_shadows(_shadow_forms(pipeline, self.config))
                 await state.publish(new)
-        if not untried:
+        pipelines = self.config.pipelines.values()
+        for_shadows = set().union(*(p.datasources for p in pipelines))
+        for_shadows.difference_update(*(p.required for p in pipelines))
+        if untried <= for_shadows:
             self.ready.set()
+        if not untried:
+            self._all_tried.set()
         return next_expiry
 
     def _inputs_changed(

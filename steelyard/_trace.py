@@ -29,10 +29,13 @@ class Trace:
     @classmethod
     def of(cls, spec: Any) -> Trace:
         """A multi-create uses one RequestSpec for all of its instances, changing only the uuid."""
-        instance = attributes.field(spec, "instance_uuid") or ""
-        trace: Trace | None = getattr(spec, "_steelyard_trace", None)
-        if trace is None or trace.instance != instance:
-            trace = spec._steelyard_trace = cls(instance)
+        try:
+            instance = attributes.field(spec, "instance_uuid") or ""
+            trace: Trace | None = getattr(spec, "_steelyard_trace", None)
+            if trace is None or trace.instance != instance:
+                trace = spec._steelyard_trace = cls(instance)
+        except Exception:  # Whatever a fork has made of RequestSpec, a record must not fail a boot.
+            return cls("")
         return trace
 
     def record(self, pipeline: str, spec: Any) -> pb.DecisionRecord:

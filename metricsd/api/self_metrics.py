@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from metricsd.api import status
 from metricsd.api.peers import Peers
-from metricsd.config.loading import Config, FilterStep, WeigherStep
+from metricsd.config.loading import Config
 from metricsd.engine import Engine
 from metricsd.records.recorder import DropCause, Recorder
 from steelyard.attributes import Cause
@@ -126,15 +126,7 @@ def _freshness(report: pb.GetStatusResponse) -> Iterator[Metric]:
 
 def _in_use(config: Config) -> Metric:
     """Lets an alert pass over a datasource that can affect no ranking."""
-    used: set[str | None] = set()
-    for pipeline in config.pipelines.values():
-        steps: list[FilterStep | WeigherStep] = [*pipeline.filters, *pipeline.weighers]
-        for step in steps:
-            if step.shadow:
-                continue
-            used.add(step.datasource)
-            if knowledge := step.params.mapping.knowledge_ref:
-                used.add(config.knowledges[knowledge].datasource)
+    used = {name for pipeline in config.pipelines.values() for name in pipeline.required}
     help = "1 if a step that is not in shadow reads it, directly or through a Knowledge."
     family = _family("datasource_in_use", help, ["datasource"])
     for name in config.datasources:

@@ -69,7 +69,7 @@ def _observe(
                 + errors.get(step.datasource, "its Knowledge is stale")
                 for group in ("filters", "weighers")
                 for index, step in enumerate(getattr(in_force, group))
-                if step.stale
+                if step.stale and not step.HasField("shadow")
             ]
             return counts | _examples("unmappedNames", names), stale
     return {}, []
@@ -110,7 +110,8 @@ class WriteRule:
 
     It writes when its own view has changed: at once if Ready has, and otherwise once the status is
     DETAILS_SECONDS old. It does not answer another replica's write, so two that disagree do not
-    fight. In case the other has gone, it corrects a status that has stood for OVERRULE_SECONDS.
+    fight. In case the other has gone, it corrects a status that has stood for OVERRULE_SECONDS,
+    but only once: if the same status comes back, its writer is still there.
     """
 
     # The last view of ours that was stored, by whichever replica; and the same for its essence.
@@ -119,6 +120,7 @@ class WriteRule:
     _stored: Status | None = None
     _stored_at: float = -math.inf
     _agreed_at: float = -math.inf
+    _overruled: tuple[Status | None, ...] = ()
 
     def is_due(self, view: Status, stored: Status, now: float) -> bool:
         if stored != self._stored:
@@ -135,7 +137,10 @@ class WriteRule:
                 return now - self._stored_at >= DETAILS_SECONDS
         elif _essence(view) != self._said_essence:
             return True
-        return now - max(self._stored_at, self._agreed_at) >= OVERRULE_SECONDS
+        is_old = now - max(self._stored_at, self._agreed_at) >= OVERRULE_SECONDS
+        return is_old and self._overruled != (stored, view)
 
     def note_stored(self, view: Status) -> None:
+        if view == self._said != self._stored:
+            self._overruled = self._stored, view
         self._said, self._said_essence = view, _essence(view)

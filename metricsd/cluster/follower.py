@@ -67,8 +67,7 @@ class Follower:
             if watched.outcome.verdicts:
                 async with self._configuring:
                     untried = {name for name, each in engine.pollers.items() if not each.tried}
-                    # This changes nothing, but returns once all that was tried has been evaluated.
-                    await engine.reconfigure(engine.config)
+                    await engine.catch_up()
                     views = dict(reporter.views(watched.outcome, status.describe(engine), untried))
                 await writer.report(views)
             else:

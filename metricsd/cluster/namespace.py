@@ -69,8 +69,7 @@ class Namespace:
     @property
     def is_known(self) -> bool:
         """Whether every list is in, and the API server has answered about every Secret."""
-        unread = (e for name, e in self._secret_errors.items() if not self._has_secret(name))
-        return self.is_listed and all(error.status for error in unread)
+        return self.is_listed and all(map(self._has_secret, self._secret_errors))
 
     def items(self) -> Iterator[Item]:
         for watch in self._watches:

@@ -47,6 +47,8 @@ class _Step(Generic[ParamsT]):
 @dataclass(frozen=True)
 class FilterStep(_Step[resources.FilterParams]):
     exclude: ExcludeRule
+    compares_with_bool: bool
+    """Whether its query is known to return the subjects that pass, as well as those that fail."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Pipeline:
     weighers: tuple[WeigherStep, ...]
     datasources: frozenset[str]
     """The names of all datasources that it depends on, directly or through a Knowledge."""
+    required: frozenset[str]
+    """Those of them that it needs for its decisions, which leaves out shadow steps' own."""
     spec: resources.PipelineSpec
 
 

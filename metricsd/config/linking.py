@@ -130,28 +130,36 @@ class Linker:
     def _pipeline(self, name: str, spec: resources.PipelineSpec) -> Pipeline:
         filters = tuple(map(self._filter, spec.filters))
         weighers = tuple(map(self._weigher, spec.weighers))
-        steps = weighers or filters
-        key_labels = steps[0].params.mapping.key_labels if steps else ("instance",)
-        pipeline = Pipeline(name, key_labels, filters, weighers, frozenset(), spec)
+        steps: list[FilterStep | WeigherStep] = [*weighers, *filters]
+        # Readers of the stream match subjects by these labels, so a shadow step must not set them.
+        first = min(steps, key=lambda step: step.shadow, default=None)
+        key_labels = first.params.mapping.key_labels if first else ("instance",)
+        pipeline = Pipeline(name, key_labels, filters, weighers, frozenset(), frozenset(), spec)
         return self._with_datasources(pipeline)
 
     def _with_datasources(self, pipeline: Pipeline) -> Pipeline:
         steps = _steps(pipeline)
+        required = self._read_by([step for step in steps if not step.shadow])
+        return replace(pipeline, datasources=self._read_by(steps), required=required)
+
+    def _read_by(self, steps: list[FilterStep | WeigherStep]) -> frozenset[str]:
         tables = [self._knowledges.get(step.params.mapping.knowledge_ref or "") for step in steps]
-        datasources = frozenset(
+        return frozenset(
             [step.datasource for step in steps]
             + [table.datasource for table in tables if table and table.datasource]
         )
-        return replace(pipeline, datasources=datasources)
 
     def _filter(self, step: resources.FilterStep) -> FilterStep:
         params = step.params
         name = self._resolve(params.datasource)
         exclude = "negative" if params.subtract else params.exclude
-        if exclude is None and (source := self._named.get(name)) and source.spec.check_query:
+        source = self._named.get(name)
+        if exclude is None and source and source.spec.check_query:
             exclude = promql.default_exclude(source.spec.query)
-        rule = exclude or "nonzero"
-        return FilterStep(step.id or name, name, params, _selector(step), step.shadow, rule)
+        rule, has_bool = exclude or "nonzero", bool(source and promql.has_bool(source.spec.query))
+        return FilterStep(
+            step.id or name, name, params, _selector(step), step.shadow, rule, has_bool
+        )
 
     def _weigher(self, step: resources.WeigherStep) -> WeigherStep:
         name = self._resolve(step.params.datasource)

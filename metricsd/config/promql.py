@@ -62,6 +62,11 @@ def default_exclude(query: str) -> Literal["present", "nonzero"]:
     return "present" if _yields(_parse(query)) is _Yields.OFFENDERS else "nonzero"
 
 
+def has_bool(query: str) -> bool:
+    """Whether it holds a comparison such as `x > bool 5`. It may be in any dialect."""
+    return re.search(r"[<>=]\s*bool\b", query, re.IGNORECASE) is not None
+
+
 def selectors(query: str) -> list[str]:
     """The selectors, with their ranges, that should match some series whatever the fleet's state.
 

@@ -6,7 +6,7 @@ import re
 import ssl
 import threading
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -69,14 +69,22 @@ class Credentials:
         if provider := self._provider(datasource):
             provider.forget()
 
+    def keep_only(self, datasources: Iterable[Datasource]) -> None:
+        """Forgets the tokens that none of these uses."""
+        in_use = map(_provider_key, datasources)
+        self._providers = {key: self._providers[key] for key in in_use if key in self._providers}
+
     def _provider(self, datasource: Datasource) -> "_OAuth2 | _SigV4 | None":
-        spec, folder = datasource.spec, datasource.folder
-        key = folder, repr(spec.oauth2), repr(spec.sigv4)
+        spec, key = datasource.spec, _provider_key(datasource)
         if spec.oauth2:
             return self._providers.setdefault(key, _OAuth2(spec.oauth2))
         if spec.sigv4:
             return self._providers.setdefault(key, _SigV4(spec.sigv4))
         return None
+
+
+def _provider_key(datasource: Datasource) -> tuple[object, ...]:
+    return datasource.folder, repr(datasource.spec.oauth2), repr(datasource.spec.sigv4)
 
 
 class _Provider(Generic[_T]):

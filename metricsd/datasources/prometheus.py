@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import threading
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
@@ -36,12 +37,18 @@ class QueryPool:
             lambda: asyncio.Semaphore(limits.QUERIES_PER_SERVER)
         )
 
+    def keep_only(self, datasources: Collection[Datasource]) -> None:
+        """Forgets what it holds for any other datasource."""
+        self._credentials.keep_only(datasources)
+        for server in self._slots.keys() - map(_server, datasources):
+            del self._slots[server]
+
     async def query(self, datasource: Datasource, promql: str | None = None) -> Result:
         """Sends the datasource's query, or `promql` in its place.
 
         Raises QueryError, at the latest when the datasource's timeout has passed.
         """
-        slots = self._slots[urlsplit(datasource.url).netloc.lower()]
+        slots = self._slots[_server(datasource)]
         exchange = _Exchange(datasource, self._credentials, self._at)
         had_to_wait, has_slot = slots.locked(), False
 
@@ -64,6 +71,10 @@ class QueryPool:
             raise QueryError(f"not sent: it waited {timeout} {queue} to {datasource.url}")
         late = f"no {exchange.awaited} within {timeout}"
         raise QueryError(f"{late}, part of which it waited {queue}" if had_to_wait else late)
+
+
+def _server(datasource: Datasource) -> str:
+    return urlsplit(datasource.url).netloc.lower()
 
 
 @dataclass(frozen=True)

@@ -2,24 +2,49 @@
 
 from collections.abc import Collection, Sequence
 from itertools import chain
+from typing import NamedTuple
 
+from metricsd.config import loading as config
 from steelyard.decisions import Filter, Key, Weigher
 
 
-def known_subjects(
-    rules: Sequence[Filter | Weigher], remembered: Collection[Key]
-) -> Collection[Key]:
-    """The fleet, as far as these steps show it. `remembered` is the previous answer.
+class Listing(NamedTuple):
+    """The latest subjects of a step that returns healthy subjects too, and so shows the fleet."""
 
-    A query such as `x > 5` returns only the subjects to exclude, and says nothing of how many
-    others there are. If all of the queries are like that, the answer is empty.
-    """
-    listing_all = [r for r in rules if not (isinstance(r, Filter) and r.exclude == "present")]
-    if not (listing_all and (remembered or any(rule.values for rule in listing_all))):
+    form: object
+    """What its names depend on."""
+    subjects: Collection[Key]
+
+
+def listings(
+    steps: Sequence[tuple[config.FilterStep | config.WeigherStep, Filter | Weigher]],
+    before: Sequence[Listing],
+) -> list[Listing]:
+    """A step keeps its last listing through an outage, so that the fleet does not look smaller."""
+    found = []
+    for step, rule in steps:
+        form = type(step), step.id, step.params.mapping
+        if rule.values and _shows_the_fleet(step, rule):
+            found.append(Listing(form, rule.values.keys()))
+        elif not rule.values and (rule.stale or isinstance(rule, Weigher) or rule.excludes_unknown):
+            found += [each for each in before if each.form == form]
+    return found
+
+
+def _shows_the_fleet(step: config.FilterStep | config.WeigherStep, rule: Filter | Weigher) -> bool:
+    """`x > 5` returns only the subjects to exclude. So may a metric such as `is_broken`."""
+    if not (isinstance(step, config.FilterStep) and isinstance(rule, Filter)):
+        return True
+    if rule.exclude == "nonzero":
+        return step.compares_with_bool or rule.excludes_unknown or 0 in rule.values.values()
+    return rule.exclude != "present"
+
+
+def known_subjects(fleet: Sequence[Listing], rules: Sequence[Filter | Weigher]) -> Collection[Key]:
+    """Every subject of these steps. It is empty if nothing shows how large the fleet is."""
+    if not fleet:
         return ()
-    # An outage of one query must not make the fleet look smaller.
-    kept = () if all(rule.values for rule in listing_all) else remembered
-    return set(chain(kept, *(rule.values for rule in rules)))
+    return set(chain(*(each.subjects for each in fleet), *(rule.values for rule in rules)))
 
 
 def count(rule: Filter, known: Collection[Key]) -> int:

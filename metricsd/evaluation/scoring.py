@@ -54,6 +54,7 @@ class Evaluation:
     excluded: int
     rules: Sequence[Filter | Weigher]
     """Every filter and then every weigher, with all of its values, whether it applies or not."""
+    fleet: Sequence[exclusions.Listing]
     known: Collection[Key]
     """The subjects of which `maxExcluded` is a share."""
     excludes_all: bool
@@ -99,10 +100,10 @@ def evaluate(
         *filter_rules,
         *map(_weigher, pipeline.weighers, weigher_reports),
     ]
-    in_force = [rule for step, rule in zip(_steps(pipeline), rules, strict=True) if not step.shadow]
-    known = (
-        exclusions.known_subjects(in_force, before.known if before else ()) if filter_rules else ()
-    )
+    live = [each for each in zip(_steps(pipeline), rules, strict=True) if not each[0].shadow]
+    in_force = [rule for _, rule in live]
+    fleet = exclusions.listings(live, before.fleet if before else ()) if filter_rules else []
+    known = exclusions.known_subjects(fleet, in_force)
     filter_reports = [
         _with_exclusions(step, rule, each, known)
         for step, rule, each in zip(pipeline.filters, filter_rules, filter_reports, strict=True)
@@ -115,6 +116,7 @@ def evaluate(
         weighers=weigher_reports,
         excluded=sum(map(decisions.excludes, decisions.scores)) if decisions.filters else 0,
         rules=rules,
+        fleet=fleet,
         known=known,
         excludes_all=exclusions.excludes_all(decisions.filters, known),
     )

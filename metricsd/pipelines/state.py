@@ -147,13 +147,19 @@ class PipelineState:
         """For a request whose candidates were all handed back as they came."""
         record = self._begin_record(request)
         record.passed, record.note = len(request.hosts), why
-        record.config_hash = self._revision.decisions.config_hash if self._revision else ""
+        record.config_hash = self._config_hash
         self._recorder.add(record)
 
     def count_reported(self, record: pb.DecisionRecord) -> None:
         """For a ranking that a reader of the stream made by itself."""
+        # Under another configuration, a shadow step of the same name may have been another rule.
+        is_current = record.config_hash == self._config_hash
         if record.passed or record.refused:
-            self._count_outcome(record.passed, record.refused, record.shadows)
+            self._count_outcome(record.passed, record.refused, record.shadows if is_current else ())
+
+    @property
+    def _config_hash(self) -> str:
+        return self._revision.decisions.config_hash if self._revision else ""
 
     def _count_outcome(
         self, passed: int, refused: int, shadows: Iterable[ShadowOutcome | pb.ShadowOutcome]

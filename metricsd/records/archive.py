@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from metricsd import limits
-from metricsd.records.store import ForeignFileError, Retention, Row, Store, seconds
+from metricsd.records.store import DamageError, Retention, Row, Store, seconds
 from steelyard.v1 import metricsd_pb2 as pb
 
 FILE_NAME = "decisions.db"
@@ -84,11 +84,10 @@ class Archive:
         """Turns a fault of the file into an entry in `errors`. The next use opens it afresh."""
         try:
             yield
-        except (OSError, sqlite3.Error, ForeignFileError) as error:
+        except Exception as error:  # Damaged text or types come out as Python's own errors.
             errors.append(f"cannot {action} {path}: {getattr(error, 'strerror', None) or error}")
             self._close_file()
-            # The low byte is the error's kind, and the rest is detail.
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+            if _is_damage(error):
                 with contextlib.suppress(OSError):
                     path.replace(_set_aside(path))
 
@@ -101,6 +100,12 @@ class Archive:
         max_age, max_bytes, _ = self._retention
         most_bytes = min(max_bytes, limits.RECORD_BYTES_IN_MEMORY)
         return Store(None, Retention(max_age, most_bytes, limits.RECORDS_IN_MEMORY))
+
+
+def _is_damage(error: Exception) -> bool:
+    # The low byte is the error's kind, and the rest is detail.
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in _DAMAGE or isinstance(error, DamageError | UnicodeDecodeError | TypeError)
 
 
 def _set_aside(path: Path) -> Path:

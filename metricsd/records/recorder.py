@@ -115,7 +115,10 @@ class Recorder:
         self.store_problems = problems
 
     def _store(self, rows: list[Row]) -> list[str]:
-        self._archive.add(rows, time.time())
+        try:
+            self._archive.add(rows, time.time())
+        except Exception as error:  # It would end the daemon, and with it every ranking.
+            return [f"records of decisions cannot be kept: {error!r}"]
         return self._archive.problems()
 
     @functools.cached_property

@@ -34,10 +34,15 @@ CREATE INDEX by_id ON decisions (id) WHERE id IS NOT NULL;
 CREATE INDEX by_alias ON decisions (alias) WHERE alias IS NOT NULL;
 COMMIT;
 """
+_DEFINITIONS = "SELECT sql FROM sqlite_master"
 
 
 class ForeignFileError(Exception):
     """The file is a sound database, but not one that this release may write to."""
+
+
+class DamageError(Exception):
+    """The file is damaged in a way that SQLite does not notice."""
 
 
 class Retention(NamedTuple):
@@ -72,7 +77,7 @@ class Store:
     """Its methods raise sqlite3.Error. It belongs to the thread that made it."""
 
     def __init__(self, path: Path | None, retention: Retention) -> None:
-        """With no path it is in memory. May raise ForeignFileError."""
+        """With no path it is in memory. May raise ForeignFileError or DamageError."""
         self._retention = retention
         # No write-ahead log: that maps a file into memory, where a disk fault ends the process.
         self._db = sqlite3.connect(path or ":memory:")
@@ -104,7 +109,9 @@ class Store:
         return list(map(Row._make, found))
 
     def oldest(self) -> float | None:
-        time: float | None = self._value("SELECT min(time) FROM decisions")
+        time: float | None = self._value(
+            "SELECT min(time) FROM decisions WHERE time BETWEEN 1 AND 1e11"
+        )
         return time
 
     def search(self, wanted: pb.ListDecisionsRequest) -> Iterator[pb.DecisionRecord]:
@@ -145,6 +152,10 @@ class Store:
                 f"it has schema version {version}, and this Steelyard reads up to "
                 f"{SCHEMA_VERSION}; run the newer release, or use another --state-dir"
             )
+        with contextlib.closing(sqlite3.connect(":memory:")) as model:
+            model.executescript(_SCHEMA)
+            if not set(model.execute(_DEFINITIONS)) <= set(self._db.execute(_DEFINITIONS)):
+                raise DamageError("its tables are not those of its schema version")
 
     def _trim(self, now: float) -> None:
         max_age, max_bytes, max_records = self._retention
@@ -156,7 +167,10 @@ class Store:
             kept = min(fitting, max_records or fitting)
             if kept >= count:
                 return
-            self._db.execute("DELETE FROM decisions WHERE number <= ?", [last - kept])
+            if not self._db.execute(
+                "DELETE FROM decisions WHERE number <= ?", [last - kept]
+            ).rowcount:
+                raise DamageError("its rows are out of order")
 
     def _pragma(self, name: str) -> int:
         return int(self._value(f"PRAGMA {name}"))

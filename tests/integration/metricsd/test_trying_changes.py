@@ -1,5 +1,6 @@
 """A mistyped threshold, caught before it applies and after, on a real Prometheus."""
 
+import socket
 import time
 
 import pytest
@@ -125,6 +126,17 @@ def test_a_shadow_step_is_counted_and_has_no_effect(prometheus, start_metricsd):
     assert (
         "Shadow filter hot would have changed nothing" in once(prometheus, metricsd.config).stdout
     )
+
+
+def test_a_shadow_steps_slow_query_holds_nothing_up(prometheus, start_metricsd):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        *sources, written = rules(85)
+        written["spec"]["weighers"].append(step("slow", shadow=True))
+        slow = datasource("slow", url=url, timeout="1h")
+        metricsd = start_metricsd([*sources, slow, written], prometheus.url)
+        reply = metricsd.rank("af")
+        assert (reply.hosts, reply.stale_steps) == (["a"], [])
 
 
 def test_status_shows_replicas_whose_rules_differ(prometheus, start_metricsd):

@@ -47,9 +47,9 @@ def test_a_change_of_ready_is_written_at_once_and_one_that_lags_does_not_undo_it
 
 
 @pytest.mark.parametrize("other", [view(series=2), view(error="down")])
-def test_replicas_that_disagree_each_say_so_once(other):
-    written = writes(OVERRULE_SECONDS, lambda _: view(), lambda _: other)
-    assert [status for _, status in written] == [view(), other]
+def test_replicas_that_disagree_each_say_so_twice_and_then_stop(other):
+    written = writes(10 * OVERRULE_SECONDS, lambda _: view(), lambda _: other)
+    assert [status for _, status in written] == [view(), other] * 2
 
 
 def test_one_whose_counts_never_matched_does_not_answer_either():

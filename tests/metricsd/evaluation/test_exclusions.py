@@ -83,6 +83,32 @@ def test_an_outage_of_the_weigher_does_not_shrink_the_fleet(names, suspended, ou
     assert len(scoring.evaluate(loaded, {"hot": [], "idle": IDLE[:2]}, {}, latest).known) == 2
 
 
+def evaluations(spec, *history, sources=()):
+    named = {each["metadata"]["name"]: each for each in sources}
+    loaded = load(*(named.get(name) or datasource(name) for name in history[0]), spec)
+    latest = None
+    for results in history:
+        latest = scoring.evaluate(loaded.pipelines["p"], results, {}, latest)
+    return latest
+
+
+def test_hosts_that_have_gone_are_forgotten_although_one_filter_is_always_empty():
+    filters = [step("hot", maxExcluded=0.5), step("maintenance")]
+    old = {"hot": [], "maintenance": [], "idle": hosts(**dict.fromkeys("uvwxyz", 1))}
+    new = {"hot": hot(FLEET), "maintenance": [], "idle": IDLE}
+    spec = pipeline(filters=filters, weighers=[step("idle")])
+    latest = evaluations(spec, old, new, sources=[COMPARISON])
+    assert (len(latest.known), latest.filters[0].suspended) == (6, True)
+
+
+@pytest.mark.parametrize(("query", "knows"), [("in_maintenance", False), ("temp > bool 8.5", True)])
+def test_a_metric_that_only_some_hosts_have_is_not_taken_for_the_fleet(query, knows):
+    results, source = {"hot": hot("ab")}, datasource("hot", query)
+    assert evaluate(results, source, filters=[step("hot")]).excludes_all == knows
+    guarded = evaluate(results, source, filters=[step("hot", maxExcluded=0.5)])
+    assert guarded.filters[0].suspended == knows
+
+
 def test_a_large_request_does_not_suspend_a_filter_that_subtracts():
     free = hosts(**dict.fromkeys(FLEET, 4) | {"f": 64})
     evaluation = guarded(free, source=datasource("hot"), subtract={"attribute": "vcpus"})

@@ -110,6 +110,12 @@ def test_a_delta_carries_a_shadow_steps_new_values():
     assert held.try_shadows("a", ["a", "b"])[0].winner == "b"
 
 
+def test_it_does_not_name_the_key_labels():
+    results = {"new": [series(1, host="a")], "idle": hosts(a=1)}
+    weighers = [step("new", shadow=True, mapping={"label": "host"}), step("idle")]
+    assert decide(results, weighers=weighers).key_labels == ("instance",)
+
+
 def test_compound_keys_leave_it_out_of_the_stream():
     mapping = {"labels": ["job", "instance"]}
     results = {"d": [series(1, job="j", instance="a")]}

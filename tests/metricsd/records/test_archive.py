@@ -1,6 +1,7 @@
 """Keeping and finding records, whatever happens to the file."""
 
 import contextlib
+import random
 import sqlite3
 
 import pytest
@@ -136,6 +137,20 @@ def test_a_damaged_file_is_kept_aside_and_a_new_one_begun(open_archive, tmp_path
     assert (tmp_path / "decisions.db.damaged").read_bytes() == damaged
     (tmp_path / "decisions.db.damaged").unlink()
     assert archive.problems() == []
+
+
+def test_no_flipped_bit_loses_a_new_record_in_silence(tmp_path):
+    with contextlib.closing(Archive(tmp_path, ROOMY)) as archive:
+        archive.add([row(f"vm-{n}", n) for n in range(3)], NOW)
+    path, chance = tmp_path / "decisions.db", random.Random(0)
+    sound = path.read_bytes()
+    for place in chance.sample([n for n, byte in enumerate(sound) if byte], 150):
+        flipped = sound[place] ^ 1 << chance.randrange(8)
+        path.write_bytes(sound[:place] + bytes([flipped]) + sound[place + 1 :])
+        (tmp_path / "decisions.db.damaged").unlink(missing_ok=True)
+        with contextlib.closing(Archive(tmp_path, ROOMY)) as archive:
+            archive.add([row("new")], NOW)
+            assert found(archive, id="new") == ["new"] or archive.problems(), place
 
 
 def test_one_damaged_record_hides_no_other(open_archive):
