@@ -70,11 +70,12 @@ services:
       - --prometheus-url=http://prometheus:9090
       - --listen-addr=:8090
       - --grpc-addr=:8091
+      - --state-dir=/var/lib/steelyard
     environment: *daemon-environment
     ports:
       - 127.0.0.1:${METRICSD_PORT:-8090}:8090
       - 127.0.0.1:${METRICSD_GRPC_PORT:-8091}:8091
-    volumes: [./compose:/conf:ro, token:/run/steelyard:ro]
+    volumes: [./compose:/conf:ro, token:/run/steelyard:ro, decisions:/var/lib/steelyard]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8090/readyz')"]
       <<: *probe-timing
@@ -133,6 +134,7 @@ services:
 
 volumes:
   state:
+  decisions:
   token:
   prometheus:
   collector-0:

@@ -20,11 +20,16 @@ steelyard:
     - name: collector-0
     - name: collector-1
     - name: collector-2
+  # A target's size comes from metricsd if that knows it, and else from the collectors' reports.
   metricsd:
     address: metricsd:8091
     token_file: /run/steelyard/token
     load_pipeline: target-load
+  reports:
+    enabled: true
+    # Only this stack and this machine can reach the port. Anywhere else, set token_file.
+    allow_unauthenticated: true
   # Far hastier than the defaults, so that there is something to watch.
-  lost_after: 30s
-  stable_after: 30s
+  lost_after: 15s
+  stable_after: 15s
   rebalance: {interval: 2s, tolerance: 0.04, max_moved: 1, cooldown: 0s}

@@ -1,4 +1,4 @@
-# The rules of examples/, with intervals and ranges to suit a Prometheus that has just started.
+# The rules of both demos. Their intervals and ranges suit a Prometheus that has just started.
 apiVersion: steelyard.dev/v1
 kind: Datasource
 metadata:
@@ -18,6 +18,15 @@ spec:
     interval: 2s
 ---
 apiVersion: steelyard.dev/v1
+kind: Datasource
+metadata:
+  name: free-memory-mb
+spec:
+  prometheus:
+    query: node_memory_MemAvailable_bytes / 1024 / 1024
+    interval: 2s
+---
+apiVersion: steelyard.dev/v1
 kind: Pipeline
 metadata:
   name: nova-external-scheduler
@@ -26,6 +35,9 @@ spec:
   filters:
   - name: generic
     params: {datasource: irq-pressure, maxExcluded: 0.5}
+  # This step sees the request: it refuses a host with less free memory than the VM asks for.
+  - name: generic
+    params: {datasource: free-memory-mb, subtract: {attribute: memory_mb}, exclude: negative}
   weighers:
   - name: generic
     params: {datasource: cpu-idle, scale: [0, 1]}

@@ -11,7 +11,7 @@ scrape_configs:
       - targets: [metricsd:8090]
   - job_name: node
     static_configs:
-      - {targets: [targets:9201], labels: {instance: compute-node-01}}
-      - {targets: [targets:9202], labels: {instance: compute-node-02}}
-      - {targets: [targets:9203], labels: {instance: compute-node-03}}
-      - {targets: [targets:9204], labels: {instance: compute-node-04}}
+      - {targets: [targets:9201], labels: {instance: node-1}}
+      - {targets: [targets:9202], labels: {instance: node-2}}
+      - {targets: [targets:9203], labels: {instance: node-3}}
+      - {targets: [targets:9204], labels: {instance: node-4}}

@@ -2,20 +2,32 @@
 
 import argparse
 import contextlib
+import itertools
+import os
+import shlex
+import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from lab import stack
+from lab import loopback, stack
 from lab.exporters import Exporter
-from lab.processes import CHECKOUT, wait_until
-from lab.servers import Daemon, Prometheus, run
+from lab.processes import CHECKOUT, find_program, wait_until
+from lab.servers import Daemon, Prometheus
 from steelyard import terminal
+
+
+class Host(NamedTuple):
+    busy: float  # its CPU's share of time
+    stalled: float  # its share of time stalled on interrupts
+    free_gib: int
+
 
 # Samples per scrape. Twelve targets on three collectors: counting gives each four.
 JOBS = {
@@ -25,13 +37,13 @@ JOBS = {
 }
 COLLECTORS = ["collector-0", "collector-1", "collector-2"]
 SCRAPE_INTERVAL = "2s"
-# Each host's busy share of its CPU, and its share of time stalled on interrupts.
 HOSTS = {
-    "compute-node-01": (0.70, 0.001),
-    "compute-node-02": (0.10, 0.020),
-    "compute-node-03": (0.25, 0.001),
-    "compute-node-04": (0.45, 0.002),
+    "node-1": Host(busy=0.70, stalled=0.001, free_gib=256),
+    "node-2": Host(busy=0.10, stalled=0.020, free_gib=256),
+    "node-3": Host(busy=0.25, stalled=0.001, free_gib=16),
+    "node-4": Host(busy=0.45, stalled=0.002, free_gib=128),
 }
+SMALL_VM_MB, LARGE_VM_MB = 4096, 65536
 PIPELINE = "nova-external-scheduler"
 
 T = TypeVar("T")
@@ -45,27 +57,34 @@ class Demo:
         self._folder, self._start = folder, running.enter_context
         self._began = time.monotonic()
         self._daemons_file = folder / "central" / "daemons.yaml"
+        # Far hastier than the defaults, so that there is something to watch.
+        self._settings: dict[str, object] = {
+            "reports": {"enabled": True},
+            "rebalance": {"enabled": False},
+            "lost_after": "15s",
+            "stable_after": "3s",
+        }
 
     def start(self) -> None:
-        with self._step("Starting exporters and the central Prometheus"):
+        with self._step("Starting 12 targets, 3 Prometheus collectors, the allocator and metricsd"):
             self._jobs = {
                 job: [self._start(Exporter.of_size(size)).address for size in sizes]
                 for job, sizes in JOBS.items()
             }
-            hosts = {name: self._start(Exporter(node_metrics(*use))) for name, use in HOSTS.items()}
+            hosts = {
+                name: self._start(Exporter(node_metrics(host))) for name, host in HOSTS.items()
+            }
             config = _central_config(hosts, self._daemons_file)
             self.central = self._start(
                 Prometheus(self._folder / "central", config, stack.RECEIVER_FLAG)
             )
-        with self._step("Starting metricsd and the allocator"):
-            rules = stack.write_yaml(self._folder / "metricsd.yaml", *_resources(hosts))
+            rules = Path(shutil.copy(CHECKOUT / "compose/metricsd.yaml", self._folder))
             url = f"--prometheus-url={self.central.url}"
             self.metricsd = self._start(Daemon("metricsd", rules, url))
             state = f"--state-dir={self._folder / 'state'}"
             self.allocator = self._start(Daemon("allocator", self._configure_allocator(), state))
             self.allocator.wait_ready()
             self.watch(("allocator", self.allocator.url), ("metricsd", self.metricsd.url))
-        with self._step("Starting three stock Prometheus collectors"):
             self.collectors = {name: self._start_collector(name) for name in COLLECTORS}
 
     def watch(self, *daemons: tuple[str, str]) -> None:
@@ -77,45 +96,84 @@ class Demo:
         stack.write_yaml(self._daemons_file, groups)
 
     def show_counting(self) -> None:
-        sizes = self._wait("Waiting for every target's first scrape", self._settled_sizes)
-        _print_loads("Balanced by count, as the collectors report it", sizes)
+        _heading("1. Targets differ in size")
+        sizes = self._wait("Dealt by count, each collector has four", self._settled_sizes)
+        _print_loads(sizes)
 
     def show_weighing(self) -> None:
         self._configure_allocator(
-            metricsd={"address": self.metricsd.grpc_address, "load_pipeline": "target-load"},
-            rebalance={"interval": "2s", "max_moved": 1, "cooldown": "0s", "tolerance": 0.04},
+            rebalance={"interval": "1s", "max_moved": 1, "cooldown": "0s", "tolerance": 0.04}
         )
-        self._wait("Turning on measured loads, and moving targets", self._is_balanced)
-        what = "Handing off: old owners go on scraping until the new ones have taken over"
-        sizes = self._wait(what, self._settled_sizes)
-        _print_loads("Balanced by measured size, as the collectors report it", sizes)
+        what = "Rebalancing by the sizes that the collectors report to the allocator"
+        _print_loads(self._wait(what, self._balanced_sizes))
+        self._configure_allocator(
+            metricsd={"address": self.metricsd.grpc_address, "load_pipeline": "target-load"}
+        )
+        self._wait(
+            "Sizes can also come from PromQL, through metricsd. Turning that on too",
+            lambda: self.allocator.metric("steelyard_allocator_metricsd_connected"),
+        )
+
+    def show_loss(self) -> None:
+        _heading("2. A collector is lost")
+        sizes = wait_until(self._settled_sizes, "the last handoff")
+        victim = max(sizes, key=lambda name: len(sizes[name]))
+        patience = self._settings["lost_after"]
+        self._configure_allocator(lost_after="4s")
+        self.collectors.pop(victim).stop(signal.SIGKILL)
+        what = f"Killing {victim}, and waiting until the others scrape its targets"
+        _print_loads(self._wait(what, self._settled_sizes))
+        self._show("moves", "--limit", "1")
+        self._configure_allocator(lost_after=patience)
+        with self._step(f"Starting {victim} again; it will get its targets back"):
+            self.collectors[victim] = self._start_collector(victim)
 
     def show_ranking(self) -> None:
-        self._wait("Asking metricsd to rank four hosts", self._knows_every_host)
-        address = f"--metricsd={self.metricsd.grpc_address}"
-        ranking = run("steelyard", "rank", PIPELINE, *HOSTS, "--explain", address, check=True)
-        console.print("\nHosts ranked by idle CPU, without those under IRQ pressure", style="bold")
-        console.print(ranking.stdout)
+        _heading("3. The best host depends on the request")
+        self._wait("Ranking four hosts by idle CPU, for a VM of 4 GiB", self._knows_every_host)
+        self._show("rank", PIPELINE, *HOSTS, "--attr", f"memory_mb={SMALL_VM_MB}")
+        with self._step("Asking as Nova does, for vm-1 of 64 GiB, and then asking why"):
+            url = f"{self.metricsd.url}/scheduler/nova/external"
+            with loopback.session() as session:
+                session.post(url, json=nova_request("vm-1"), timeout=30).raise_for_status()
+        self._show("decisions", "--id", "vm-1")
 
     def stay(self) -> None:
+        variables = " ".join(f"{name}={value}" for name, value in self._variables().items())
+        _heading("Everything stays up until Ctrl-C")
         console.print(
-            "Everything stays up until Ctrl-C. In another terminal, try:\n\n"
-            f"  export STEELYARD_ALLOCATOR={self.allocator.grpc_address}"
-            f" STEELYARD_METRICSD={self.metricsd.grpc_address}\n"
-            "  .venv/bin/steelyard collectors\n"
-            f"  .venv/bin/steelyard explain {self._jobs['kube-state-metrics'][0]}\n"
-            "  .venv/bin/steelyard drain collector-2\n"
-            "  .venv/bin/steelyard status\n\n"
+            "In another terminal, try these, or any of the commands above:\n\n"
+            f"  . {shlex.quote(str(Path(sys.prefix, 'bin/activate')))}\n"
+            f"  export {variables}\n"
+            "  steelyard collectors\n"
+            f"  steelyard explain {self._jobs['kube-state-metrics'][0]}\n"
+            "  steelyard drain collector-2\n\n"
             f"The allocator's page: {self.allocator.url}/\n"
             f"metricsd's page: {self.metricsd.url}/\n"
-            f"Central Prometheus, with both daemons' metrics and alerts: {self.central.url}\n"
-            f"Configs (edits take effect) and logs: {self._folder}"
+            f"Prometheus, with both daemons' metrics and alerts: {self.central.url}\n"
+            f"Configs (edits take effect) and logs: {self._folder}",
+            soft_wrap=True,
         )
         while True:
             signal.pause()
 
-    def _configure_allocator(self, **settings: object) -> Path:
-        config = stack.allocator_config(self._jobs, COLLECTORS, SCRAPE_INTERVAL, **settings)
+    def _variables(self) -> dict[str, str]:
+        return {
+            "STEELYARD_ALLOCATOR": self.allocator.grpc_address,
+            "STEELYARD_METRICSD": self.metricsd.grpc_address,
+        }
+
+    def _show(self, *arguments: str) -> None:
+        """Prints a command as it can be typed, and runs it on this terminal."""
+        typed = f"steelyard {shlex.join(arguments)}"
+        console.print(f"$ {typed}", style="cyan", soft_wrap=True)
+        program = find_program("steelyard") or "steelyard"
+        if subprocess.run([program, *arguments], env=os.environ | self._variables()).returncode:
+            raise RuntimeError(f"{typed} did not succeed")
+
+    def _configure_allocator(self, **changes: object) -> Path:
+        self._settings |= changes
+        config = stack.allocator_config(self._jobs, COLLECTORS, SCRAPE_INTERVAL, **self._settings)
         return stack.write_yaml(self._folder / "allocator.yaml", config)
 
     def _start_collector(self, name: str) -> Prometheus:
@@ -126,6 +184,7 @@ class Demo:
             self.central,
             SCRAPE_INTERVAL,
             forward="up|scrape_.*",
+            reports=True,
         )
         return self._start(Prometheus(self._folder / name, config))
 
@@ -136,26 +195,25 @@ class Demo:
         for job in JOBS:
             for name, listing in self.allocator.get(f"/jobs/{job}/targets").json().items():
                 assigned[name].update(group["targets"][0] for group in listing["targets"])
-        once_each = sum(map(len, assigned.values())) == sum(map(len, JOBS.values()))
+        scraped = [instance for targets in sizes.values() for instance in targets]
+        once_each = sorted(scraped) == sorted(itertools.chain(*self._jobs.values()))
         agree = all(
             set(sizes[name]) == assigned[name] and all(sizes[name].values()) for name in sizes
         )
         return sizes if once_each and agree else None
 
-    def _is_balanced(self) -> bool:
-        measured = self.allocator.metric("steelyard_allocator_measured_ratio")
-        return (
-            measured == 1 and self.allocator.metric("steelyard_allocator_imbalance_ratio") <= 1.04
-        )
+    def _balanced_sizes(self) -> Sizes | None:
+        sizes = self._settled_sizes()
+        return sizes if sizes and _imbalance(sizes) <= 1.04 else None
 
     def _knows_every_host(self) -> bool:
-        return len(
-            self.central.query("count by (instance) (rate(node_cpu_seconds_total[5m]))")
-        ) == len(HOSTS)
+        return len(self.central.query("rate(node_pressure_irq_stalled_seconds_total[10s])")) == len(
+            HOSTS
+        )
 
     def _wait(self, what: str, condition: Callable[[], T | None]) -> T:
         with self._step(what):
-            return wait_until(condition, what.lower(), timeout=120, pause=0.5)
+            return wait_until(condition, what.lower(), timeout=120, pause=0.25)
 
     @contextlib.contextmanager
     def _step(self, what: str) -> Iterator[None]:
@@ -164,62 +222,66 @@ class Demo:
             yield
 
 
-def node_metrics(busy: float, stalled: float) -> Callable[[], str]:
+def nova_request(vm: str) -> dict[str, object]:
+    """What Nova sends to an external scheduler, to place a large VM."""
+    spec = {"instance_uuid": vm, "flavor": {"memory_mb": LARGE_VM_MB}}
+    return {"hosts": [{"host": name} for name in HOSTS], "spec": spec}
+
+
+def node_metrics(host: Host) -> Callable[[], str]:
     """What node-exporter would say of a host under steady use."""
     booted = time.monotonic() - 3600
     unused = "iowait", "irq", "nice", "softirq", "steal", "system"
-    modes = {"user": busy, "idle": 1 - busy, **dict.fromkeys(unused, 0)}
+    modes = {"user": host.busy, "idle": 1 - host.busy, **dict.fromkeys(unused, 0)}
 
     def text() -> str:
         seconds = time.monotonic() - booted
         cpu = (f'node_cpu_seconds_total{{mode="{m}"}} {s * seconds}\n' for m, s in modes.items())
-        return f"{''.join(cpu)}node_pressure_irq_stalled_seconds_total {stalled * seconds}\n"
+        return (
+            f"{''.join(cpu)}node_pressure_irq_stalled_seconds_total {host.stalled * seconds}\n"
+            f"node_memory_MemAvailable_bytes {host.free_gib * 2**30}\n"
+        )
 
     return text
 
 
-def _addresses(hosts: dict[str, Exporter]) -> list[str]:
-    return [exporter.address for exporter in hosts.values()]
-
-
 def _central_config(hosts: dict[str, Exporter], daemons_file: Path) -> dict:
+    nodes = [
+        {"targets": [host.address], "labels": {"instance": name}} for name, host in hosts.items()
+    ]
     # The daemons are read from a file, since metricsd cannot start before this server has a URL.
     return {
         "global": {"scrape_interval": SCRAPE_INTERVAL, "evaluation_interval": "10s"},
         "rule_files": [str(CHECKOUT / "deploy/monitoring/alerts.yaml")],
         "scrape_configs": [
-            {"job_name": "node", "static_configs": [{"targets": _addresses(hosts)}]},
+            {"job_name": "node", "static_configs": nodes},
             {"job_name": "steelyard", "file_sd_configs": [{"files": [str(daemons_file)]}]},
         ],
     }
 
 
-def _resources(hosts: dict[str, Exporter]) -> list[dict]:
-    """The shipped examples, with these hosts' addresses and ranges to suit a young Prometheus."""
-    resources = stack.example_resources("nova-pipeline.yaml")
-    for spec in (resource["spec"] for resource in resources):
-        if "mapping" in spec:
-            spec["mapping"] = dict(zip(_addresses(hosts), hosts, strict=True))
-        if "prometheus" in spec:
-            spec["prometheus"]["query"] = spec["prometheus"]["query"].replace("[5m]", "[10s]")
-    return resources + stack.example_resources("target-load.yaml")
+def _heading(text: str) -> None:
+    console.print(f"\n{text}", style="bold")
 
 
-def _print_loads(title: str, sizes: Sizes) -> None:
+def _imbalance(sizes: Sizes) -> float:
+    loads = [sum(targets.values()) for targets in sizes.values()]
+    return max(loads) * len(loads) / sum(loads)
+
+
+def _print_loads(sizes: Sizes) -> None:
+    """The sizes are read from the collectors themselves, so they check the allocator's word."""
     loads = {name: sum(targets.values()) for name, targets in sizes.items()}
-    figures = "Targets", "Samples per scrape"
-    table = terminal.table("Collector", *figures, "", numeric=figures)
     for name, load in loads.items():
-        bar = terminal.bar(load, sum(loads.values()), 60)
-        table.add_row(name, str(len(sizes[name])), f"{load:,}", bar)
-    ratio = max(loads.values()) * len(loads) / sum(loads.values())
-    console.print(f"\n{title}", style="bold")
-    console.print(table, f"The heaviest carries {ratio:.2f} x the mean.\n")
+        bar = terminal.bar(load, sum(loads.values()), 48)
+        targets = f"{len(sizes[name]):2} target{'s' if len(sizes[name]) != 1 else ' '}"
+        console.print(f"  {name}  {targets}  {load:6,} samples per scrape  {bar}")
+    console.print(f"  The heaviest carries {_imbalance(sizes):.2f} x the mean.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--once", action="store_true", help="exit after the ranking")
+    parser.add_argument("--once", action="store_true", help="exit when all has been shown")
     once = parser.parse_args().once
     endings = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
@@ -239,6 +301,7 @@ def main() -> None:
             demo.start()
             demo.show_counting()
             demo.show_weighing()
+            demo.show_loss()
             demo.show_ranking()
             if not once:
                 demo.stay()

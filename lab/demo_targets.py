@@ -4,12 +4,16 @@ import contextlib
 import itertools
 import signal
 import sys
+from collections.abc import Callable
 
 from lab import demo
-from lab.exporters import Exporter
+from lab.exporters import Exporter, exposition
 
 SIZE_BY_PORT = dict(enumerate(itertools.chain(*demo.JOBS.values()), start=9101))
-USE_BY_PORT = dict(enumerate(demo.HOSTS.values(), start=9201))
+TEXT_BY_PORT: dict[int, str | Callable[[], str]] = {
+    **{port: exposition(size) for port, size in SIZE_BY_PORT.items()},
+    **{port: demo.node_metrics(host) for port, host in enumerate(demo.HOSTS.values(), start=9201)},
+}
 
 
 def main() -> None:
@@ -17,10 +21,8 @@ def main() -> None:
     for ending in signal.SIGINT, signal.SIGTERM:
         signal.signal(ending, lambda *_: sys.exit())
     with contextlib.ExitStack() as running:
-        for port, size in SIZE_BY_PORT.items():
-            running.enter_context(Exporter.of_size(size, listen=("", port)))
-        for port, use in USE_BY_PORT.items():
-            running.enter_context(Exporter(demo.node_metrics(*use), listen=("", port)))
+        for port, text in TEXT_BY_PORT.items():
+            running.enter_context(Exporter(text, listen=("", port)))
         signal.pause()
 
 

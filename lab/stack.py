@@ -46,9 +46,13 @@ def collector_config(
     *,
     refresh: str = "1s",
     forward: str = ".*",
+    reports: bool = False,
 ) -> dict[str, Any]:
     """A stock Prometheus that polls the allocator, and forwards the metrics that match."""
     query = f"collector_id={name}"
+    kept_by_url = {f"{central.url}/api/v1/write": forward}
+    if reports:
+        kept_by_url[f"{allocator_url}/api/v1/write?{query}"] = "up|scrape_.*"
     return {
         "global": {"scrape_interval": interval, "external_labels": {"collector": name}},
         "scrape_configs": [
@@ -65,12 +69,13 @@ def collector_config(
         ],
         "remote_write": [
             {
-                "url": f"{central.url}/api/v1/write",
+                "url": url,
                 "queue_config": {"batch_send_deadline": "200ms"},
                 "write_relabel_configs": [
-                    {"source_labels": ["__name__"], "regex": forward, "action": "keep"}
+                    {"source_labels": ["__name__"], "regex": kept, "action": "keep"}
                 ],
             }
+            for url, kept in kept_by_url.items()
         ],
     }
 

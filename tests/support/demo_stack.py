@@ -1,7 +1,7 @@
 """Questions for the stack that compose/ configures, however its containers were started."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import grpc
 
@@ -13,8 +13,8 @@ from steelyard.connection import Endpoint
 from steelyard.v1 import allocator_pb2, allocator_pb2_grpc, metricsd_pb2, metricsd_pb2_grpc
 
 SIZES = {f"targets:{port}": size for port, size in SIZE_BY_PORT.items()}
-RANKING = ["compute-node-03", "compute-node-04", "compute-node-01"]
-UNDER_PRESSURE = "compute-node-02"
+RANKING = ["node-3", "node-4", "node-1"]
+UNDER_PRESSURE = "node-2"
 TOLERANCE = 0.04
 
 
@@ -34,9 +34,13 @@ class DemoStack:
     allocator: HttpApi
     allocator_grpc: Endpoint
     metricsd_grpc: Endpoint
+    sizes: dict[str, int] = field(default_factory=SIZES.copy)  # by address
 
     def rank(self):
-        request = metricsd_pb2.RankRequest(pipeline=demo.PIPELINE, hosts=list(demo.HOSTS))
+        attributes = {"memory_mb": str(demo.SMALL_VM_MB)}
+        request = metricsd_pb2.RankRequest(
+            pipeline=demo.PIPELINE, hosts=list(demo.HOSTS), attributes=attributes
+        )
         return _call(self.metricsd_grpc, metricsd_pb2_grpc.MetricsServiceStub, "Rank", request)
 
     def ranks_on_fresh_data(self):
@@ -49,6 +53,16 @@ class DemoStack:
     def targets(self):
         reply = self._ask_allocator("ListTargets", allocator_pb2.ListTargetsRequest())
         return {target.assignment.instance: target for target in reply.targets}
+
+    def size_sources(self):
+        """The sources of each job's sizes."""
+        found = {}
+        for target in self.targets().values():
+            found.setdefault(target.assignment.job, set()).add(target.size_source)
+        return found
+
+    def losses(self):
+        return self._ask_allocator("ListMoves", allocator_pb2.ListMovesRequest()).losses
 
     def placement(self):
         """Each target's (owner, time assigned, weight). The time reveals a move there and back."""
@@ -63,8 +77,8 @@ class DemoStack:
 
     def is_balanced(self):
         fleet = self.fleet()
-        share = sum(SIZES.values()) / len(fleet.collectors)
-        return fleet.measured_targets == len(SIZES) and all(
+        share = sum(self.sizes.values()) / len(fleet.collectors)
+        return fleet.measured_targets == len(self.sizes) and all(
             abs(each.load / share - 1) <= TOLERANCE and not each.leaving_targets
             for each in fleet.collectors
         )
@@ -73,7 +87,7 @@ class DemoStack:
         """Until the central Prometheus has a new, good scrape of each target from its owner."""
         now = self.prometheus.get("/api/v1/query", query="time()").json()["data"]["result"][0]
         wanted = {(name, owner) for name, (owner, *_) in placement.items()}
-        assert {name for name, _ in wanted} == set(SIZES)
+        assert {name for name, _ in wanted} == set(self.sizes)
 
         def scraped():
             found = self.prometheus.query(f'up{{collector!=""}} == 1 and timestamp(up) > {now}')

@@ -106,7 +106,7 @@ def test_targets_are_balanced_by_measured_size_and_hosts_are_ranked(stack):
 def test_without_prometheus_rankings_say_they_are_stale_and_loads_stand(fault, stack, services):
     before = stack.placement()
     with fault(services["prometheus"]):
-        wait(lambda: len(stack.rank().stale_steps) == 2, "both steps to go stale")
+        wait(lambda: len(stack.rank().stale_steps) == 3, "every step to go stale")
         # No host is excluded or preferred on old data, so the caller's order stands.
         assert stack.rank().hosts == list(demo.HOSTS)
         assert services["metricsd"].get("/readyz").ok
