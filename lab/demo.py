@@ -207,9 +207,8 @@ class Demo:
         return sizes if sizes and _imbalance(sizes) <= 1.04 else None
 
     def _knows_every_host(self) -> bool:
-        return len(self.central.query("rate(node_pressure_irq_stalled_seconds_total[10s])")) == len(
-            HOSTS
-        )
+        rates = self.central.query("rate(node_pressure_irq_stalled_seconds_total[10s])")
+        return len(rates) == len(HOSTS)
 
     def _wait(self, what: str, condition: Callable[[], T | None]) -> T:
         with self._step(what):

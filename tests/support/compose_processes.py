@@ -7,6 +7,7 @@ users, read-only roots, health checks or Docker's network.
 import contextlib
 import os
 import re
+from pathlib import Path
 
 import yaml
 
@@ -108,11 +109,10 @@ class ComposeProcesses:
 
     def _environment(self, service):
         given = SERVICES[service].get("environment", {})
-        programs = [os.path.dirname(find_program(name)) for name in ("python", "prometheus")]
+        programs = [str(Path(find_program(name)).parent) for name in ("python", "prometheus")]
         path = os.pathsep.join([*programs, os.environ["PATH"]])
-        return {name: self._localize(service, text) for name, text in given.items()} | {
-            "PATH": path
-        }
+        variables = {name: self._localize(service, text) for name, text in given.items()}
+        return variables | {"PATH": path}
 
     def _mounts(self, service):
         volumes = (volume.split(":")[:2] for volume in SERVICES[service]["volumes"])

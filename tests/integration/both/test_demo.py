@@ -56,7 +56,8 @@ def test_it_shows_its_three_things_stays_to_be_explored_and_leaves_nothing(tmp_p
             return all(each.get("targets") and not each.get("lost") for each in fleet)
 
         wait_until(has_recovered, f"{victim} to have targets again", pause=1)
-        suggested = re.findall(r"^  (steelyard .+)", output, re.MULTILINE)
+        # A drain would add 20 s, and has tests of its own.
+        suggested = re.findall(r"^  (steelyard (?!drain).+)", output, re.MULTILINE)
         for command in *(command for command, _ in commands), *suggested:
             assert type_in(command)
 
