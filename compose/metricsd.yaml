@@ -56,6 +56,7 @@ spec:
             max_over_time(scrape_samples_scraped{job=~".+/.+"}[15m]) > 0,
             "written_job", "$1", "job", "(.+)"),
           "job", "$1", "job", "[^/]+/(.+)"))
+    checkQuery: false
     interval: 2s
 ---
 apiVersion: steelyard.dev/v1

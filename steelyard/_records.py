@@ -53,7 +53,7 @@ def add_ranking(
         explain(ranked.explanation, host, decisions, ranking, placements)
         for rule in decisions.filters:
             if (value := rule.values.get((host,))) is not None:
-                ranked.filter_values[rule.id] = value
+                ranked.filter_values[rule.id] = value + rule.subtracted
     for step, kind, effect, winner in shadows:
         record.shadows.add(step=step, kind=kind, effect=effect, winner=winner)
 

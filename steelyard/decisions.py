@@ -81,6 +81,8 @@ class Filter:
     excludes_unknown: bool
     suspended: bool = False
     """Set while it is past its `maxExcluded`. It then has no values, and excludes nothing."""
+    subtracted: float = 0.0
+    """The request's size, which has already been taken off each value."""
 
     def reason(self, key: Key) -> str | None:
         """Why this filter excludes the subject, or None if it does not."""
@@ -91,6 +93,9 @@ class Filter:
             return "stale" if self.stale else "missing"
         if self.exclude == "present":
             return f"the query returned it, with value {value:.6g}"
+        if self.subtracted and value < 0:
+            needed = self.subtracted
+            return f"it has {value + needed:.6g}, and the request needs {needed:.6g}"
         if self.exclude == "negative":
             return f"value is {value:.6g}" if value < 0 else None
         return f"value is {value:.6g}" if (value == 0) == (self.exclude == "zero") else None
@@ -181,7 +186,7 @@ class RequestStep:
         if amount := selection.subtract:
             values = {key: value - amount for key, value in values.items()}
         if isinstance(self.rule, Filter):
-            return replace(self.rule, values=values)
+            return replace(self.rule, values=values, subtracted=amount)
         return self.rule.with_values(values, self.policy)
 
 

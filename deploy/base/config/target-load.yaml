@@ -25,6 +25,8 @@ spec:
             max_over_time(scrape_samples_scraped{job=~".+/.+"}[15m]) > 0,
             "written_job", "$1", "job", "(.+)"),
           "job", "$1", "job", "[^/]+/(.+)"))
+    # In most fleets the second half matches no series, which would be reported as a likely typo.
+    checkQuery: false
 ---
 # yaml-language-server: $schema=../../../schemas/metricsd.json
 apiVersion: steelyard.dev/v1

@@ -180,3 +180,10 @@ def test_an_attribute_that_is_nearly_a_built_in_one_gets_a_warning():
     meant = [each.message.partition("did you mean ")[2].strip("'?") for each in warnings]
     assert meant == ["flavor", "labels.app", "memory_mb", "project_id", "vcpus"]
     assert "spec.filters[0].when.flavour: 'flavour' is not a built-in" in str(warnings[0])
+
+
+def test_a_refusal_by_subtract_gives_both_amounts():
+    room = step("free", subtract={"attribute": "memory_mb", "factor": 2})
+    decisions = decide({"free": hosts(small=16, exact=64)}, filters=[room])
+    ranking = decisions.rank(["small", "exact"], attributes={"memory_mb": "32"})
+    assert ranking.rejected == [("small", "free", "it has 16, and the request needs 64")]
