@@ -21,11 +21,12 @@ _DEFAULTS = {"operation": "create"}
 
 
 async def report(
-    config: Config, attributes: Attributes, at: float | None = None, old: Config | None = None
+    config: Config, attributes: Attributes, at: float | None, old: Config | None, *, strict: bool
 ) -> bool:
     """Prints the status, and each pipeline's ranking or how that differs from `old`'s.
 
-    `at` is the Unix time to query. Returns whether every query worked.
+    `at` is the Unix time to query. Returns whether every query worked, or if `strict`, whether
+    there is no problem at all.
     """
     attributes = {**_DEFAULTS, **attributes}
     # One engine runs both, so that a query that they share gives both the very same result.
@@ -60,7 +61,8 @@ async def report(
         console.print(_ranking(state, attributes) if ranks else _verdicts(state.decisions))
         for line in _shadows(state.decisions, attributes):
             console.print(terminal.printable(line))
-    return not (old_errors or any(each.error for each in daemon_status.datasources))
+    has_failed = old_errors or any(each.error for each in daemon_status.datasources)
+    return not (has_failed or (strict and problems))
 
 
 def _changes(old: Decisions | None, new: Decisions | None, attributes: Attributes) -> object:
@@ -68,6 +70,8 @@ def _changes(old: Decisions | None, new: Decisions | None, attributes: Attribute
         return "It is new." if new else "It is removed."
     if len(old.key_labels) != len(new.key_labels):
         return "Its subjects have another number of labels, so none can be compared."
+    if not (old.scores or new.scores):
+        return "No query returns a subject, so there is nothing to compare."
     found = changes.between(old, new, attributes)
     if not found:
         return "No verdict or rank changes."

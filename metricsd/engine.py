@@ -24,8 +24,10 @@ _Fresh = Mapping[str, Result]
 
 
 class UnknownPipelineError(Exception):
-    def __init__(self, what: str, known: Iterable[str]) -> None:
-        super().__init__(f"{what}; the pipelines are: {', '.join(sorted(known)) or 'none'}")
+    def __init__(self, what: str, config: Config) -> None:
+        known = ", ".join(sorted(config.pipelines)) or "none"
+        hint = "; some resources are refused, and `steelyard status` says why"
+        super().__init__(f"{what}; the pipelines are: {known}{hint if config.refused else ''}")
 
 
 class Engine:
@@ -65,9 +67,7 @@ class Engine:
 
     def pipeline_state(self, pipeline: str) -> PipelineState:
         if pipeline not in self.pipeline_states:
-            raise UnknownPipelineError(
-                f"no pipeline is named {pipeline[:100]!r}", self.pipeline_states
-            )
+            raise UnknownPipelineError(f"no pipeline is named {pipeline[:100]!r}", self.config)
         return self.pipeline_states[pipeline]
 
     async def reconfigure(self, config: Config) -> None:

@@ -67,8 +67,8 @@ class Metricsd:
         return grpc_api.SERVICE
 
     def why_not_ready(self) -> str | None:
-        if self._follower and not self._follower.has_config.is_set():
-            return "; ".join(["the cluster has not been read yet", *self._engine.cluster_problems])
+        if self._follower and (reason := self._follower.why_not_ready()):
+            return reason
         return None if self._engine.ready.is_set() else "not every query has been tried yet"
 
     async def reload(self) -> None:
@@ -202,6 +202,7 @@ def main(
             "diff", "With --once, list what differs from this file or folder.", metavar="OLD_CONFIG"
         ),
     ] = None,
+    strict: Annotated[bool, option("strict", "With --once, exit with 1 on any problem.")] = False,
     state_dir: Annotated[
         Path | None, option("state-dir", "Where to keep records of decisions. Default: in memory.")
     ] = None,
@@ -270,7 +271,7 @@ def main(
             )
         elif once:
             loaded, old = load(), config.load(diff, prometheus_url) if diff else None
-            worked = asyncio.run(dry_run.report(loaded, given, at, old))
+            worked = asyncio.run(dry_run.report(loaded, given, at, old, strict=strict))
             raise typer.Exit(0 if worked and not loaded.refused else 1)
         else:
             files = FileWatch(lambda: config.files(config_file) if config_file else ())

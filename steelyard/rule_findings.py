@@ -30,13 +30,19 @@ def of_daemon(report: pb.GetStatusResponse) -> Iterator[Finding]:
     for error in report.resource_errors:
         yield Finding("error", "A resource is left out, or keeps its last good form.", error)
     for problem in report.cluster_problems:
-        yield Finding("error", "Check metricsd's access to the cluster.", problem)
+        yield Finding("error", "The cluster's resources cannot be followed.", problem)
     for warning in report.config_warnings:
         yield Finding("warning", "Check the configuration.", warning)
     for problem in report.peer_problems:
         yield Finding("warning", "A peer cannot be followed.", problem)
     for problem in report.record_problems:
         yield Finding("warning", "Decisions may lack their records.", problem)
+
+
+def of_refusals(pipeline: pb.PipelineStatus) -> Iterator[Finding]:
+    if (count := pipeline.refused_in_a_row) and not pipeline.excludes_all:
+        title = f"Pipeline {pipeline.name} left its last {count:,} requests with no host."
+        yield Finding("error", title, "Their records say which filter refused each host.")
 
 
 def of_exclusions(pipeline: pb.PipelineStatus, noun: str = "host") -> Iterator[Finding]:
@@ -49,9 +55,6 @@ def of_exclusions(pipeline: pb.PipelineStatus, noun: str = "host") -> Iterator[F
         ]
         detail = f"No request can be placed: {', '.join(counts) or 'a filter has no data'}."
         yield Finding("error", f"{name} excludes every {noun} that it knows.", detail)
-    elif count := pipeline.refused_in_a_row:
-        title = f"{name} left its last {count:,} requests with no host."
-        yield Finding("error", title, "Their records say which filter refused each host.")
     for step in pipeline.filters:
         about = f"Filter {step.id} of {pipeline.name}"
         if step.suspended:
@@ -84,7 +87,7 @@ def shadow_counts(counts: pb.ShadowCounts) -> str:
 
 def shadow_outcome(step: str, kind: str, effect: str, winner: str) -> str:
     would = {"changed_winner": f"have put {winner} first", "left_no_host": "have left no host"}
-    return f"Shadow {kind} {step} would {would.get(effect, 'have changed nothing')}."
+    return f"Shadow {kind} {step} would {would.get(effect, 'not have changed the winner')}."
 
 
 def outcome(record: pb.DecisionRecord) -> str:

@@ -129,7 +129,7 @@ def _default_pipeline(engine: Engine, domain: str) -> str:
     in_domain = [name for name, p in pipelines.items() if p.spec.scheduling_domain == domain]
     if len(in_domain) != 1:
         problem = f"domain {domain!r} has {len(in_domain)} pipelines, so name one with ?pipeline="
-        raise UnknownPipelineError(problem, pipelines)
+        raise UnknownPipelineError(problem, engine.config)
     return in_domain[0]
 
 

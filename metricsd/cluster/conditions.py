@@ -7,6 +7,7 @@ from typing import Any
 
 from metricsd import limits
 from metricsd.cluster.admission import Verdict
+from steelyard import rule_findings
 from steelyard.v1 import metricsd_pb2 as pb
 
 DETAILS_SECONDS = 30.0
@@ -17,7 +18,7 @@ Status = Mapping[str, Any]
 """As it is stored, but without lastTransitionTime."""
 InForce = pb.DatasourceStatus | pb.KnowledgeStatus | pb.PipelineStatus
 
-_REFUSED = "Refused"
+_IN_FORCE, _NO_DATA, _REFUSED = "InForce", "NoData", "Refused"
 
 
 def status_of(verdict: Verdict, in_force: InForce | None, errors: Mapping[str, str]) -> Status:
@@ -27,9 +28,9 @@ def status_of(verdict: Verdict, in_force: InForce | None, errors: Mapping[str, s
         causes = "; ".join(str(replace(each, file="")) for each in verdict.problems)
         ready, reason, message = False, _REFUSED, f"{causes} ({verdict.consequence})"
     elif stale:
-        ready, reason, message = False, "NoData", "; ".join(stale)
+        ready, reason, message = False, _NO_DATA, "; ".join(stale)
     else:
-        ready, reason, message = True, "InForce", ""
+        ready, reason, message = True, _IN_FORCE, " ".join(_warnings(in_force))
     generation = {"observedGeneration": verdict.entry.generation}
     condition = {
         "type": "Ready",
@@ -75,6 +76,16 @@ def _observe(
     return {}, []
 
 
+def _warnings(in_force: InForce | None) -> list[str]:
+    """What suggests a wrong rule. They hold no counts, so that they do not change at each poll."""
+    match in_force:
+        case pb.DatasourceStatus():
+            return [f"No series matches {each}." for each in in_force.unmatched_selectors]
+        case pb.PipelineStatus():
+            return [each.title for each in rule_findings.of_exclusions(in_force)]
+    return []
+
+
 def _examples(key: str, names: Sequence[str]) -> dict[str, Any]:
     return {key: sorted(set(names))[: limits.EXAMPLES]} if names else {}
 
@@ -100,7 +111,7 @@ def _ready(status: Status) -> Mapping[str, Any]:
 def _essence(status: Status) -> tuple[object, ...]:
     """Leaves out what may differ at every poll: the counts, and the words of a query's error."""
     ready = _ready(status)
-    message = ready.get("message") if ready.get("reason") == _REFUSED else None
+    message = None if ready.get("reason") == _NO_DATA else ready.get("message")
     return status.get("observedGeneration"), ready.get("status"), ready.get("reason"), message
 
 
@@ -108,10 +119,10 @@ def _essence(status: Status) -> tuple[object, ...]:
 class WriteRule:
     """When one replica writes one object's status.
 
-    It writes when its own view has changed: at once if Ready has, and otherwise once the status is
-    DETAILS_SECONDS old. It does not answer another replica's write, so two that disagree do not
-    fight. In case the other has gone, it corrects a status that has stood for OVERRULE_SECONDS,
-    but only once: if the same status comes back, its writer is still there.
+    It writes when its own view has changed: at once if Ready or the rules have, and otherwise once
+    the status is DETAILS_SECONDS old. It does not answer another replica's write, so two that
+    disagree do not fight. In case the other has gone, it corrects a status that has stood for
+    OVERRULE_SECONDS, but only once: if the same status comes back, its writer is still there.
     """
 
     # The last view of ours that was stored, by whichever replica; and the same for its essence.
@@ -121,8 +132,12 @@ class WriteRule:
     _stored_at: float = -math.inf
     _agreed_at: float = -math.inf
     _overruled: tuple[Status | None, ...] = ()
+    _config_hash: str = ""
 
-    def is_due(self, view: Status, stored: Status, now: float) -> bool:
+    def is_due(self, view: Status, stored: Status, now: float, config_hash: str = "") -> bool:
+        # An edit to a Datasource changes the counts of a Pipeline whose generation stays the same.
+        is_edited = self._config_hash not in ("", config_hash)
+        self._config_hash = config_hash
         if stored != self._stored:
             self._stored, self._stored_at = stored, now
         if view == stored:
@@ -134,7 +149,7 @@ class WriteRule:
         if _essence(view) == _essence(stored):
             self._said_essence = _essence(view)
             if view != self._said:
-                return now - self._stored_at >= DETAILS_SECONDS
+                return is_edited or now - self._stored_at >= DETAILS_SECONDS
         elif _essence(view) != self._said_essence:
             return True
         is_old = now - max(self._stored_at, self._agreed_at) >= OVERRULE_SECONDS

@@ -30,6 +30,15 @@ class Follower:
         self._namespace: Namespace | None = None
         self._configuring = asyncio.Lock()
 
+    def why_not_ready(self) -> str | None:
+        if not (self._namespace and self.has_config.is_set()):
+            return "; ".join(["the cluster has not been read yet", *self._engine.cluster_problems])
+        config, verdicts = self._namespace.outcome.config, self._namespace.outcome.verdicts.values()
+        # It could answer nothing, so it must not replace a replica that has their last good forms.
+        if not config.pipelines and any(each.entry.kind == "Pipeline" for each in verdicts):
+            return f"every Pipeline is refused: {config.refused[0]}"
+        return None
+
     async def use_files(self, files: Config) -> None:
         """Returns once they are in force, unless the engine has yet to start."""
         self._files = files

@@ -77,7 +77,8 @@ class Reporter:
         uid, version = meta["uid"], meta["resourceVersion"]
         if meta["generation"] != view["observedGeneration"] or self._outdated.get(uid) == version:
             return
-        if not self._rules[uid].is_due(view, conditions.without_time(stored), time.monotonic()):
+        rule, config_hash = self._rules[uid], self._namespace.outcome.config.hash
+        if not rule.is_due(view, conditions.without_time(stored), time.monotonic(), config_hash):
             return
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         # With the resourceVersion, only one of the replicas that write at once succeeds.
@@ -91,5 +92,5 @@ class Reporter:
             if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 raise
         else:
-            self._rules[uid].note_stored(view)
+            rule.note_stored(view)
         self._outdated[uid] = version

@@ -17,6 +17,7 @@ from steelyard.daemon import waiting
 from steelyard.v1 import metricsd_pb2 as pb
 
 _BATCH_SECONDS = 0.5
+_RETRY_SECONDS = 2.0
 _IDLE_SECONDS = 30.0
 _LAST_WRITE_SECONDS = 2.0
 
@@ -91,7 +92,8 @@ class Recorder:
         try:
             while True:
                 await self._write()
-                await waiting.set_or_after(_IDLE_SECONDS, self._has_pending)
+                pause = _RETRY_SECONDS if self.store_problems else _IDLE_SECONDS
+                await waiting.set_or_after(pause, self._has_pending)
                 await asyncio.sleep(_BATCH_SECONDS)
         finally:
             await asyncio.wait([asyncio.create_task(self._close())], timeout=_LAST_WRITE_SECONDS)

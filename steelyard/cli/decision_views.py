@@ -18,7 +18,7 @@ def records(reply: pb.ListDecisionsResponse, host: str, *, in_full: bool) -> Gro
         held = "There are none at all."
         if reply.HasField("oldest"):
             held = f"The oldest that is kept is from {instants.spell(reply.oldest.seconds)}."
-        return Group(f"No record matches. {held}")
+        return Group(f"No record matches; names and ids must be given whole. {held}")
     if in_full:
         for record in reply.records:
             blocks += [*_whole(record), ""]
@@ -31,12 +31,15 @@ def records(reply: pb.ListDecisionsResponse, host: str, *, in_full: bool) -> Gro
 
 def _list(reply: pb.ListDecisionsResponse, host: str) -> RenderableType:
     about_host = [printable(host)] if host else []
-    rows = table("time", "pipeline", "id", "first", "passed", *about_host, numeric=("passed",))
+    rows = table(
+        "time", "pipeline", "id", "asked by", "first", "passed", *about_host, numeric=("passed",)
+    )
     for record in reply.records:
         rows.add_row(
             instants.spell(record.time.seconds),
             printable(record.pipeline),
             printable(record.pod or record.id or "-"),
+            printable(record.source),
             printable(record.hosts[0].explanation.host if record.hosts else "-"),
             f"{record.passed:,} of {record.passed + record.refused:,}",
             *([printable(rule_findings.place_of(record, host))] if host else []),

@@ -76,7 +76,7 @@ def status(
     # The first ready replica, or else the first that answers, which can say what is wrong.
     shown = max(replies.values(), key=lambda reply: reply.ready)
     problems = views.problems_of_replicas(replies)
-    metricsd.show(shown, lambda reply: views.status(reply, problems))
+    metricsd.show(shown, lambda reply: views.status(reply, failures + problems, len(replies)))
     if strict and (problems or failures):
         if metricsd.as_json:
             for problem in problems:

@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 
 from steelyard import durations, rule_findings
 from steelyard.decisions import Decisions, Filter, Key, Weigher
-from steelyard.phrases import enum_words
+from steelyard.phrases import counted, enum_words
 from steelyard.terminal import printable, table
 from steelyard.v1 import metricsd_pb2 as pb
 
@@ -74,7 +74,7 @@ def subjects(decisions: Decisions, keys: Collection[Key]) -> Group:
     return Group(rows, *([f"and {rest:,} more"] if rest > 0 else []))
 
 
-def status(reply: pb.GetStatusResponse, problems: Sequence[str] = ()) -> Group:
+def status(reply: pb.GetStatusResponse, problems: Sequence[str] = (), replicas: int = 1) -> Group:
     sources = table("datasource", "state", "age", "series", numeric=("age", "series"))
     for source in reply.datasources:
         age = durations.spell(source.age.seconds) if source.HasField("age") else "-"
@@ -84,7 +84,8 @@ def status(reply: pb.GetStatusResponse, problems: Sequence[str] = ()) -> Group:
     for pipeline in reply.pipelines:
         blocks += ["", _summary(pipeline), _steps(pipeline), *_shadows(pipeline)]
     if reply.config_hash:
-        blocks += ["", f"Configuration {printable(reply.config_hash)}"]
+        asked = f", on the first of {replicas} replicas that answered" if replicas > 1 else ""
+        blocks += ["", f"Configuration {printable(reply.config_hash)}{asked}"]
     if problems:
         blocks += ["", "Problems:", *(f"  {printable(problem)}" for problem in problems)]
     return Group(*blocks)
@@ -169,9 +170,10 @@ def _shadows(pipeline: pb.PipelineStatus) -> Iterator[str]:
 
 def problems(reply: pb.GetStatusResponse) -> Iterator[str]:
     findings = [*rule_findings.of_daemon(reply)]
-    findings += [each for p in reply.pipelines for each in rule_findings.of_exclusions(p)]
+    for pipeline in reply.pipelines:
+        findings += [*rule_findings.of_exclusions(pipeline), *rule_findings.of_refusals(pipeline)]
     yield from (f"{title} {detail}" for _, title, detail in findings)
-    if not reply.ready:
+    if reply.datasources and not reply.ready:
         yield "not ready: not every query has been tried yet"
     yield from _query_errors(reply.datasources)
     for source in reply.datasources:
@@ -203,8 +205,11 @@ def _caller_problems(pipeline: pb.PipelineStatus) -> Iterator[str]:
             "subtract; upgrade those clients"
         )
     if pipeline.unknown_examples:
-        count, examples = pipeline.unknown_candidates, _listed(pipeline.unknown_examples)
-        yield f"{pipeline.name}: {count:,} candidates that no step knew, such as {examples}"
+        asked = counted(pipeline.unknown_candidates, "candidate")
+        yield (
+            f"{pipeline.name}: {asked} that no step knew, such as "
+            f"{_listed(pipeline.unknown_examples)}; this clears 15 minutes after the last"
+        )
 
 
 def _query_errors(sources: Iterable[pb.DatasourceStatus]) -> Iterator[str]:

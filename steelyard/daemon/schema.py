@@ -147,7 +147,8 @@ def _reword(model: type[pydantic.BaseModel], error: ErrorDetails) -> tuple[KeyPa
     key, kind = error["loc"], error["type"]
     if kind == "extra_forbidden":
         known = _keys_at(model, key[:-1])
-        hint = suggest(str(key[-1]), known) or f"; the keys here are {', '.join(known)}"
+        hint = suggest(str(key[-1]), known) or _misplaced(model, key)
+        hint = hint or f"; the keys here are {', '.join(known)}"
         return key, f"unknown key{hint if known else ''}"
     if kind == "missing":
         return key, "required, but missing"
@@ -162,6 +163,16 @@ def _reword(model: type[pydantic.BaseModel], error: ErrorDetails) -> tuple[KeyPa
     if kind.startswith(_QUOTES_VALUE) and isinstance(error["input"], str):
         message += f", not {error['input']!r}"
     return key, message
+
+
+def _misplaced(model: type[pydantic.BaseModel], key: KeyPath) -> str:
+    """Says so if the key is one of the section above, or of a section below."""
+    *at, name = key
+    if at and isinstance(at[-1], str) and name in _keys_at(model, tuple(at[:-1])):
+        return f"; it belongs one level up, beside {at[-1]!r}"
+    here = _keys_at(model, tuple(at))
+    below = [each for each in here if name in _keys_at(model, (*at, each))]
+    return f"; it belongs under {below[0]!r}" if len(below) == 1 else ""
 
 
 def _fields(model: type[pydantic.BaseModel]) -> dict[str, Any]:

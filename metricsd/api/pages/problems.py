@@ -73,7 +73,8 @@ def of_pipeline(pipeline: pb.PipelineStatus, steps: Sequence[Step]) -> Iterator[
     if stale := [step.status.id for step in steps if step.status.stale and not step.is_shadow]:
         detail = f"These steps follow their onStale: {some(stale)}."
         yield Problem("error", f"{name} decides without fresh data.", detail, place)
-    for finding in rule_findings.of_exclusions(pipeline, wording.noun(pipeline)):
+    exclusions = rule_findings.of_exclusions(pipeline, wording.noun(pipeline))
+    for finding in (*exclusions, *rule_findings.of_refusals(pipeline)):
         yield Problem(*finding, address=place)
     for step in steps:
         yield from of_step(step)

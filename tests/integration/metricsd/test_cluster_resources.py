@@ -307,3 +307,14 @@ def test_missing_rights_missing_crds_and_an_outage_are_waited_out(cluster, rules
     rules.apply(pipeline(weighers=[step("idle", weight=-1)]))
     wait_until(lambda: order(metricsd) == "abc", "the edit")
     wait_until(lambda: len(with_files.status().pipelines) == 2, "the cluster's pipeline")
+
+
+def test_a_replica_that_would_have_no_pipeline_is_not_ready(rules):
+    rules.apply(IDLE, pipeline(weighers=[step("idle") | {"wieght": 2}]))
+    metricsd = rules.start(ready=False)
+    wait_until(lambda: "every Pipeline is refused" in metricsd.get("/readyz").text, "the reason")
+    assert (
+        "some resources are refused" in metricsd.post("/extender/p/filter", {"NodeNames": []}).text
+    )
+    rules.apply(pipeline(weighers=[step("idle")]))
+    metricsd.wait_ready()

@@ -57,6 +57,9 @@ def test_diff_lists_the_hosts_that_a_change_affects(prometheus, tmp_path):
     ]
     assert "Changes in gone\nIt is removed." in result.stdout
     assert "No verdict or rank changes." in once(prometheus, new, "--diff", new).stdout
+    assert "nothing to compare" in once(prometheus, new, "--diff", old, "--at", "1d").stdout
+    typo = stack.write_yaml(tmp_path / "typo.yaml", *rules(8.5))
+    assert [once(prometheus, each, "--strict").returncode for each in (new, typo)] == [0, 1]
 
 
 def test_at_evaluates_a_past_instant(prometheus, tmp_path):
@@ -124,7 +127,8 @@ def test_a_shadow_step_is_counted_and_has_no_effect(prometheus, start_metricsd):
     ) in result.stdout
     assert "left no host in 1" in metricsd.get("/ui/pipeline", name="p").text
     assert (
-        "Shadow filter hot would have changed nothing" in once(prometheus, metricsd.config).stdout
+        "Shadow filter hot would not have changed the winner"
+        in once(prometheus, metricsd.config).stdout
     )
 
 

@@ -62,6 +62,21 @@ def test_the_word_of_a_replica_that_has_gone_is_corrected():
     assert written[1:] == [(5, view(error="down")), (6 + OVERRULE_SECONDS, view())]
 
 
+def test_counts_follow_an_edit_to_another_resource_at_once():
+    rule = WriteRule()
+    assert not rule.is_due(view(1), view(1), 0, "old rules")
+    assert not rule.is_due(view(2), view(1), 1, "old rules")
+    assert rule.is_due(view(6), view(1), 2, "new rules")
+
+
+def test_a_rule_that_looks_wrong_is_ready_with_a_message():
+    verdict = Verdict(Entry("Pipeline", "p", "uid", 1, "", None, ()), [], None)
+    suspended = {"id": "hot", "suspended": True, "excluded": 6, "max_excluded": 0.5}
+    in_force = pb.PipelineStatus(name="p", filters=[suspended], refused_in_a_row=9)
+    [ready] = conditions.status_of(verdict, in_force, {})["conditions"]
+    assert (ready["status"], ready["message"]) == ("True", "Filter hot of p is suspended.")
+
+
 def test_the_transition_time_moves_only_with_the_condition():
     def time_of(status):
         return status["conditions"][0]["lastTransitionTime"]

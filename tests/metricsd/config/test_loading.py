@@ -173,3 +173,15 @@ def test_an_emptied_file_is_refused(tmp_path):
 )
 def test_the_exclude_rule_follows_from_the_query(query, rule):
     assert promql.default_exclude(query) == rule
+
+
+@pytest.mark.parametrize(
+    ("written", "hint"),
+    [
+        ({"params": {"datasource": "d", "shadow": True}}, "belongs one level up, beside 'params'"),
+        ({"params": {"datasource": "d"}, "maxExcluded": 0.5}, "belongs under 'params'"),
+    ],
+)
+def test_a_key_at_the_wrong_level_is_told_where_it_belongs(written, hint):
+    with pytest.raises(ConfigError, match=hint):
+        load(datasource("d"), pipeline(filters=[written]))
