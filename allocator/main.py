@@ -239,8 +239,8 @@ def main(
         if not (store or replica):
             log.warning("without --state-dir, a restart places every target afresh")
         log.info(
-            "give each collector its own external label: when a target moves, two write its "
-            "series, and without one the store rejects whole batches"
+            "when a target moves, two collectors write its series: the store must take "
+            "out-of-order samples, or each collector needs its own external label"
         )
         http, https = config.listen_addr, _https_listener(config.https)
         asyncio.run(serving.serve(daemon, http=http, https=https, rpc=rpc, config_files=files))

@@ -37,6 +37,9 @@ collectors:
   enabled: true
   remoteWriteUrl: ""  # such as http://prometheus.monitoring:9090/api/v1/write
   otlpUrl: ""         # or the base URL for OTLP/HTTP
+  # Puts the pod's name on every series. If your store takes out-of-order samples, set this to
+  # false, so that a target keeps its series when it moves. See docs/explanation/duplicates.md.
+  externalLabel: true
   replicas: 3
   image:
     repository: otel/opentelemetry-collector-contrib

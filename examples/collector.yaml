@@ -3,8 +3,8 @@
 global:
   scrape_interval: 15s
   external_labels:
-    # Each collector needs its own. While a target moves, two of them write its series; if those
-    # collide, the store rejects whole batches, other targets' samples included.
+    # While a target moves, two collectors write its series, and this keeps them apart. Leave it
+    # out if the store takes out-of-order samples: see docs/explanation/duplicates.md.
     collector: collector-0
 
 scrape_configs:

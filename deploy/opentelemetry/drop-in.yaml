@@ -58,7 +58,7 @@ spec:
     exporters:
       prometheusremotewrite:
         endpoint: http://prometheus.monitoring:9090/api/v1/write
-        # Without a label of its own, a collector loses samples whenever a target moves.
+        # Keeps a move from losing samples. Leave it out if the store takes out-of-order samples.
         external_labels:
           collector: ${env:POD_NAME}
     service:

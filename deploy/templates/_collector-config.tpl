@@ -15,7 +15,7 @@ receivers:
       interval: {{ $poll }}
       http_sd_config: {refresh_interval: {{ $poll }}}
       timeout: 30s
-    {{- if .otlpUrl }}
+    {{- if and .otlpUrl .externalLabel }}
     config:
       global:
         external_labels: {collector_id: "${env:POD_NAME}"}
@@ -42,7 +42,9 @@ exporters:
   {{- else }}
   prometheus_remote_write:
     endpoint: {{ .remoteWriteUrl | quote }}
+    {{- if .externalLabel }}
     external_labels: {collector: "${env:POD_NAME}"}
+    {{- end }}
   {{- end }}
   {{- if $reports }}
   otlp_http/steelyard:

@@ -93,6 +93,13 @@ def collector_config(
     otlp_url: Annotated[
         str | None, _url_option("otlp-url", "Or here, by OTLP/HTTP. Only for otel.")
     ] = None,
+    no_external_label: Annotated[
+        bool,
+        option(
+            "no-external-label",
+            "Leave the collector's name off its series. The store must take out-of-order samples.",
+        ),
+    ] = False,
     base: Annotated[
         Path | None, option("base", "Add to this config of your own. Only for prometheus.")
     ] = None,
@@ -144,7 +151,14 @@ def collector_config(
         path and path.absolute() for path in (reports_token_file, ca_file, cert_file, key_file)
     )
     choices = Choices(
-        collector, allocator_url, refresh, remote_write_url, otlp_url, telemetry_port, *files
+        collector,
+        allocator_url,
+        refresh,
+        remote_write_url,
+        otlp_url,
+        telemetry_port,
+        *files,
+        external_label=not no_external_label,
     )
     # A sidecar may start before the allocator has seen its pod.
     render = partial(_render, format, choices, base, must_be_listed=not (unlisted or watch))

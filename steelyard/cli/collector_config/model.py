@@ -1,6 +1,6 @@
 """What a collector's config is made from: the user's choices, and the allocator's setup."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote_plus
@@ -44,6 +44,8 @@ class Choices:
     ca_file: Path | None = None
     cert_file: Path | None = None
     key_file: Path | None = None
+    # Whether the collector puts its name on every series.
+    external_label: bool = field(default=True, kw_only=True)
 
     def url(self, path: str) -> str:
         """A route of the allocator, as this collector calls it."""

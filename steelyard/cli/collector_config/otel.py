@@ -67,17 +67,16 @@ def _scraping(choices: Choices) -> dict[str, Any]:
     exporters: dict[str, Any]
     if choices.otlp_url:
         exporters = {"otlp_http": {"endpoint": choices.otlp_url}}
-        # The receiver's labels replace a series' own, and node_exporter has one named `collector`.
-        # It loads this section twice, and expands variables each time.
-        labels = {"collector_id": choices.collector.replace("$", "$$$$")}
-        receiver["config"] = {"global": {"external_labels": labels}}
+        if choices.external_label:
+            # The receiver's labels replace a series' own, and node_exporter has a `collector`.
+            # It loads this section twice, and expands variables each time.
+            labels = {"collector_id": choices.collector.replace("$", "$$$$")}
+            receiver["config"] = {"global": {"external_labels": labels}}
     else:
-        exporters = {
-            "prometheus_remote_write": {
-                "endpoint": choices.remote_write_url or DEFAULT_STORE,
-                "external_labels": {"collector": choices.collector},
-            }
-        }
+        write: dict[str, Any] = {"endpoint": choices.remote_write_url or DEFAULT_STORE}
+        if choices.external_label:
+            write["external_labels"] = {"collector": choices.collector}
+        exporters = {"prometheus_remote_write": write}
     limiter = {"check_interval": "1s", "limit_percentage": 80, "spike_limit_percentage": 15}
     pipeline = {
         "receivers": ["prometheus"],

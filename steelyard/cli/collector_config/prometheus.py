@@ -40,9 +40,10 @@ def render(choices: Choices, setup: Setup, base: Mapping[str, Any]) -> Rendered:
         writes.append(_reports(choices, setup))
 
     settings = _section(base, "global", dict)
-    # Prometheus expands variables in external labels, and nowhere else.
-    label = {"collector": choices.collector.replace("$", "$$")}
-    settings["external_labels"] = _section(settings, "external_labels", dict) | label
+    if choices.external_label:
+        # Prometheus expands variables in external labels, and nowhere else.
+        label = {"collector": choices.collector.replace("$", "$$")}
+        settings["external_labels"] = _section(settings, "external_labels", dict) | label
     config = {
         **base,
         "global": settings,

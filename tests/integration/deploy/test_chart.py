@@ -181,16 +181,17 @@ def test_its_autoscalers_are_those_of_kustomize(helm, kustomize, component, kind
     assert without_names(policies[0]) == policies[1]
 
 
-@pytest.mark.parametrize("reports", [True, False])
+@pytest.mark.parametrize(("reports", "label"), [(True, True), (False, True), (True, False)])
 @pytest.mark.parametrize("key", ["remote_write_url", "otlp_url"])
-def test_the_collectors_config_is_the_one_that_the_command_prints(helm, key, reports):
+def test_the_collectors_config_is_the_one_that_the_command_prints(helm, key, reports, label):
     urls = (
         {"remoteWriteUrl": STORE} if key != "otlp_url" else {"remoteWriteUrl": "", "otlpUrl": STORE}
     )
     settings = {"config": {"steelyard": {"reports": {"enabled": reports}}}}
-    config = file_of(helm.render(collectors=urls, allocator=settings), COLLECTOR)
+    values = urls if label else urls | {"externalLabel": False}
+    config = file_of(helm.render(collectors=values, allocator=settings), COLLECTOR)
     text = json.dumps(config).replace("${env:POD_NAME}", "c0").replace("${env:POD_IP}", "localhost")
-    choices = Choices("c0", f"http://{ALLOCATOR}", **{key: STORE})
+    choices = Choices("c0", f"http://{ALLOCATOR}", external_label=label, **{key: STORE})
     setup = Setup({}, reports=reports, reports_need_token=True)
     assert json.loads(text) == otel.render(choices, setup, None).config
 
@@ -392,6 +393,7 @@ def test_a_users_additions_reach_the_pod_and_both_files(helm):
         ({"collectors": {"remoteWriteUrl": ""}}, "set one of collectors.remoteWriteUrl and"),
         ({"collectors": {"otlpUrl": STORE}}, "set one of collectors.remoteWriteUrl and"),
         ({"collectors": {"remoteWriteUrl": "prometheus:9090"}}, "collectors.remoteWriteUrl"),
+        ({"collectors": {"externalLabel": "false"}}, "collectors.externalLabel"),
         ({"collectors": {"replica": 5}}, "collectors.*replica"),
         ({"allocator": {"replicas": 0}}, "allocator.replicas"),
         (

@@ -135,6 +135,31 @@ def test_reports_arrive_with_a_token(start_printed, start, start_allocator, tmp_
     wait_for_reports(allocator, collector, 7)
 
 
+@pytest.mark.parametrize("format", ["otel", "prometheus"])
+def test_reports_and_the_load_pipeline_need_no_external_label(
+    otelcol, promtool_3, store, start, start_allocator, start_metricsd, tmp_path, format
+):
+    jobs = {"app": [start(Exporter.of_size(7)).address]}
+    metricsd = start_metricsd(stack.example_resources("target-load.yaml"), store.url)
+    link = {"address": metricsd.grpc_address, "load_pipeline": "target-load"}
+    by_store = start_allocator(stack.allocator_config(jobs, [NAME], "1s", metricsd=link))
+    by_reports = start_allocator(
+        stack.allocator_config(jobs, [NAME], "1s", reports={"enabled": True})
+    )
+    flags = f"--remote-write-url={store.url}/api/v1/write", "--no-external-label"
+    config = write_config(tmp_path / "collector.yaml", format, NAME, by_reports.url, *flags)
+    collector = start((PrintedOtelCollector if format == "otel" else PrintedPrometheus)(config))
+
+    def size_from_the_store():
+        [target] = by_store.call("ListTargets", pb.ListTargetsRequest()).targets
+        return target.measured_samples
+
+    wait_for_reports(by_reports, collector, 7)
+    assert wait_until(size_from_the_store, "a size from metricsd") == 7
+    [series] = store.query("up")
+    assert NAME not in series["metric"].values()
+
+
 def test_the_https_port_gives_secrets_and_takes_reports(
     start_printed, start, start_allocator, tmp_path
 ):

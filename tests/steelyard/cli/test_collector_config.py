@@ -115,6 +115,22 @@ def test_the_collector_accepts_any_name(otelcol, tmp_path, reports, more):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.parametrize(
+    "flags", [[], ["--format=otel"], ["--format=otel", "--otlp-url=http://127.0.0.1:2"]]
+)
+def test_the_external_label_is_there_unless_it_is_turned_off(allocator, flags):
+    assert "external_labels" in command(allocator, *flags).stdout
+    without = command(allocator, *flags, "--no-external-label").stdout
+    assert "external_labels" not in without
+    assert "collector_id" in without  # the allocator still has to know who polls
+
+
+def test_a_bases_external_labels_stay_when_the_collectors_is_turned_off():
+    base = {"global": {"external_labels": {"cluster": "eu"}}}
+    rendered = prometheus.render(replace(CHOICES, external_label=False), setup_of("app"), base)
+    assert rendered.config["global"] == {"external_labels": {"cluster": "eu"}}
+
+
 def test_a_base_is_kept_as_it_was_written(allocator, tmp_path):
     (base := tmp_path / "base.yaml").write_text(
         "global: {external_labels: {a: on, b: 010, c: 1.10, d: 'true', e: $SITE}}\n"
