@@ -11,6 +11,7 @@ NAMES = (
     "moves",
     "measuring",
     "handoff",
+    "duplicates",
     "roll",
     "giant",
     "zones",

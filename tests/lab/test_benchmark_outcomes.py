@@ -4,7 +4,7 @@ from benchmarks import __main__ as bench
 from benchmarks import placing, skipping
 
 
-@pytest.mark.parametrize("name", ["handoff", "pages", "rank", "refresh", "streams"])
+@pytest.mark.parametrize("name", ["handoff", "duplicates", "pages", "rank", "refresh", "streams"])
 def test_a_benchmark_that_lacks_a_program_fails_the_run_as_skipped(name, monkeypatch, capsys):
     monkeypatch.setattr(skipping, "find_program", lambda _: None)
     monkeypatch.setattr(placing, "main", lambda: True)
