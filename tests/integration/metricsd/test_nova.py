@@ -21,7 +21,7 @@ from tests.support.tools import missing
 
 RULES = snippet("guides/nova.md", "kind: Pipeline")
 CONF = snippet("guides/nova.md", "[filter_scheduler]")
-TLS_CONF = snippet("guides/nova.md", "ca_file =")
+TLS_CONF = snippet("reference/nova.md", "ca_file =")
 # Nova's own weighers would spread a burst by themselves.
 OUR_WEIGHER_ALONE = "[filter_scheduler]\nweight_classes = steelyard.nova.SteelyardWeigher\n"
 
