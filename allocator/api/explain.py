@@ -7,9 +7,11 @@ from allocator.placement.health import Evidence, scrape_status
 from allocator.placement.model import Assignment, Reason, SizeSource, WeightSource
 from allocator.placement.outcomes import Unscraped
 from allocator.placement.weights import has_fresh_size, size_time
+from allocator.targets import shown
 from allocator.targets.relabel import Labels
 from allocator.targets.target import Dropped, TargetBuilder, discovered_labels
 from steelyard import durations
+from steelyard.daemon.label_secrets import masked_labels
 from steelyard.phrases import label_set, some
 
 _PLACEMENTS = {
@@ -80,7 +82,8 @@ def placement(assignment: Assignment, now: float) -> str:
 def weight(assignment: Assignment, allocation: Allocation, now: float) -> str:
     notes = [_weight_source(assignment, allocation, now)]
     key_labels, settings = allocation.load_key_labels, allocation.config.steelyard
-    key = label_set(key_labels, assignment.load_key)
+    labels = shown.labels(assignment.target)
+    key = label_set(key_labels, (labels.get(name, "") for name in key_labels))
     if key_labels and not assignment.measured:
         notes.append(f"metricsd has no load for {key}")
     if sharing := allocation.shared_load_keys.get(assignment.load_key):
@@ -151,9 +154,8 @@ def _weight_source(assignment: Assignment, allocation: Allocation, now: float) -
     if assignment.source is WeightSource.MEASURED:
         return _measurement(assignment, allocation, now)
     if assignment.source is WeightSource.OVERRIDE and assignment.override:
-        match = ", ".join(
-            f"{name}={pattern}" for name, pattern in assignment.override.patterns.items()
-        )
+        patterns = masked_labels(assignment.override.patterns, shown.secrets(assignment.target))
+        match = ", ".join(f"{name}={pattern}" for name, pattern in patterns.items())
         return f"the override for {match} says {assignment.override.weight}{worth}"
     if assignment.source is WeightSource.ANNOTATION:
         return f"its pod's annotation says {assignment.target.annotated_weight}{worth}"

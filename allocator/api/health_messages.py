@@ -6,9 +6,11 @@ from allocator.api.timestamps import timestamp
 from allocator.config.settings import Settings
 from allocator.placement.allocation import Allocation
 from allocator.placement.health import scrape_status
-from allocator.placement.model import Assignment
+from allocator.placement.model import Assignment, Collector
 from allocator.placement.outcomes import CollectorReports, Health, MemoryOutlook, Unscraped
+from allocator.targets import shown
 from allocator.targets.target import format_id
+from steelyard.daemon.label_secrets import masked_labels, masked_value
 from steelyard.v1 import allocator_pb2 as pb
 
 _JOBS_NAMED = 5
@@ -16,7 +18,7 @@ _EXAMPLE_SECONDS = 300.0
 _MAX_UINT64 = 2**64 - 1
 
 
-def health(found: Health) -> pb.Health:
+def health(found: Health, allocation: Allocation) -> pb.Health:
     return pb.Health(
         unscraped=[
             pb.Health.Unscraped(
@@ -31,12 +33,22 @@ def health(found: Health) -> pb.Health:
         too_new=found.too_new,
         fresh_sizes=found.fresh_sizes,
         shared_load_keys=found.shared_load_keys,
-        shared_key_example=found.shared_key_example,
+        shared_key_example=load_key(found.shared_key_example, allocation),
         sampling_errors=found.sampling_errors,
         faults_are_widespread=found.faults_are_widespread,
         cross_zone_ratio=found.cross_zone_ratio,
         memory=_memory(found.memory) if found.memory else None,
     )
+
+
+def load_key(key: tuple[str, ...], allocation: Allocation) -> list[str]:
+    """Without the secrets of a target that has this key."""
+    if not key:
+        return []
+    holders = (a.target for a in allocation.table.assignments.values() if a.load_key == key)
+    secrets = next(map(shown.secrets, holders), set[str]())
+    named = zip(allocation.load_key_labels, key, strict=False)
+    return [masked_value(name, value, secrets) for name, value in named]
 
 
 def _memory(found: MemoryOutlook) -> pb.MemoryOutlook:
@@ -49,7 +61,7 @@ def _memory(found: MemoryOutlook) -> pb.MemoryOutlook:
             pb.MemoryOutlook.Target(
                 target_id=format_id(each.target.id),
                 job=each.target.job,
-                instance=each.target.labels.get("instance", ""),
+                instance=shown.instance(each.target),
                 samples=each.samples,
                 needed_bytes=min(each.needed_bytes, _MAX_UINT64),
             )
@@ -58,7 +70,7 @@ def _memory(found: MemoryOutlook) -> pb.MemoryOutlook:
     )
 
 
-def reports(found: CollectorReports, now: float) -> pb.CollectorReports:
+def reports(found: CollectorReports, collector: Collector, now: float) -> pb.CollectorReports:
     is_recent = now - found.example_at < _EXAMPLE_SECONDS
     refused = round(min(sum(found.refused_points.values()), _MAX_UINT64))
     return pb.CollectorReports(
@@ -66,10 +78,17 @@ def reports(found: CollectorReports, now: float) -> pb.CollectorReports:
         matched=found.matched,
         unmatched=found.unmatched,
         untimely=found.untimely,
-        unmatched_example=found.unmatched_example if is_recent else None,
+        unmatched_example=_unmatched(found.unmatched_example, collector) if is_recent else None,
         memory_bytes=found.memory_bytes and min(found.memory_bytes, _MAX_UINT64),
         refused_points=refused if found.refused_points else None,
     )
+
+
+def _unmatched(labels: dict[str, str], collector: Collector) -> dict[str, str]:
+    """The report may be about any of the collector's targets, and hold that one's secrets."""
+    text = "\0".join(labels.values())
+    owned = (each.target for of_job in collector.owned.values() for each in of_job.values())
+    return masked_labels(labels, (s for each in owned for s in shown.secrets(each) if s in text))
 
 
 def unscraped_cause(

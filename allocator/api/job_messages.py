@@ -66,7 +66,8 @@ def explain_dropped(
     found: list[pb.DroppedTarget] = []
     for drop, job in drops:
         message = _dropped(drop, job)
-        if wanted in ("", message.dropped_id):
+        is_named = search.is_name_of(name, drop, message.discovered_labels)
+        if is_named and wanted in ("", message.dropped_id):
             read, secrets = explain.read_labels(drop, job), _secrets(discovered_labels(drop), job)
             message.read_labels.update(masked_labels(read, secrets))
             found.append(message)

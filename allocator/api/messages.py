@@ -12,7 +12,8 @@ from allocator.placement.allocation import Allocation
 from allocator.placement.model import Assignment, Collector, WeightSource
 from allocator.placement.summary import summarize
 from allocator.placement.weights import has_fresh_size, size_time
-from allocator.targets.target import discovered_labels, format_id
+from allocator.targets import shown
+from allocator.targets.target import format_id
 from steelyard.v1 import allocator_pb2 as pb
 
 DEFAULT_PAGE_SIZE = 100
@@ -63,7 +64,7 @@ def collectors(
         start_time=timestamp(started),
         jobs=len(jobs),
         unready_jobs=sorted(name for name in jobs if name not in allocation.known_jobs),
-        health=health_messages.health(allocation.health) if allocation.health else None,
+        health=health_messages.health(allocation.health, allocation) if allocation.health else None,
         size_sources=health_messages.size_sources(allocation.config.steelyard),
         load_unit=allocation.config.steelyard.load_unit,
         has_peers=allocation.has_peers,
@@ -107,7 +108,7 @@ def collector(c: Collector, allocation: Allocation, started: float, now: float) 
         silent=is_silent and not allocation.has_peers,
         unscraped_targets=unscraped.get(c.name, 0),
         fault=pb.CollectorFault.Value(f"COLLECTOR_FAULT_{c.fault.name if c.fault else _UNSET}"),
-        reports=health_messages.reports(c.reports, now) if c.reports else None,
+        reports=health_messages.reports(c.reports, c, now) if c.reports else None,
     )
 
 
@@ -126,7 +127,7 @@ def assignment_message(assignment: Assignment) -> pb.Assignment:
     return pb.Assignment(
         target_id=format_id(assignment.target.id),
         job=assignment.target.job,
-        instance=assignment.target.labels.get("instance", ""),
+        instance=shown.instance(assignment.target),
         collector=assignment.owner.name if assignment.owner else "",
         previous_collector=assignment.handoff.previous.name if assignment.handoff else "",
         reason=pb.PlacementReason.Value(f"PLACEMENT_REASON_{assignment.reason.name}"),
@@ -138,7 +139,7 @@ def target(assignment: Assignment, allocation: Allocation, now: float) -> pb.Tar
     found, source, outcome = assignment.target, assignment.size_source, assignment.outcome
     return pb.Target(
         assignment=assignment_message(assignment),
-        labels=found.labels,
+        labels=shown.labels(found),
         pool=assignment.home.pool if _knows_pools(allocation) else "",
         zone=assignment.home.zone,
         weight=assignment.weight,
@@ -196,7 +197,7 @@ def explain_kept(
     for found in itertools.islice(search.named(request.target, kept), MAX_EXPLAINED):
         reply.kept.add(
             target=target(assignments[found.id], allocation, now),
-            discovered_labels=discovered_labels(found),
+            discovered_labels=shown.discovered(found),
             weight_explanation=explain.weight(assignments[found.id], allocation, now),
             placement_explanation=explain.placement(assignments[found.id], now),
             scrape_explanation=explain.scrapes(assignments[found.id], allocation, now),
@@ -217,7 +218,7 @@ def _load_feed(allocation: Allocation) -> pb.LoadFeed | None:
         pipeline=pipeline,
         key_labels=allocation.load_key_labels,
         loads=len(allocation.loads),
-        example_key=next(iter(allocation.loads), ()),
+        example_key=health_messages.load_key(next(iter(allocation.loads), ()), allocation),
     )
 
 

@@ -15,6 +15,7 @@ from allocator.placement.plans import GROWTH, MAX_COLLECTORS, Plan
 from allocator.placement.snapshot import Snapshot
 from allocator.placement.what_if import Forecast, forecast
 from allocator.state.writer import Writer
+from allocator.targets import shown
 from allocator.targets.target import format_id
 from steelyard.v1 import allocator_pb2 as pb
 
@@ -127,7 +128,7 @@ def _match(assignment: Assignment) -> pb.PreviewWeightOverrideResponse.Match:
     return pb.PreviewWeightOverrideResponse.Match(
         target_id=format_id(target.id),
         job=target.job,
-        instance=target.labels.get("instance", ""),
+        instance=shown.instance(target),
         measured_samples=assignment.measured,
         weight=assignment.weight,
         collector=assignment.owner.name if assignment.owner else "",
@@ -139,7 +140,7 @@ def _move(assignment: Assignment, source: str) -> pb.Move:
     return pb.Move(
         target_id=format_id(target.id),
         job=target.job,
-        instance=target.labels.get("instance", ""),
+        instance=shown.instance(target),
         weight=assignment.weight,
         from_collector=source,
         to_collector=assignment.owner.name if assignment.owner else "",

@@ -1,15 +1,19 @@
-"""Finds targets by a whole name, by a piece of text, or by the URL that is scraped."""
+"""Finds targets by a whole name, by a piece of text, or by the URL that is scraped.
+
+Text is sought in labels as they are shown, or a secret could be guessed letter by letter.
+"""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, Self, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from allocator.targets import shown
 from allocator.targets.packing import Entry, holds_in_any_case
 from allocator.targets.relabel import Labels
 from allocator.targets.target import Dropped, Target, discovered_labels
 from allocator.targets.target_set import LabelFilter
-from steelyard.daemon.label_secrets import is_secret, masked_labels
+from steelyard.daemon.label_secrets import is_secret, longest_unmasked, masked_labels, masked_text
 
 _NAMES = "__address__", "__meta_kubernetes_pod_name"
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -55,50 +59,71 @@ class _ScrapeUrl(NamedTuple):
 
 
 def named(name: str, candidates: Iterable[Found]) -> Iterator[Found]:
-    """Those whose id, instance, discovered address or pod is `name`."""
-    target_id = _as_id(name)
+    """Those whose id, instance, discovered address or pod is `name`, as it is or as it is shown."""
+    target_id, piece = _as_id(name), longest_unmasked(name)
     for found in candidates:
         is_known_as = isinstance(found, Target) and (
             found.id == target_id
             or (found.packed_labels.may_hold(name) and found.labels["instance"] == name)
         )
-        if is_known_as or (found.entry and _is_named(name, found.entry)):
+        is_shown = piece != name and isinstance(found, Target) and _is_shown_as(name, piece, found)
+        if is_known_as or is_shown or (found.entry and _is_named(name, found.entry)):
             yield found
 
 
 def finder(text: str) -> Callable[[Target | Dropped], bool]:
     """Tells whether a search for `text` finds a target, as the API describes it."""
-    target_id, url, lowered = _as_id(text.lower()), _ScrapeUrl.parse(text), text.lower()
-    has_text, has_host = holds_in_any_case(text), holds_in_any_case(url.host if url else "")
+    target_id, url = _as_id(text.lower()), _ScrapeUrl.parse(text)
+    lowered = masked_text(text).lower()  # so a URL that is pasted with its password is found
+    piece = longest_unmasked(lowered)
+    has_text, has_host = holds_in_any_case(piece), holds_in_any_case(url.host if url else "")
 
     def is_in(values: Iterable[str]) -> bool:
         return lowered in "\0".join(values).lower()
 
     def finds(found: Target | Dropped) -> bool:
-        if isinstance(found, Dropped):  # not by a secret, which could be guessed letter by letter
+        if isinstance(found, Dropped):
             labels = masked_labels(discovered_labels(found))
             return is_in(labels.values()) or (url is not None and url.is_address_of(labels))
-        if found.id == target_id or has_text(found.packed_labels):
+        if found.id == target_id:
             return True
         if url and has_host(found.packed_labels) and url.is_scraped_by(found.labels):
             return True
         entry = found.entry
-        return entry is not None and has_text(entry) and is_in(entry.select(_NAMES))
+        names = entry.select(_NAMES) if entry and has_text(entry) else ()
+        if not (has_text(found.packed_labels) or (names and piece in "\0".join(names).lower())):
+            return False
+        secrets = shown.secrets(found)
+        if is_in(masked_text(name, secrets) for name in names):
+            return True
+        if secrets or piece != lowered or any(map(found.packed_labels.may_hold, "@=")):
+            return is_in(shown.labels(found).values())
+        return has_text(found.packed_labels)  # it has nothing to mask
 
     return finds
 
 
+def is_name_of(name: str, drop: Dropped, as_shown: Mapping[str, str]) -> bool:
+    """Settles what `name_filter` and `address_filter` let through."""
+    both = discovered_labels(drop), as_shown
+    return any(labels.get(label, "") == name for labels in both for label in _NAMES)
+
+
 def name_filter(name: str) -> LabelFilter:
+    if longest_unmasked(name) != name:
+        return address_filter(name)
     return LabelFilter(lambda entry: _is_named(name, entry))
 
 
 def address_filter(address: str) -> LabelFilter:
-    """Unlike a name, an address may be empty."""
+    """Unlike a name, an address may be empty. If it is partly masked, others may pass too."""
+    if (piece := longest_unmasked(address)) != address:
+        return LabelFilter(lambda e: e.may_hold(piece) and piece in e.select(("__address__",))[0])
     return LabelFilter(lambda e: e.may_hold(address) and e.select(("__address__",)) == (address,))
 
 
 def text_filter(text: str) -> LabelFilter:
-    url, has_text = _ScrapeUrl.parse(text), holds_in_any_case(text)
+    url, has_text = _ScrapeUrl.parse(text), holds_in_any_case(longest_unmasked(masked_text(text)))
     if not url:
         return LabelFilter(has_text)
     has_host = holds_in_any_case(url.host)
@@ -107,6 +132,14 @@ def text_filter(text: str) -> LabelFilter:
 
 def _is_named(name: str, entry: Entry) -> bool:
     return bool(name) and entry.may_hold(name) and name in entry.select(_NAMES)
+
+
+def _is_shown_as(name: str, piece: str, target: Target) -> bool:
+    if target.packed_labels.may_hold(piece) and shown.instance(target) == name:
+        return True
+    entry = target.entry
+    names = entry.select(_NAMES) if entry and entry.may_hold(piece) else ()
+    return any(masked_text(each, shown.secrets(target)) == name for each in names)
 
 
 def _as_id(text: str) -> int | None:

@@ -11,8 +11,10 @@ from allocator.placement.allocation import Allocation
 from allocator.placement.model import Assignment, Reason
 from allocator.placement.summary import loads_by_count, summarize
 from allocator.state.core import Core
+from allocator.targets import shown
 from steelyard import terminal
 from steelyard.daemon import clock
+from steelyard.daemon.label_secrets import masked_text
 from steelyard.phrases import BY_COUNT, some
 
 _ROWS = 50
@@ -82,7 +84,7 @@ def _print(allocation: Allocation, engine: Engine) -> None:
 
 def _warnings(allocation: Allocation, engine: Engine) -> dict[str, list[str]]:
     def named(assignment: Assignment) -> str:
-        return f"{assignment.target.labels.get('instance', '')} in job {assignment.target.job}"
+        return f"{shown.instance(assignment.target)} in job {assignment.target.job}"
 
     table = allocation.table
     return {
@@ -111,9 +113,10 @@ def _print_migration(adoption: Adoption, core: Core) -> None:
     allocation, now = core.allocation, clock.now()
     console, assignments = terminal.console(), allocation.table.assignments
     seen, rows = set(), []
-    for job, address, collector, target_id in adoption.entries():
+    for job, served_as, collector, target_id in adoption.entries():
         assignment = assignments.get(target_id) if target_id else None
         seen.add(target_id)
+        address = masked_text(served_as, shown.secrets(assignment.target) if assignment else ())
         if not (assignment and assignment.discovered):
             rows.append((job, address, collector, "", "not a target here"))
         elif assignment.reason is not Reason.ADOPTED:

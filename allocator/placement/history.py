@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from allocator.placement.model import Assignment, Collector, Loss, LossCause, Reason
+from allocator.targets import shown
 from allocator.targets.target import Target
 
 MAX_AGE = 7 * 24 * 3600.0
@@ -41,7 +42,7 @@ class NamedTarget(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, target: Target, weight: int) -> Self:
-        instance = target.labels.get("instance", "")
+        instance = shown.instance(target)
         return cls(target.id, target.job[:_LONGEST_NAME], instance[:_LONGEST_NAME], weight)
 
 

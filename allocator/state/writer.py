@@ -21,6 +21,7 @@ from allocator.placement.snapshot import Snapshot
 from allocator.state.core import Core, CoreEvent, ListsOutdated
 from allocator.state.leadership import Leadership
 from allocator.state.publishing import Published, Revision
+from allocator.targets import shown
 from steelyard.daemon import clock, waiting
 
 _TICK_SECONDS = 0.25
@@ -158,7 +159,7 @@ def _nothing(_allocation: Allocation, _now: float) -> None:
 def _log_changes(last: Revision, revision: Revision) -> None:
     before, after = last.summary, revision.summary
     for loss in revision.new_losses:
-        suspect = loss.suspect and f"{loss.suspect.job} {loss.suspect.labels.get('instance', '')}"
+        suspect = loss.suspect and f"{loss.suspect.job} {shown.instance(loss.suspect)}"
         report = log.info if loss.cause is LossCause.REMOVED else log.warning
         report("collector stopped", collector=loss.collector, cause=loss.cause, suspect=suspect)
     for name, collector in after.collectors.items():

@@ -1,10 +1,11 @@
 """Masks the secrets that a scrape URL's parameters put into labels and relabel rules."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from steelyard.daemon.fields import MASK
+from steelyard.daemon.redaction import MASK as URL_MASK
 from steelyard.daemon.redaction import without_password
 
 _WORDS = "auth|key|pass|pwd|secret|token|cred|sig|jwt|session|community"
@@ -13,6 +14,10 @@ _SECRET_LABEL = re.compile(f"__(meta_.*_)?param_.*({_WORDS})", re.IGNORECASE | r
 _SECRET_IN_QUERY = re.compile(
     f"([?&][^=&?]{{0,50}}(?:{_WORDS})[^=&?]{{0,50}})=[^&]*", re.IGNORECASE
 )
+_URL_START = re.compile(r"(?=\b\w{1,20}://)")
+# USER:PASSWORD@HOST with no scheme, which an image's NAME:TAG@DIGEST resembles.
+_BARE_LOGIN = re.compile(r"[\w.%+-]+:[^\s/]+@(?!sha\d+:)")
+_ANY_MASK = re.compile(f"{MASK}|{URL_MASK}")
 _SHORTEST_SOUGHT = 6  # masking each copy of a value such as "1" would garble the rest
 _GROUP_REFERENCE = re.compile(r"\$\{?\w+\}?")
 
@@ -27,14 +32,35 @@ def secrets_in(labels: Mapping[str, str]) -> set[str]:
 
 def masked_labels(labels: Mapping[str, str], more: Iterable[str] = ()) -> dict[str, str]:
     """Also masks copies of their secrets, and of `more`, and the credentials in any URL."""
-    secrets = _longest_first([*secrets_in(labels), *more])
-    shown = {
-        name: MASK if value and is_secret(name) else _masked(value, secrets)
-        for name, value in labels.items()
-    }
-    if "?" in shown.get("__meta_url", ""):
-        shown["__meta_url"] = shown["__meta_url"].partition("?")[0] + "?" + MASK
+    secrets = {*secrets_in(labels), *more}
+    return {name: masked_value(name, value, secrets) for name, value in labels.items()}
+
+
+def masked_value(name: str, value: str, secrets: Collection[str] = ()) -> str:
+    # Other labels may equal a short secret by chance, but an instance that does is a copy.
+    if value and (is_secret(name) or (name == "instance" and value in secrets)):
+        return MASK
+    shown = masked_text(value, secrets)
+    if name == "__meta_url" and "?" in shown:
+        return f"{shown.partition('?')[0]}?{MASK}"
     return shown
+
+
+def masked_text(text: str, secrets: Collection[str] = ()) -> str:
+    """Masks copies of `secrets`, and the credentials in any URL."""
+    for secret in _longest_first(secrets) if secrets else ():
+        text = text.replace(secret, MASK)
+    if "@" in text:
+        text = "".join(
+            without_password(part) if "://" in part or _BARE_LOGIN.match(part) else part
+            for part in _URL_START.split(text)
+        )
+    return _SECRET_IN_QUERY.sub(rf"\1={MASK}", text) if "=" in text else text
+
+
+def longest_unmasked(shown: str) -> str:
+    """A part of `shown` that the real text holds too."""
+    return max(_ANY_MASK.split(shown), key=len)
 
 
 def masked_rule(rule: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,18 +72,10 @@ def masked_rule(rule: Mapping[str, Any]) -> dict[str, Any]:
     shown = dict(rule)
     for key in is_about_secret.keys() & rule.keys():
         has_text = re.search(r"\w", _GROUP_REFERENCE.sub("", rule[key]))
-        shown[key] = MASK if has_text and is_about_secret[key] else _masked(rule[key], [])
+        shown[key] = MASK if has_text and is_about_secret[key] else masked_text(rule[key])
     return shown
 
 
 def _longest_first(secrets: Iterable[str]) -> list[str]:
     """One secret may hold another."""
     return sorted((s for s in secrets if len(s) >= _SHORTEST_SOUGHT), key=len, reverse=True)[:100]
-
-
-def _masked(text: str, secrets: list[str]) -> str:
-    for secret in secrets:
-        text = text.replace(secret, MASK)
-    if "://" in text:
-        text = without_password(text)
-    return _SECRET_IN_QUERY.sub(rf"\1={MASK}", text)

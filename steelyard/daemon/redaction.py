@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-_MASK = "xxxxx"
+MASK = "xxxxx"
 _SHORTEST_SECRET = 6  # masking a header such as "X-Tenant: 1" would garble the text
 _SECRET_NAME = re.compile(r"(pas+w(or)?d|secrets?|toke?n|credentials?|authorization|key)$", re.I)
 # What follows the colon is a password unless it is a port, even if it has an unescaped slash.
@@ -17,12 +17,12 @@ def names_a_secret(key: str) -> bool:
 
 
 def without_password(url: str) -> str:
-    return _LONE_USER.sub(rf"\1{_MASK}@", _PASSWORD.sub(rf"\1:{_MASK}@", url))
+    return _LONE_USER.sub(rf"\1{MASK}@", _PASSWORD.sub(rf"\1:{MASK}@", url))
 
 
 def without_query_secrets(url: str) -> str:
     def masked(pair: re.Match[str]) -> str:
-        return f"{pair[1]}={_MASK}" if names_a_secret(pair[1]) else pair[0]
+        return f"{pair[1]}={MASK}" if names_a_secret(pair[1]) else pair[0]
 
     return re.sub(r"([?&][^=&]*)=[^&]*", masked, url)
 
@@ -35,5 +35,5 @@ def without_echoes(text: str, header_values: Iterable[str]) -> str:
 def without_secrets(text: str, secrets: Iterable[str]) -> str:
     for secret in secrets:
         if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, _MASK)
+            text = text.replace(secret, MASK)
     return text

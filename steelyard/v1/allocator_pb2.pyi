@@ -707,7 +707,7 @@ class Assignment(google.protobuf.message.Message):
     job: builtins.str
     """The scrape config's job_name, which may differ from the job label."""
     instance: builtins.str
-    """The final instance label."""
+    """The final instance label. Here and in all other labels of replies, secrets are masked."""
     collector: builtins.str
     """The owner. Empty if the target is unassigned."""
     previous_collector: builtins.str
@@ -1725,7 +1725,7 @@ class ExplainTargetResponse(google.protobuf.message.Message):
         def target(self) -> global___Target: ...
         @property
         def discovered_labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
-            """Before relabeling, as collectors are served them."""
+            """Before relabeling, as collectors are served them, but with secrets masked."""
         weight_explanation: builtins.str
         """Sentences for people. Their wording may change."""
         placement_explanation: builtins.str

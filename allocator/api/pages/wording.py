@@ -1,12 +1,11 @@
 """Formats the API's values as text. The page templates call these functions."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
 
 from steelyard import history_phrases
-from steelyard.daemon.label_secrets import masked_labels, secrets_in
 from steelyard.findings import fault_state
 from steelyard.phrases import enum_words
 from steelyard.v1 import allocator_pb2 as pb
@@ -133,10 +132,6 @@ def rule(as_json: str) -> str:
     """On one line, as it could stand in the config file."""
     fields = msgspec.json.decode(as_json)
     return ", ".join(f"{key}: {_spelt(key, value)}" for key, value in fields.items())
-
-
-def without_secrets(labels: Mapping[str, str], *related: Mapping[str, str]) -> dict[str, str]:
-    return masked_labels(labels, (secret for each in related for secret in secrets_in(each)))
 
 
 def _spelt(key: str, value: object) -> str:
