@@ -17,6 +17,7 @@ from prometheus_client import CollectorRegistry
 
 from allocator.api import otlp_metrics
 from allocator.config.telemetry import OtlpGrpc, PeriodicReader
+from steelyard.daemon import http_errors
 from steelyard.daemon.redaction import without_echoes, without_query_secrets
 from steelyard.daemon.tls import as_lenient_as_go
 
@@ -115,7 +116,7 @@ class MetricsPusher:
 def _cause(error: Exception) -> str:
     if isinstance(error, grpc.aio.AioRpcError):
         return f"{error.code().name}: {error.details()}"
-    return "no answer in time" if isinstance(error, TimeoutError) else str(error)
+    return "no answer in time" if isinstance(error, TimeoutError) else http_errors.describe(error)
 
 
 def _variable(name: str) -> str | None:
