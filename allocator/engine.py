@@ -74,7 +74,8 @@ class Engine:
         prometheus: str = prometheus_check.DEFAULT_PROGRAM,
         waits_for_inputs: bool = False,
     ) -> None:
-        """`folder` is the config file's. `waits_for_inputs` lifts the start-up deadlines.
+        """`folder` is the config file's. `waits_for_inputs` lifts the start-up deadlines, and
+        serves a job as soon as each of its sources has answered or failed.
 
         Close `writer` once nothing can ask it anything.
         """
@@ -111,6 +112,7 @@ class Engine:
             Supervisor(prometheus, folder),
             self._last_served.labels,
             lambda: self._config.steelyard.discovery,
+            skips_deadline=waits_for_inputs,
         )
 
     async def run(self) -> None:

@@ -35,7 +35,8 @@ class HttpSource:
         self._name = urlsplit(self._url)._replace(query="").geturl()  # a query may hold a token
 
     def part_of(self, labels: Labels) -> str | None:
-        return self._name if labels.get("__meta_url") == self._url else None
+        url = labels.get("__meta_url", "")  # which a Target Allocator serves unmasked
+        return self._name if url in (self._url, self._config.url) else None
 
     async def updates(self) -> AsyncGenerator[Update, None]:
         # Jobs share a list only if they would ask for it alike, with the same credentials.

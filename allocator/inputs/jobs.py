@@ -53,6 +53,7 @@ class Context:
     prometheus: Supervisor
     last_served: Callable[[str], Iterable[Labels]]  # by job; it is iterated in a thread
     settings: Callable[[], Discovery]  # as they are now
+    skips_deadline: bool = False  # a dry run does not wait for failing sources
     file_watcher: FileWatcher = field(default_factory=FileWatcher)
     lists: SharedLists = field(default_factory=SharedLists)
 
@@ -152,6 +153,8 @@ class JobDiscovery:
                 await self._commit(prepared)
             self._note_failures(source, update, prepared.failures)
             if not targets.unheard:
+                if self._context.skips_deadline and targets.unread:
+                    await self._stand_in_for_unread()
                 self.attempted.set()
 
     async def _commit(self, prepared: Prepared) -> None:

@@ -35,5 +35,5 @@ def test_once_names_a_job_that_drops_everything_and_reads_the_shard_as_0(tmp_pat
     path = stack.write_yaml(tmp_path / "allocator.yaml", config)
     done = run("steelyard-allocator", f"--config-file={path}", "--once")
     assert done.returncode == 0
-    assert done.stdout.split()[-4:] == ["targets", "--only", "dropped):", "local"]
+    assert done.stdout.count("drops every") == done.stdout.count("job local drops every") == 1
     assert done.stderr.count("warning") == done.stderr.count("job 'local' holds a placeholder") == 1
