@@ -8,6 +8,7 @@ from typing import Any
 
 from allocator.config import job_files, placeholders, prometheus_check
 from allocator.config.job_files import Written
+from allocator.config.refusals import discovery_refusals
 from allocator.config.settings import Settings
 from allocator.config.top_level import ConfigFile, StrategyName
 from steelyard.daemon import documents, schema
@@ -61,7 +62,9 @@ class ConfigSource:
         discovering = list(jobs)
         if finder := config.steelyard.collectors_from:
             finder_at = *at, "collectors_from"
-            discovering.append(Written(finder.as_job(), origin, finder_at))
+            discovering.append(written := Written(finder.as_job(), origin, finder_at))
+            if refused := [written.problem(*each) for each in discovery_refusals(finder)]:
+                raise ConfigError(refused)
             for path, section in sections(finder, finder_at):
                 warnings += schema.unknown_keys(section, origin, path)
         self._check_delegated(discovering)

@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 import msgspec
 import yaml
 
-from allocator.config.jobs import Job
+from allocator.config.jobs import DiscoverySections, Job
 from allocator.config.rules import Action, as_collectors_read
 from steelyard import durations
 from steelyard.daemon.documents import KeyPath
 from steelyard.daemon.fields import Section, sections
-from steelyard.daemon.http_client import OAuth2, TlsConfig, Transport
+from steelyard.daemon.http_client import HttpClient, OAuth2, TlsConfig, Transport
 
 Refusal = tuple[KeyPath, str]  # the key within the job, and the cause
 
@@ -44,11 +44,21 @@ def refusals(job: Job) -> Iterator[Refusal]:
     yield from _scraping(job)
     yield from _names(job)
     yield from _client(job)
+    yield from discovery_refusals(job)
     served = msgspec.json.encode(job.for_collectors(reveal_secrets=True)).decode()
     try:  # Collectors read our JSON as YAML, which allows fewer characters and shorter keys.
         yaml.CSafeLoader(as_collectors_read(served)).raw_parse()
     except yaml.YAMLError:
         yield (), "it or one of its secrets holds a control character or an overlong name"
+
+
+def discovery_refusals(found: DiscoverySections) -> Iterator[Refusal]:
+    """Holds the HTTP clients that the allocator runs itself to the same rules."""
+    for kind in "http_sd_configs", "kubernetes_sd_configs":
+        for index, client in enumerate(getattr(found, kind)):
+            yield from (((kind, index, *key), cause) for key, cause in _client(client))
+            if (client.proxy_url or "").lower().startswith(("socks5://", "socks5h://")):
+                yield (kind, index, "proxy_url"), "discovery cannot use a SOCKS proxy"
 
 
 def _scraping(job: Job) -> Iterator[Refusal]:
@@ -86,15 +96,15 @@ def _names(job: Job) -> Iterator[Refusal]:
                 yield (rules, index, field), f"legacy validation forbids the label {name!r}"
 
 
-def _client(job: Job) -> Iterator[Refusal]:
-    for name in job.http_headers or ():
+def _client(client: HttpClient) -> Iterator[Refusal]:
+    for name in client.http_headers or ():
         if _RESERVED_HEADER.fullmatch(name):
-            yield ("http_headers", name), "collectors do not let this header be set"
-    if job.authorization and job.authorization.type.strip().lower() == "basic":
+            yield ("http_headers", name), "Prometheus does not let this header be set"
+    if client.authorization and client.authorization.type.strip().lower() == "basic":
         yield ("authorization", "type"), "cannot be Basic; use basic_auth"
-    yield from _below((), _proxy(job))
+    yield from _below((), _proxy(client))
     for key in "tls_config", "basic_auth", "authorization", "oauth2":
-        for at, section in sections(getattr(job, key), (key,)):
+        for at, section in sections(getattr(client, key), (key,)):
             yield from _below(at, _references(section))
             if isinstance(section, TlsConfig):
                 yield from _below(at, _tls(section))
@@ -110,7 +120,7 @@ def _below(at: KeyPath, found: Iterator[tuple[str, str]]) -> Iterator[Refusal]:
 def _references(section: Section) -> Iterator[tuple[str, str]]:
     for key, value in (section.model_extra or {}).items():
         if value and key.endswith("_ref"):
-            yield key, "needs a secret manager, and collectors have none; use a file"
+            yield key, "needs a secret manager, and there is none; use a file"
 
 
 def _tls(tls: TlsConfig) -> Iterator[tuple[str, str]]:
