@@ -8,8 +8,9 @@ from steelyard import durations
 
 TEXT_LENGTH = 160
 UNREADY_JOBS = (
-    "Until every source has been read once, collectors get 503 and keep their lists. An http_sd "
-    "URL that never answers gives an error only after its refresh_interval."
+    "Until every source has been read once, collectors get 503 and keep their lists. After "
+    "steelyard.discovery.deadline (30s by default), a job that has any targets is served without "
+    "the sources that fail. One that has neither answered nor failed is still waited for."
 )
 BY_COUNT = "By count: the load under one of many ways to deal out targets in equal numbers"
 _EXAMPLES = 3

@@ -29,6 +29,7 @@ _FLAGS = (
 _WATCHDOG = 'read -r _; kill -9 "$0"; rm -rf "$1"'
 _ANSWER_SECONDS = 60.0
 _LONGEST_MESSAGE = 500
+_MAY_BE_OVER = "the last error seen; Prometheus does not report a recovery"
 _SYNCS = re.compile(rb'^prometheus_target_scrape_pool_sync_total{scrape_job="(.*)"} (\S+)', re.M)
 _DISCOVERY = re.compile(rb'^prometheus_sd_(\w+){[^}]*name="scrape"} (\S+)', re.M)
 
@@ -160,7 +161,7 @@ class Child:
             cause = f"{line.msg}: {line.err or line.error}".removesuffix(": ")
             if line.config in self._pools:
                 cause = self._pools[line.config].redacted(cause)
-                self._on_error(line.config, cause[:_LONGEST_MESSAGE])
+                self._on_error(line.config, f"{cause[:_LONGEST_MESSAGE]} ({_MAY_BE_OVER})")
             elif not line.config:
                 for each in self._pools.values():
                     cause = each.redacted(cause)

@@ -17,6 +17,8 @@ class Trust:
     def __init__(self, kind: str, refresh_interval: float, now: float) -> None:
         self._is_piecemeal = kind in _PIECEMEAL
         self._retry_seconds = refresh_interval + _RETRY_MARGIN_SECONDS
+        # Silence this long suggests that a failure is over, which a trial then settles.
+        self._quiet_seconds = _RETRY_MARGIN_SECONDS if kind == "consul" else self._retry_seconds
         self._believed_count = 0
         self.start_over(now)
 
@@ -41,7 +43,9 @@ class Trust:
 
     def needs_trial(self, now: float) -> bool:
         """Whether it has neither answered nor failed, so that there may really be no targets."""
-        is_due = now >= max(self._failed_at, self._tried_at) + self._retry_seconds
+        is_due = now >= max(
+            self._failed_at + self._quiet_seconds, self._tried_at + self._retry_seconds
+        )
         return (
             self._answered_at == math.inf and is_due and now >= self._started_at + _SETTLE_SECONDS
         )

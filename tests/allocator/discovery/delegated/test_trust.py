@@ -85,3 +85,13 @@ def test_after_a_crash_fewer_pieces_than_before_are_doubted(count, believed_at):
     trust.listed(count, 101)
     assert (trust.believes(believed_at - 1), trust.believes(believed_at)) == (False, True)
     assert trust.problem(believed_at) == ""
+
+
+def test_consul_is_tried_as_soon_as_it_has_missed_a_retry():
+    trust = trust_in("consul")
+    trust.listed(0, 1)
+    trust.failed("refused", 1)
+    trust.failed("refused", 16)
+    assert (trust.needs_trial(35), trust.needs_trial(36)) == (False, True)
+    trust.tried(0, 37)
+    assert (trust.believes(37), trust.problem(37)) == (True, "")
