@@ -34,7 +34,6 @@ from allocator.state.core import Core
 from allocator.state.store import Store
 from steelyard.daemon import clock, flags, logs, serving
 from steelyard.daemon.documents import ConfigError, Problem
-from steelyard.daemon.files import FileWatch
 from steelyard.daemon.https import HttpsListener
 from steelyard.daemon.listeners import Address, GrpcListener
 from steelyard.terminal import Version, command_line, option, printable
@@ -176,31 +175,39 @@ def main(
 ) -> None:
     """Assign Prometheus scrape targets to collectors by their real weight."""
     logs.configure(logs.Level.ERROR if once else log_level)
-    keys = {
-        "listen_addr": listen_addr,
-        "collector_namespace": os.environ.get("OTELCOL_NAMESPACE") or None,
-        "kube_config_file_path": kubeconfig_path,
-        "prometheus_cr.enabled": enable_prometheus_cr_watcher,
-        "allow_insecure_auth_secrets": allow_insecure_auth_secrets,
-        "https.enabled": enable_https_server,
-        "https.listen_addr": listen_addr_https,
-        "https.ca_file_path": https_ca_file,
-        "https.tls_cert_file_path": https_tls_cert_file,
-        "https.tls_key_file_path": https_tls_key_file,
-        "https.min_version": https_min_version,
-        "https.cipher_suites": ta.listed(https_cipher_suites),
-        "https.curve_preferences": ta.listed(https_curve_preferences),
+    given: dict[str, tuple[str, object]] = {
+        "listen_addr": ("--listen-addr", listen_addr),
+        "collector_namespace": ("OTELCOL_NAMESPACE", os.environ.get("OTELCOL_NAMESPACE") or None),
+        "kube_config_file_path": ("--kubeconfig-path", kubeconfig_path),
+        "prometheus_cr.enabled": ("--enable-prometheus-cr-watcher", enable_prometheus_cr_watcher),
+        "allow_insecure_auth_secrets": (
+            "--allow-insecure-auth-secrets",
+            allow_insecure_auth_secrets,
+        ),
+        "https.enabled": ("--enable-https-server", enable_https_server),
+        "https.listen_addr": ("--listen-addr-https", listen_addr_https),
+        "https.ca_file_path": ("--https-ca-file", https_ca_file),
+        "https.tls_cert_file_path": ("--https-tls-cert-file", https_tls_cert_file),
+        "https.tls_key_file_path": ("--https-tls-key-file", https_tls_key_file),
+        "https.min_version": ("--https-min-version", https_min_version),
+        "https.cipher_suites": ("--https-cipher-suites", ta.listed(https_cipher_suites)),
+        "https.curve_preferences": (
+            "--https-curve-preferences",
+            ta.listed(https_curve_preferences),
+        ),
     }
+    keys = {key: value for key, (_, value) in given.items()}
+    names = {key: name for key, (name, _) in given.items()}
     gates, gate_warnings = ta.feature_gates(feature_gates)
     if once and not listen_addr:
         keys["listen_addr"] = "127.0.0.1:8080"  # nothing is served, so reports need no token
     reports_token = os.environ.get(REPORTS_TOKEN_VARIABLE, "").strip() or None
     prometheus = str(prometheus_path.absolute()) if prometheus_path else DEFAULT_PROGRAM
     source = ConfigSource(
-        config_file, os.environ.get(SETTINGS_VARIABLE), keys, reports_token, prometheus
+        config_file, os.environ.get(SETTINGS_VARIABLE), keys, reports_token, prometheus, names
     )
     adoption = Adoption(adopt_from) if adopt_from else None
-    files = FileWatch(source.files)
+    files = source.watch
     with flags.exit_on_error(is_check=check), contextlib.ExitStack() as stack:
         config, warnings = source.load()
         warnings += gate_warnings

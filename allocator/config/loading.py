@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from allocator.config.top_level import ConfigFile, StrategyName
 from steelyard.daemon import documents, schema
 from steelyard.daemon.documents import ConfigError, Document, KeyPath, Problem
 from steelyard.daemon.fields import sections
+from steelyard.daemon.files import FileWatch
 
 SETTINGS_VARIABLE = "STEELYARD_SETTINGS"
 REPORTS_TOKEN_VARIABLE = "STEELYARD_REPORTS_TOKEN"
@@ -24,6 +26,19 @@ REPORTS_ADVICE = (
 _MONITOR_KINDS = "service_monitor", "pod_monitor", "probe", "scrape_config"
 
 
+@dataclass
+class _WithFlags(Document):
+    """Blames a flag, and not the file, for the key that it has set."""
+
+    flags: dict[KeyPath, str] = field(default_factory=dict)
+
+    def problem(self, key: KeyPath, message: str) -> Problem:
+        for at, flag in self.flags.items():
+            if key[: len(at)] == at:
+                return Problem(flag, None, (), message)
+        return super().problem(key, message)
+
+
 @dataclass(frozen=True)
 class ConfigSource:
     path: Path
@@ -31,11 +46,17 @@ class ConfigSource:
     flags: Mapping[str, object] = field(default_factory=dict)  # by dotted key; None means unset
     reports_token: str | None = field(default=None, repr=False)
     prometheus: str = prometheus_check.DEFAULT_PROGRAM
+    flag_names: Mapping[str, str] = field(default_factory=dict)  # by dotted key, for errors
     _patterns: list[str] = field(default_factory=list, init=False)  # the last scrape_config_files
 
     def files(self) -> list[Path]:
         """Those that a change to should cause a reload."""
         return [self.path, *job_files.matching(self._patterns, self.folder)]
+
+    @cached_property
+    def watch(self) -> FileWatch:
+        """Ask for it before the first `load`, or a change in between is missed."""
+        return FileWatch(self.files)
 
     @property
     def folder(self) -> Path:
@@ -44,10 +65,12 @@ class ConfigSource:
 
     def load(self) -> tuple[ConfigFile, list[Problem]]:
         """The configuration, and warnings about it. Raises ConfigError."""
-        document = _only(documents.read(self.path), str(self.path))
+        read = _only(documents.read(self.path), str(self.path))
+        document = _WithFlags(read.file, read.data, read.lines)
         for key, value in self.flags.items():
             if value is not None:
                 document.data = _with(document.data, key.split("."), _as_in_a_file(value))
+                document.flags[tuple(key.split("."))] = self.flag_names.get(key, key)
         config = schema.validate(ConfigFile, document)
         listed_in_file = config.steelyard.collectors or config.steelyard.collectors_from
         origin: Document = document  # of the `steelyard:` section
@@ -58,6 +81,7 @@ class ConfigSource:
         if config.steelyard.reports.enabled:
             self._check_reports(config, origin, (*at, "reports"))
         self._patterns[:] = config.config.scrape_config_files
+        self.watch.relist(already_read=self.path)
         jobs, warnings = job_files.gather(config.config, document, self.folder)
         discovering = list(jobs)
         if finder := config.steelyard.collectors_from:

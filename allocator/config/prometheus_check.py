@@ -1,6 +1,7 @@
 """Asks Prometheus whether it would load some discovery settings. Nothing is discovered."""
 
 import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -11,10 +12,8 @@ import msgspec
 from allocator.config.delegated import SUFFIX, Delegated, config_file
 
 DEFAULT_PROGRAM = "prometheus"
-_ADVICE = (
-    "install Prometheus 3 (https://prometheus.io/download/), "
-    "and put it on PATH or give --prometheus-path"
-)
+_WHERE = "(https://prometheus.io/download/), and put it on PATH or give --prometheus-path"
+_ADVICE = f"install Prometheus 3 {_WHERE}"
 _SECONDS = 60
 # Prometheus has no flag to check a file, and promtool would double the size of the image. But an
 # agent refuses rule files, and only after it has found nothing else to refuse.
@@ -35,8 +34,22 @@ def refusals(program: str, configs: Sequence[Delegated]) -> dict[Delegated, str]
         return refusals(program, configs[:half]) | refusals(program, configs[half:])
     [config] = configs
     if f"field {config.kind}{SUFFIX} not found" in cause:
-        return {config: f"{program} was built without this kind of discovery; {_ADVICE}"}
+        advice = f"install the latest official build {_WHERE}"
+        return {config: f"{_identified(program)} lacks this kind of discovery; {advice}"}
     return {config: config.redacted("; ".join(_NOISE.sub("", cause).split("\n  ")))}
+
+
+def _identified(program: str) -> str:
+    """Its path, and its version if it tells one."""
+    path = shutil.which(program) or program
+    try:
+        ran = subprocess.run(
+            [path, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return path
+    version = re.search(rb"version [0-9][\w.+~-]{0,40}", ran.stdout + ran.stderr)
+    return f"{path} ({version[0].decode()})" if version else path
 
 
 def _first_refusal(program: str, configs: Sequence[Delegated]) -> str | None:
@@ -54,5 +67,5 @@ def _first_refusal(program: str, configs: Sequence[Delegated]) -> str | None:
         except subprocess.TimeoutExpired:
             raise OSError(f"{program} did not read its config file in {_SECONDS} s") from None
         except msgspec.DecodeError:
-            raise OSError(f"{program} is not Prometheus 3; {_ADVICE}") from None
+            raise OSError(f"{_identified(program)} is not Prometheus 3; {_ADVICE}") from None
     return None if cause.endswith(_LAST_REFUSAL) else cause

@@ -32,6 +32,11 @@ class FileWatch:
         self._paths = paths
         self.stamps = stamps(paths())
 
+    def relist(self, already_read: Path) -> None:
+        """Call it when one file has named the others, and before those are read."""
+        before = {path: stamp for path, stamp in self.stamps.items() if path == already_read}
+        self.stamps = stamps(path for path in self._paths() if path != already_read) | before
+
     async def changed(self) -> None:
         """Waits until files have changed and then stopped changing, so none is half written."""
         previous, changed_polls = self.stamps, 0

@@ -152,3 +152,19 @@ def test_errors_are_shown_without_secrets(tmp_path):
     shown = 'Get "http://u:xxxxx@host/?token=xxxxx": xxxxx and xxxxx are wrong'
     assert config.redacted(message) == shown
     assert "hunter2" not in repr(config)
+
+
+@pytest.mark.parametrize(
+    "refusal", ["unknown long flag", '{"err": "field ec2_sd_configs not found in type"}']
+)
+def test_the_error_names_the_prometheus_that_was_found(refusal, tmp_path, monkeypatch):
+    (program := tmp_path / "prometheus").write_text(
+        '#!/bin/sh\n[ "$1" = --version ] && echo "prometheus, version 3.5.3+ds1 (branch: b)"'
+        f" && exit\necho '{refusal}' >&2\nexit 2\n"
+    )
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(ConfigError) as raised:
+        load(tmp_path, "ec2_sd_configs: [{region: r}]", "prometheus")
+    assert f"{program} (version 3.5.3+ds1) " in str(raised.value)
+    assert ("install Prometheus 3" in str(raised.value)) == ("flag" in refusal)
