@@ -1,6 +1,7 @@
 """Builds the parts of the API's replies that say whether targets are scraped."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from allocator.api.timestamps import timestamp
 from allocator.config.settings import Settings
@@ -84,7 +85,7 @@ def reports(found: CollectorReports, collector: Collector, now: float) -> pb.Col
     )
 
 
-def _unmatched(labels: dict[str, str], collector: Collector) -> dict[str, str]:
+def _unmatched(labels: Mapping[str, str], collector: Collector) -> dict[str, str]:
     """The report may be about any of the collector's targets, and hold that one's secrets."""
     text = "\0".join(labels.values())
     owned = (each.target for of_job in collector.owned.values() for each in of_job.values())

@@ -136,7 +136,7 @@ RULE = JOB + "relabel_configs[0]."
         (with_job("tls_config: {min_version: TLS1.2}"), JOB + "tls_config.min_version: should be"),
         (with_job("proxy_url: 127.0.0.1:3128"), JOB + "proxy_url: write it like http://"),
         (with_job("no_proxy: a.example"), JOB + "no_proxy: applies only together with proxy_url"),
-        (with_job("http_headers: {host: {values: [a]}}"), JOB + "http_headers.host: collectors"),
+        (with_job("http_headers: {host: {values: [a]}}"), JOB + "http_headers.host: Prometheus"),
         (
             with_job("scrape_protocols: [PrometheusProto, PrometheusProto]"),
             JOB + "scrape_protocols: must list at least one protocol, and none twice",

@@ -17,7 +17,7 @@ def test_files_that_were_just_read_have_not_changed(tmp_path):
         source.load()
         assert source.watch.stamps == stamps([source.path, tmp_path / name])
 
-    source.path.write_text("config: {}")
+    source.path.write_text("config: {scrape_configs: [{job_name: a}]}")
     source.load()
     assert source.watch.stamps != stamps(source.files()), "it may have changed after it was read"
 
@@ -34,6 +34,7 @@ def test_files_that_were_just_read_have_not_changed(tmp_path):
 def test_a_flag_is_blamed_for_its_own_value(flag, start, tmp_path):
     (path := tmp_path / "a.yaml").write_text(
         "https: {enabled: true, min_version: VersionTLS12, ca_file_path: a,"
-        " tls_cert_file_path: b, tls_key_file_path: c}"
+        " tls_cert_file_path: b, tls_key_file_path: c}\n"
+        "config: {scrape_configs: [{job_name: a}]}"
     )
     assert start in run("steelyard-allocator", f"--config-file={path}", "--check", flag).stderr
