@@ -145,7 +145,7 @@ def test_an_empty_flag_unsets_a_file(control_plane, namespace, tmp_path, start_a
     wait_for_counts(daemon, c0=40)
 
     flags = f"--config-file={daemon.config}", "--enable-https-server=true", "--https-ca-file="
-    assert "https.ca_file_path: required" in run("steelyard-allocator", *flags, "--check").stderr
+    assert "--https-ca-file: required" in run("steelyard-allocator", *flags, "--check").stderr
 
 
 def test_secrets_are_real_only_over_mutual_tls_and_certificates_reload(tmp_path, start_allocator):
@@ -298,7 +298,7 @@ class TestAdoption:
             f"On adoption: {40 - changed} stay, {changed} move or stop, 1 are new." in report.stdout
         )
         rows = {line.split()[2]: line for line in report.stdout.splitlines() if ":80" in line}
-        assert rows.keys() == before[lone] | {gone}
+        assert rows.keys() == before[lone] | {gone, "fresh:80"}
         assert "not a target here" in rows[gone]
         assert "Rebalancing would then move" in report.stdout
 
