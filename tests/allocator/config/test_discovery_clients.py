@@ -7,7 +7,8 @@ from steelyard.daemon.documents import ConfigError
 
 PLACES = {
     "job": "config: {scrape_configs: [{job_name: a, %s}]}",
-    "collectors_from": "steelyard: {collectors_from: {%s}}\nconfig: {scrape_configs: [{job_name: a}]}",
+    "collectors_from": "steelyard: {collectors_from: {%s}}\n"
+    "config: {scrape_configs: [{job_name: a}]}",
 }
 KINDS = {
     "http_sd_configs": "url: 'https://a/sd'",
