@@ -4,4 +4,4 @@
 (this file too) need only grpcio, protobuf and Python 3.9. Nothing here imports a service.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

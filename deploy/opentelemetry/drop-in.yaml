@@ -17,7 +17,7 @@ spec:
   terminationGracePeriodSeconds: 210  # the sleep, and 30 s to send what is queued
   targetAllocator:
     enabled: true
-    image: registry.example/steelyard:0.1.0
+    image: registry.example/steelyard:0.2.0
     serviceAccount: scrapers-allocator
     allocationStrategy: least-weighted
     env:

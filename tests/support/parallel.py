@@ -11,6 +11,9 @@ import pytest
 SLOWEST_FIRST = [
     "test_trials.py",
     "test_nova.py",
+    "test_guides.py",
+    "test_compose.py",
+    "test_demo.py",
     "test_failover.py",
     "test_deploy.py",
     "test_target_allocator_parity.py",

@@ -135,7 +135,7 @@ def test_target_allocator(follow, control_plane, namespace, start, start_allocat
     reader.cannot_run("kubectl apply", needs="the operator")
     reader.cannot_run("docker build", needs="Docker")
     reader.cannot_run("docker push", needs="Docker and a registry")
-    running = roll("0.1.0\n    env:")
+    running = roll("0.2.0\n    env:")
     reader.run("steelyard collectors", without=in_pod)
     running = roll("allocationStrategy:")
     reader.run("steelyard collectors", without=in_pod)
