@@ -9,7 +9,7 @@ from typing import Any
 
 from allocator.config import job_files, placeholders, prometheus_check
 from allocator.config.job_files import Written
-from allocator.config.refusals import discovery_refusals
+from allocator.config.refusals import discovery_mistakes
 from allocator.config.settings import Settings
 from allocator.config.top_level import ConfigFile, StrategyName
 from steelyard.daemon import documents, schema
@@ -86,12 +86,12 @@ class ConfigSource:
         discovering = list(jobs)
         if finder := config.steelyard.collectors_from:
             finder_at = *at, "collectors_from"
-            discovering.append(written := Written(finder.as_job(), origin, finder_at))
-            if refused := [written.problem(*each) for each in discovery_refusals(finder)]:
-                raise ConfigError(refused)
+            discovering.append(Written(finder.as_job(), origin, finder_at))
             for path, section in sections(finder, finder_at):
                 warnings += schema.unknown_keys(section, origin, path)
         self._check_delegated(discovering)
+        mistakes = (w.problem(*each) for w in discovering for each in discovery_mistakes(w.job))
+        warnings += islice(mistakes, documents.MAX_PROBLEMS)
         warnings += _warnings(config, document)
         warnings += islice(_job_warnings(config, jobs, document), documents.MAX_PROBLEMS)
         if listed_in_file and not (config.steelyard.collectors or config.watches_collectors):

@@ -44,7 +44,6 @@ def refusals(job: Job) -> Iterator[Refusal]:
     yield from _scraping(job)
     yield from _names(job)
     yield from _client(job)
-    yield from discovery_refusals(job)
     served = msgspec.json.encode(job.for_collectors(reveal_secrets=True)).decode()
     try:  # Collectors read our JSON as YAML, which allows fewer characters and shorter keys.
         yaml.CSafeLoader(as_collectors_read(served)).raw_parse()
@@ -52,8 +51,8 @@ def refusals(job: Job) -> Iterator[Refusal]:
         yield (), "it or one of its secrets holds a control character or an overlong name"
 
 
-def discovery_refusals(found: DiscoverySections) -> Iterator[Refusal]:
-    """Holds the HTTP clients that the allocator runs itself to the same rules."""
+def discovery_mistakes(found: DiscoverySections) -> Iterator[Refusal]:
+    """The same rules, for the allocator's own clients. No collector sees them, so these warn."""
     for kind in "http_sd_configs", "kubernetes_sd_configs":
         for index, client in enumerate(getattr(found, kind)):
             yield from (((kind, index, *key), cause) for key, cause in _client(client))

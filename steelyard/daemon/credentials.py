@@ -35,6 +35,11 @@ def tls_context(tls: TlsConfig, folder: Path) -> ssl.SSLContext:
     context = as_lenient_as_go(ssl.create_default_context(cadata=authorities or None))
     if tls.cert_file and tls.key_file:
         context.load_cert_chain(folder / tls.cert_file, folder / tls.key_file, "")
+    # Python offers nothing below 1.2, so these are the only limits that change anything.
+    if tls.min_version == "TLS13":
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+    elif tls.max_version == "TLS12":
+        context.maximum_version = ssl.TLSVersion.TLSv1_2
     if tls.insecure_skip_verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context

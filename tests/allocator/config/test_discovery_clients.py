@@ -1,9 +1,10 @@
-"""The HTTP clients that the allocator runs itself are checked as a job's is."""
+"""The HTTP clients that the allocator runs itself get warnings for what a job's is refused for."""
 
 import pytest
 
 from allocator.config.loading import ConfigSource
-from steelyard.daemon.documents import ConfigError
+from steelyard.daemon import credentials
+from steelyard.daemon.http_client import TlsConfig
 
 PLACES = {
     "job": "config: {scrape_configs: [{job_name: a, %s}]}",
@@ -32,12 +33,16 @@ def test_each_mistake_is_named_and_good_settings_load(place, kind, tmp_path):
         (path := tmp_path / "a.yaml").write_text(
             PLACES[place] % f"{kind}: [{{{KINDS[kind]}, {keys}}}]"
         )
-        ConfigSource(path).load()
+        return [each for each in ConfigSource(path).load()[1] if kind in each.key]
 
-    load("proxy_url: 'http://proxy:3128', tls_config: {min_version: TLS12}")
+    assert not load("proxy_url: 'http://proxy:3128', tls_config: {min_version: TLS12}")
     for keys, key in MISTAKES.items():
-        with pytest.raises(ConfigError) as raised:
-            load(keys)
-        [problem] = raised.value.problems
+        problem = load(keys)[-1]
         assert problem.key[-len(key) - 2 :] == (kind, 0, *key)
         assert "global" not in problem.message
+
+
+def test_tls_versions_are_applied(tmp_path):
+    newest = credentials.tls_context(TlsConfig(min_version="TLS13"), tmp_path)
+    older = credentials.tls_context(TlsConfig(max_version="TLS12"), tmp_path)
+    assert (newest.minimum_version.name, older.maximum_version.name) == ("TLSv1_3", "TLSv1_2")
