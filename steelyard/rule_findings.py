@@ -47,6 +47,7 @@ def of_refusals(pipeline: pb.PipelineStatus) -> Iterator[Finding]:
 
 def of_exclusions(pipeline: pb.PipelineStatus, noun: str = "host") -> Iterator[Finding]:
     name, known = f"Pipeline {pipeline.name}", pipeline.known_subjects
+    has_weigher = any(not step.HasField("shadow") for step in pipeline.weighers)
     if pipeline.excludes_all:
         counts = [
             f"{step.id} is stale" if step.stale else f"{step.id} excludes {step.excluded:,}"
@@ -68,7 +69,7 @@ def of_exclusions(pipeline: pb.PipelineStatus, noun: str = "host") -> Iterator[F
                 yield Finding("warning", f"{about} would be suspended, were it in force.", detail)
             else:
                 yield Finding("error", f"{about} is suspended.", detail)
-        elif step.max_excluded and not known and not is_stale(pipeline):
+        elif step.max_excluded and not (known or has_weigher or is_stale(pipeline)):
             detail = (
                 f"No query of the pipeline returns the healthy {noun}s, so there is nothing to "
                 "take a share of. Compare with `bool`, or add a weigher."
