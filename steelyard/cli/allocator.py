@@ -1,5 +1,7 @@
 """The commands that call the allocator."""
 
+import re
+import shlex
 from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
@@ -172,7 +174,12 @@ def weight(
     ] = None,
     value: Annotated[
         int | None,
-        typer.Option("--set", help="Count each as this many typical targets.", min=1, max=10**12),
+        typer.Option(
+            "--set",
+            help="Count each as this many typical targets. It has no effect on a measured target.",
+            min=1,
+            max=10**12,
+        ),
     ] = None,
     dedicated: Annotated[bool, typer.Option("--dedicated", help="Give each a collector.")] = False,
     clear: Annotated[bool, typer.Option("--clear", help="Remove this override.")] = False,
@@ -279,6 +286,14 @@ def _pages(fetch: Callable[[Any], Page], request: Any, limit: int) -> Page:
 
 def _patterns(arguments: list[str]) -> dict[str, str]:
     for argument in arguments:
-        if "=" not in argument:
-            raise typer.BadParameter(f"{argument!r} is not LABEL=REGEX")
+        if "=" not in argument or "://" in argument.partition("=")[0]:
+            raise typer.BadParameter(f"{argument!r} is not LABEL=REGEX. {_pattern_hint(argument)}")
     return dict(argument.split("=", 1) for argument in arguments)
+
+
+def _pattern_hint(argument: str) -> str:
+    """For an address, a URL or a name that was given with no label."""
+    address = re.sub(r"^\w+://([^/]*@)?|[/?].*", "", argument)
+    pattern = address.replace("[", r"\[").replace("]", r"\]")  # of an IPv6 address
+    hint = f"For one target, give {shlex.quote(f'instance={pattern}')}"
+    return f"{hint}." if ":" in argument else f"{hint}; for a job, {shlex.quote(f'job={pattern}')}."

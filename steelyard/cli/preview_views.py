@@ -71,9 +71,15 @@ def _matched(
     reply: pb.SetWeightOverrideResponse | pb.PreviewWeightOverrideResponse,
 ) -> str:
     text = f"Targets matched: {reply.matched_targets:,}."
-    if request.override.weight and reply.measured_targets:
-        text += f" Keeping their measured load, which comes first: {reply.measured_targets:,}."
-    return text
+    if not (request.override.weight and (count := reply.measured_targets)):
+        return text
+    which = f"{count:,} of them"
+    if count == reply.matched_targets:
+        which = "it" if count == 1 else "any of them"
+    return (
+        f"{text} The weight has no effect on {which}: a target that has been measured keeps its "
+        "measured size."
+    )
 
 
 def _worth(
@@ -82,7 +88,8 @@ def _worth(
 ) -> Iterator[str]:
     """A weight is easily taken for a number of samples."""
     weight, unit = request.override.weight, reply.weight_unit
-    if not (weight and reply.HasField("weight_unit")):
+    has_no_effect = 0 < reply.matched_targets == reply.measured_targets
+    if has_no_effect or not (weight and reply.HasField("weight_unit")):
         return
     if not unit:
         yield (
