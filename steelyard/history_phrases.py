@@ -1,5 +1,7 @@
 """Moves and losses in words. The pages and the command line share them."""
 
+from collections import Counter
+
 from steelyard.phrases import counted, enum_words, mebibytes, shortened
 from steelyard.v1 import allocator_pb2 as pb
 
@@ -24,6 +26,24 @@ def shares(found: pb.CollectorShares) -> str:
     named = [f"{shortened(s.collector)} ({s.targets:,})" for s in found.heaviest[:_EXAMPLES]]
     rest = found.collectors - len(named)
     return ", ".join(named) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def exchanges(batch: pb.MoveBatch) -> list[tuple[str, str, int]]:
+    """From, to and how many, if a collector both gave and took, and the batch shows each route.
+
+    Two lists of the same names would not say what went where.
+    """
+    gave = {share.collector: share.targets for share in batch.sources.heaviest}
+    took = {share.collector: share.targets for share in batch.destinations.heaviest}
+    if gave.keys().isdisjoint(took):
+        return []
+    routes = Counter((move.from_collector, move.to_collector) for move in batch.heaviest)
+    if routes.total() == batch.targets:
+        return [(*route, count) for route, count in sorted(routes.items())]
+    if len(gave) == 2 and gave.keys() == took.keys() and all(a != b for a, b in routes):
+        one, other = sorted(gave)
+        return [(one, other, gave[one]), (other, one, gave[other])]
+    return []
 
 
 def outcome(loss: pb.CollectorLoss) -> str:

@@ -21,10 +21,12 @@ def by_collector(allocation: Allocation) -> dict[str, pb.LoadBreakdown]:
     breakdowns, weights = {}, {}
     for name, collector in collectors.items():
         by_job = {job: [a.weight for a in each.values()] for job, each in collector.owned.items()}
+        weights[collector] = list(chain.from_iterable(by_job.values()))
+        for job, leaving in collector.leaving.items():  # these are part of its load too
+            by_job.setdefault(job, []).extend(a.weight for a in leaving.values())
         breakdowns[name] = pb.LoadBreakdown(
             heaviest_jobs=_heaviest_jobs(by_job), load_by_count=counted.get(name, 0)
         )
-        weights[collector] = list(chain.from_iterable(by_job.values()))
 
     for sharing in balanced_together(allocation.table):
         dedicated = [a for a in allocation.table.exclusive if a.dedicated and a.owner in sharing]

@@ -27,7 +27,8 @@ class Timeline:
 
     def note(self, summary: Summary, now: float) -> None:
         points, loads = self._points, [each.load for each in summary.collectors.values()]
-        point = _Point(now, sum(loads), max(loads, default=0), _unscraped(summary))
+        total = sum(loads) - sum(each.leaving_load for each in summary.collectors.values())
+        point = _Point(now, total, max(loads, default=0), _unscraped(summary))
         if points and now - points[-1].at < STEP_SECONDS:
             point = _highest(points.pop(), point)
         points.append(point)

@@ -16,6 +16,7 @@ from allocator.placement.table import AssignmentTable
 
 class CollectorSummary(NamedTuple):
     load: int
+    leaving_load: int  # the part of it that another collector has too
     targets: int
     state: str
     fault: Fault | None
@@ -44,7 +45,12 @@ def summarize(allocation: Allocation) -> Summary:
     return Summary(
         collectors={
             c.name: CollectorSummary(
-                c.scraped_load, c.target_count, _state(c, allocation), c.fault, copy.copy(c.reports)
+                c.scraped_load,
+                c.leaving_load,
+                c.target_count,
+                _state(c, allocation),
+                c.fault,
+                copy.copy(c.reports),
             )
             for c in collectors
         },

@@ -12,6 +12,7 @@ from steelyard.phrases import (
     BY_COUNT,
     UNREADY_JOBS,
     ago,
+    counted,
     enum_words,
     label_set,
     mebibytes,
@@ -50,7 +51,9 @@ def collectors(reply: pb.ListCollectorsResponse) -> RenderableType:
         )
     total = f"{reply.strategy}; targets: {reply.targets:,}, measured: {reply.measured_targets:,}"
     if reply.imbalance:
-        total += f"; heaviest shared collector: {reply.imbalance:.2f} x its share"
+        total += f"; the fullest collector has {reply.imbalance:.2f} times its fair share"
+        if any(c.breakdown.holds_giant and c.targets == 1 for c in reply.collectors):
+            total += ", not counting those with one giant target"
     if reply.strategy == "least-weighted" and not reply.rebalancing:
         total += "; rebalancing is off"
     if reply.health.HasField("cross_zone_ratio"):
@@ -172,7 +175,7 @@ def _collector_notes(c: pb.Collector) -> Iterator[str]:
     if c.unscraped_targets:
         yield f"{c.unscraped_targets:,} unscraped"
     if c.leaving_targets:
-        yield f"handing on {c.leaving_targets:,}"
+        yield f"{counted(c.leaving_targets, 'target')} moving away"
     if c.capacity != 1:
         yield f"capacity {c.capacity:g}"
 

@@ -3,8 +3,12 @@
 import re
 from types import SimpleNamespace
 
-from allocator.api.pages import plots
+from allocator.api import messages
+from allocator.api.pages import chart, plots
 from allocator.api.timeline import KEPT_SECONDS, STEP_SECONDS, Timeline
+from allocator.placement.summary import summarize
+from lab.simulation import Simulation
+from steelyard.v1 import allocator_pb2 as pb
 
 START = 1_700_000_000
 
@@ -12,7 +16,7 @@ START = 1_700_000_000
 def summary(*loads, failing=0, unassigned=0, leads=True):
     unscraped = {"failing": {"app": failing}, "unassigned": {"app": 99}}
     return SimpleNamespace(
-        collectors={n: SimpleNamespace(load=load) for n, load in enumerate(loads)},
+        collectors={n: SimpleNamespace(load=load, leaving_load=0) for n, load in enumerate(loads)},
         unassigned=unassigned,
         health=SimpleNamespace(unscraped=unscraped) if leads else None,
     )
@@ -52,3 +56,17 @@ def test_what_a_follower_did_not_know_is_a_gap_and_not_zero():
 def test_a_time_with_no_points_breaks_the_line():
     _, load, _ = plots.draw(timeline({0: summary(4), 90: summary(2)})).each
     assert load.line == "M0.0 0.0H10.0M90.0 50.0H100.0"
+
+
+def test_a_target_in_a_handoff_counts_once_in_the_total_and_under_its_job_in_both_bars():
+    simulation = Simulation(2)
+    simulation.discover(["t"])
+    simulation.measure({"t": 70})
+    simulation.run(30)
+    simulation.drain(simulation.owners()["t"])
+    [point] = timeline({0: summarize(simulation.allocation)}).points
+    assert point.load == 70
+    request = pb.ListCollectorsRequest(include_breakdown=True)
+    fleet = messages.collectors(request, simulation.allocation, 0, simulation.now).collectors
+    bars = chart.draw(fleet, fleet).bars
+    assert [[(s.job, s.load) for s in bar.segments] for bar in bars] == [[("app", 70)]] * 2
