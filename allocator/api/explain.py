@@ -79,10 +79,10 @@ def placement(assignment: Assignment, now: float) -> str:
     return text
 
 
-def weight(assignment: Assignment, allocation: Allocation, now: float) -> str:
-    notes = [_weight_source(assignment, allocation, now)]
+def weight(assignment: Assignment, allocation: Allocation, now: float, *, mask: bool = True) -> str:
+    notes = [_weight_source(assignment, allocation, now, mask)]
     key_labels, settings = allocation.load_key_labels, allocation.config.steelyard
-    labels = shown.labels(assignment.target)
+    labels = shown.labels(assignment.target, mask=mask)
     key = label_set(key_labels, (labels.get(name, "") for name in key_labels))
     if key_labels and not assignment.measured:
         notes.append(f"metricsd has no load for {key}")
@@ -148,13 +148,15 @@ def _ago(at: float, now: float) -> str:
     return f"{durations.spell(round(now - at))} ago" if now - at >= 1 else "just now"
 
 
-def _weight_source(assignment: Assignment, allocation: Allocation, now: float) -> str:
+def _weight_source(assignment: Assignment, allocation: Allocation, now: float, mask: bool) -> str:
     unit = allocation.weight_unit
     worth = f", times the {unit:,} samples of the median measured target" if unit > 1 else ""
     if assignment.source is WeightSource.MEASURED:
         return _measurement(assignment, allocation, now)
     if assignment.source is WeightSource.OVERRIDE and assignment.override:
-        patterns = masked_labels(assignment.override.patterns, shown.secrets(assignment.target))
+        patterns = assignment.override.patterns
+        if mask:
+            patterns = masked_labels(patterns, shown.secrets(assignment.target))
         match = ", ".join(f"{name}={pattern}" for name, pattern in patterns.items())
         return f"the override for {match} says {assignment.override.weight}{worth}"
     if assignment.source is WeightSource.ANNOTATION:

@@ -1,17 +1,16 @@
 """Builds the parts of the API's replies that say whether targets are scraped."""
 
 from collections import Counter
-from collections.abc import Mapping
 
 from allocator.api.timestamps import timestamp
 from allocator.config.settings import Settings
 from allocator.placement.allocation import Allocation
 from allocator.placement.health import scrape_status
-from allocator.placement.model import Assignment, Collector
+from allocator.placement.model import Assignment
 from allocator.placement.outcomes import CollectorReports, Health, MemoryOutlook, Unscraped
 from allocator.targets import shown
 from allocator.targets.target import format_id
-from steelyard.daemon.label_secrets import masked_labels, masked_value
+from steelyard.daemon.label_secrets import masked_value
 from steelyard.v1 import allocator_pb2 as pb
 
 _JOBS_NAMED = 5
@@ -19,7 +18,7 @@ _EXAMPLE_SECONDS = 300.0
 _MAX_UINT64 = 2**64 - 1
 
 
-def health(found: Health, allocation: Allocation) -> pb.Health:
+def health(found: Health, allocation: Allocation, mask: bool) -> pb.Health:
     return pb.Health(
         unscraped=[
             pb.Health.Unscraped(
@@ -34,25 +33,25 @@ def health(found: Health, allocation: Allocation) -> pb.Health:
         too_new=found.too_new,
         fresh_sizes=found.fresh_sizes,
         shared_load_keys=found.shared_load_keys,
-        shared_key_example=load_key(found.shared_key_example, allocation),
+        shared_key_example=load_key(found.shared_key_example, allocation, mask),
         sampling_errors=found.sampling_errors,
         faults_are_widespread=found.faults_are_widespread,
         cross_zone_ratio=found.cross_zone_ratio,
-        memory=_memory(found.memory) if found.memory else None,
+        memory=_memory(found.memory, mask) if found.memory else None,
     )
 
 
-def load_key(key: tuple[str, ...], allocation: Allocation) -> list[str]:
-    """Without the secrets of a target that has this key."""
-    if not key:
-        return []
+def load_key(key: tuple[str, ...], allocation: Allocation, mask: bool) -> list[str]:
+    """With `mask`, without the secrets of a target that has this key."""
+    if not (key and mask):
+        return list(key)
     holders = (a.target for a in allocation.table.assignments.values() if a.load_key == key)
     secrets = next(map(shown.secrets, holders), set[str]())
     named = zip(allocation.load_key_labels, key, strict=False)
     return [masked_value(name, value, secrets) for name, value in named]
 
 
-def _memory(found: MemoryOutlook) -> pb.MemoryOutlook:
+def _memory(found: MemoryOutlook, mask: bool) -> pb.MemoryOutlook:
     return pb.MemoryOutlook(
         largest_limit_bytes=min(found.largest_limit, _MAX_UINT64),
         bytes_per_sample=found.bytes_per_sample,
@@ -62,7 +61,7 @@ def _memory(found: MemoryOutlook) -> pb.MemoryOutlook:
             pb.MemoryOutlook.Target(
                 target_id=format_id(each.target.id),
                 job=each.target.job,
-                instance=shown.instance(each.target),
+                instance=shown.instance(each.target, mask=mask),
                 samples=each.samples,
                 needed_bytes=min(each.needed_bytes, _MAX_UINT64),
             )
@@ -71,25 +70,19 @@ def _memory(found: MemoryOutlook) -> pb.MemoryOutlook:
     )
 
 
-def reports(found: CollectorReports, collector: Collector, now: float) -> pb.CollectorReports:
+def reports(found: CollectorReports, now: float, mask: bool) -> pb.CollectorReports:
     is_recent = now - found.example_at < _EXAMPLE_SECONDS
+    example = found.masked_example if mask else found.unmatched_example
     refused = round(min(sum(found.refused_points.values()), _MAX_UINT64))
     return pb.CollectorReports(
         last_report_time=timestamp(found.last_at),
         matched=found.matched,
         unmatched=found.unmatched,
         untimely=found.untimely,
-        unmatched_example=_unmatched(found.unmatched_example, collector) if is_recent else None,
+        unmatched_example=example if is_recent else None,
         memory_bytes=found.memory_bytes and min(found.memory_bytes, _MAX_UINT64),
         refused_points=refused if found.refused_points else None,
     )
-
-
-def _unmatched(labels: Mapping[str, str], collector: Collector) -> dict[str, str]:
-    """The report may be about any of the collector's targets, and hold that one's secrets."""
-    text = "\0".join(labels.values())
-    owned = (each.target for of_job in collector.owned.values() for each in of_job.values())
-    return masked_labels(labels, (s for each in owned for s in shown.secrets(each) if s in text))
 
 
 def unscraped_cause(

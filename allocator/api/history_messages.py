@@ -21,11 +21,11 @@ RECENT_SECONDS = 3600.0
 
 
 def moves(request: pb.ListMovesRequest, table: AssignmentTable) -> pb.ListMovesResponse:
-    limit = request.limit or DEFAULT_LIMIT
+    limit, mask = request.limit or DEFAULT_LIMIT, request.mask_secrets
     batches = [each for each in table.history.newest_batches() if _selects_batch(request, each)]
     losses = [each for each in table.history.newest_losses() if _selects_loss(request, each)]
     to_collectors = (
-        _move(move, batch, table)
+        _move(move, batch, table, mask)
         for batch in batches
         for move in _selected_moves(request, batch)
         if move.destination not in ("", move.source)
@@ -34,15 +34,15 @@ def moves(request: pb.ListMovesRequest, table: AssignmentTable) -> pb.ListMovesR
         moves=itertools.islice(to_collectors, MAX_MOVES),
         total_moves=table.moves.total(),
         batches=[_batch(request, each, table) for each in batches[:limit]],
-        losses=map(_loss, losses[:limit]),
+        losses=[_loss(each, mask) for each in losses[:limit]],
         total_batches=len(batches),
         total_losses=len(losses),
     )
 
 
-def recent_crashes(history: History, now: float) -> list[pb.CollectorLoss]:
+def recent_crashes(history: History, now: float, mask: bool) -> list[pb.CollectorLoss]:
     crashes = (
-        _loss(each)
+        _loss(each, mask)
         for each in history.newest_losses()
         if each.cause in (LossCause.OOM_KILLED, LossCause.CRASHED)
         and now - each.at <= RECENT_SECONDS
@@ -50,12 +50,12 @@ def recent_crashes(history: History, now: float) -> list[pb.CollectorLoss]:
     return list(itertools.islice(crashes, MAX_CRASHES))
 
 
-def add_losses(collectors: Iterable[pb.Collector], history: History) -> None:
+def add_losses(collectors: Iterable[pb.Collector], history: History, mask: bool) -> None:
     # The loss of a drained collector is not recorded, so its latest entry may be about another.
     lost = {each.name: each for each in collectors if each.lost and not each.draining}
     for entry in history.newest_losses() if lost else ():
         if collector := lost.pop(entry.collector, None):
-            collector.loss.CopyFrom(_loss(entry))
+            collector.loss.CopyFrom(_loss(entry, mask))
 
 
 def _selects_batch(request: pb.ListMovesRequest, batch: Batch) -> bool:
@@ -88,13 +88,13 @@ def _batch(request: pb.ListMovesRequest, batch: Batch, table: AssignmentTable) -
         load=batch.total.load,
         sources=_shares(batch.sources),
         destinations=_shares(batch.destinations),
-        heaviest=[_move(each, batch, table) for each in heaviest],
+        heaviest=[_move(each, batch, table, request.mask_secrets) for each in heaviest],
     )
 
 
-def _move(move: Move, batch: Batch, table: AssignmentTable) -> pb.Move:
+def _move(move: Move, batch: Batch, table: AssignmentTable, mask: bool) -> pb.Move:
     return pb.Move(
-        **_target_fields(move.target),
+        **_target_fields(move.target, mask),
         from_collector=move.source,
         to_collector=move.destination,
         reason=_code(pb.PlacementReason, f"PLACEMENT_REASON_{batch.reason}"),
@@ -111,13 +111,14 @@ def _is_in_handoff(move: Move, batch: Batch, table: AssignmentTable) -> bool:
     return a.owner.name == move.destination and a.since <= batch.at
 
 
-def _loss(loss: LossEntry) -> pb.CollectorLoss:
+def _loss(loss: LossEntry, mask: bool) -> pb.CollectorLoss:
+    suspect = _target_fields(loss.suspect, mask) if loss.suspect else None
     return pb.CollectorLoss(
         collector=loss.collector,
         loss_time=timestamp(loss.at),
         cause=_code(pb.LossCause, f"LOSS_CAUSE_{loss.cause}"),
         load=loss.load,
-        suspect=pb.CollectorLoss.Suspect(**_target_fields(loss.suspect)) if loss.suspect else None,
+        suspect=pb.CollectorLoss.Suspect(**suspect) if suspect else None,
         memory_limit_bytes=loss.memory_limit,
         destinations=_shares(loss.destinations),
         unassigned_targets=len(loss.waiting),
@@ -133,11 +134,11 @@ def _shares(shares: Mapping[str, Share]) -> pb.CollectorShares:
     )
 
 
-def _target_fields(target: NamedTarget) -> dict[str, Any]:
+def _target_fields(target: NamedTarget, mask: bool) -> dict[str, Any]:
     return {
         "target_id": format_id(target.id),
         "job": target.job,
-        "instance": target.instance,
+        "instance": target.instance if mask else target.real_instance or target.instance,
         "weight": target.weight,
     }
 

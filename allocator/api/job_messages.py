@@ -31,12 +31,13 @@ def jobs(request: pb.ListJobsRequest, allocation: Allocation) -> pb.ListJobsResp
 
     reply = pb.ListJobsResponse()
     for name in [request.job] if request.job else sorted(configured):
+        rules = configured[name].relabel_configs if request.job else ()
         reply.jobs.add(
             name=name,
             known=name in allocation.known_jobs,
             kept_targets=table.by_job[name],
             load=loads[name],
-            rules=map(_as_json, configured[name].relabel_configs if request.job else ()),
+            rules=[_as_json(rule, request.mask_secrets) for rule in rules],
         )
     return reply
 
@@ -54,7 +55,7 @@ def add_discovery_counts(reply: pb.ListJobsResponse, running: Mapping[str, JobDi
 def explain_dropped(
     request: pb.ExplainTargetRequest, running: Iterable[JobDiscovery]
 ) -> list[pb.DroppedTarget]:
-    name, wanted = request.target, request.dropped_id
+    name, wanted, mask = request.target, request.dropped_id, request.mask_secrets
     label_filter = search.address_filter(name) if wanted else search.name_filter(name)
     drops = (
         (drop, discovery.job)
@@ -65,11 +66,11 @@ def explain_dropped(
     )
     found: list[pb.DroppedTarget] = []
     for drop, job in drops:
-        message = _dropped(drop, job)
+        message = _dropped(drop, job, mask)
         is_named = search.is_name_of(name, drop, message.discovered_labels)
         if is_named and wanted in ("", message.dropped_id):
             read, secrets = explain.read_labels(drop, job), _secrets(discovered_labels(drop), job)
-            message.read_labels.update(masked_labels(read, secrets))
+            message.read_labels.update(masked_labels(read, secrets) if mask else read)
             found.append(message)
             if wanted or len(found) == messages.MAX_EXPLAINED:
                 break
@@ -82,7 +83,8 @@ def dropped_targets(
     """Raises ValueError for a malformed request."""
     skip, first_job = _parse_page_token(request.page_token or "0:")
     names = sorted(name for name in running if name >= first_job and request.job in ("", name))
-    label_filter, is_found = search.text_filter(request.search), search.finder(request.search)
+    text, mask = request.search, request.mask_secrets
+    label_filter, is_found = search.text_filter(text), search.finder(text, mask=mask)
     starts = {name: skip if name == first_job else 0 for name in names}
     # Filter before the deadline is set, or on a large cluster no page would get any further.
     outcomes = {
@@ -97,23 +99,24 @@ def dropped_targets(
                 if len(reply.targets) == size:
                     reply.next_page_token = f"{position}:{name}"
                     return reply
-                reply.targets.append(_dropped(outcome, running[name].job))
+                reply.targets.append(_dropped(outcome, running[name].job, mask))
             if time.monotonic() >= deadline:
                 reply.next_page_token = f"{position + 1}:{name}"
                 return reply
     return reply
 
 
-def _dropped(drop: Dropped, job: Job) -> pb.DroppedTarget:
+def _dropped(drop: Dropped, job: Job, mask: bool) -> pb.DroppedTarget:
     discovered = discovered_labels(drop)
     shown = masked_labels(discovered, _secrets(discovered, job))
     return pb.DroppedTarget(
         job=drop.job,
-        discovered_labels=shown,
+        discovered_labels=shown if mask else discovered,
+        # Of the masked labels, or a page's link would let a secret be guessed.
         dropped_id=hashlib.sha256(msgspec.json.encode(shown, order="sorted")).hexdigest()[:16],
         explanation=drop.reason,
         rule_index=drop.rule,
-        rule="" if drop.rule is None else _as_json(job.relabel_configs[drop.rule]),
+        rule="" if drop.rule is None else _as_json(job.relabel_configs[drop.rule], mask),
     )
 
 
@@ -128,8 +131,9 @@ def _secrets(discovered: Mapping[str, str], job: Job) -> set[str]:
     return secrets
 
 
-def _as_json(rule: Rule) -> str:
-    return msgspec.json.encode(masked_rule(rule.as_written())).decode()
+def _as_json(rule: Rule, mask: bool) -> str:
+    written = rule.as_written()
+    return msgspec.json.encode(masked_rule(written) if mask else written).decode()
 
 
 def _parse_page_token(token: str) -> tuple[int, str]:

@@ -44,10 +44,13 @@ def collectors(
 ) -> pb.ListCollectorsResponse:
     summary, fleet = summarize(allocation), allocation.table.collectors
     jobs, settings = allocation.jobs or {}, allocation.config.steelyard
+    mask = request.mask_secrets
     # A follower does not know which collectors share their load.
     knows_shares = allocation.health or not (settings.pools or settings.zones.enabled)
     reply = pb.ListCollectorsResponse(
-        collectors=[collector(fleet[name], allocation, started, now) for name in sorted(fleet)],
+        collectors=[
+            collector(fleet[name], allocation, started, now, mask=mask) for name in sorted(fleet)
+        ],
         strategy=allocation.config.allocation_strategy.value,
         targets=sum(summary.targets.values()),
         unassigned_targets=summary.unassigned,
@@ -60,18 +63,20 @@ def collectors(
         oversize_targets=summary.oversize,
         suspect_targets=summary.suspects,
         moving_targets=summary.moving,
-        load_feed=_load_feed(allocation),
+        load_feed=_load_feed(allocation, mask),
         start_time=timestamp(started),
         jobs=len(jobs),
         unready_jobs=sorted(name for name in jobs if name not in allocation.known_jobs),
-        health=health_messages.health(allocation.health, allocation) if allocation.health else None,
+        health=health_messages.health(allocation.health, allocation, mask)
+        if allocation.health
+        else None,
         size_sources=health_messages.size_sources(allocation.config.steelyard),
         load_unit=allocation.config.steelyard.load_unit,
         has_peers=allocation.has_peers,
         problems=allocation.partition_problems,
-        recent_crashes=history_messages.recent_crashes(allocation.table.history, now),
+        recent_crashes=history_messages.recent_crashes(allocation.table.history, now, mask),
     )
-    history_messages.add_losses(reply.collectors, allocation.table.history)
+    history_messages.add_losses(reply.collectors, allocation.table.history, mask)
     if request.include_breakdown:
         breakdowns = breakdown.by_collector(allocation)
         for each in reply.collectors:
@@ -81,7 +86,9 @@ def collectors(
     return reply
 
 
-def collector(c: Collector, allocation: Allocation, started: float, now: float) -> pb.Collector:
+def collector(
+    c: Collector, allocation: Allocation, started: float, now: float, *, mask: bool = False
+) -> pb.Collector:
     unscraped = allocation.health.unscraped_by_collector if allocation.health else {}
     is_silent = now - (c.last_poll or started) > allocation.poll_timeout(c.name)
     return pb.Collector(
@@ -108,7 +115,7 @@ def collector(c: Collector, allocation: Allocation, started: float, now: float) 
         silent=is_silent and not allocation.has_peers,
         unscraped_targets=unscraped.get(c.name, 0),
         fault=pb.CollectorFault.Value(f"COLLECTOR_FAULT_{c.fault.name if c.fault else _UNSET}"),
-        reports=health_messages.reports(c.reports, c, now) if c.reports else None,
+        reports=health_messages.reports(c.reports, now, mask) if c.reports else None,
     )
 
 
@@ -123,11 +130,11 @@ def drain_progress(
     return progress
 
 
-def assignment_message(assignment: Assignment) -> pb.Assignment:
+def assignment_message(assignment: Assignment, *, mask: bool = False) -> pb.Assignment:
     return pb.Assignment(
         target_id=format_id(assignment.target.id),
         job=assignment.target.job,
-        instance=shown.instance(assignment.target),
+        instance=shown.instance(assignment.target, mask=mask),
         collector=assignment.owner.name if assignment.owner else "",
         previous_collector=assignment.handoff.previous.name if assignment.handoff else "",
         reason=pb.PlacementReason.Value(f"PLACEMENT_REASON_{assignment.reason.name}"),
@@ -135,11 +142,11 @@ def assignment_message(assignment: Assignment) -> pb.Assignment:
     )
 
 
-def target(assignment: Assignment, allocation: Allocation, now: float) -> pb.Target:
+def target(assignment: Assignment, allocation: Allocation, now: float, mask: bool) -> pb.Target:
     found, source, outcome = assignment.target, assignment.size_source, assignment.outcome
     return pb.Target(
-        assignment=assignment_message(assignment),
-        labels=shown.labels(found),
+        assignment=assignment_message(assignment, mask=mask),
+        labels=shown.labels(found, mask=mask),
         pool=assignment.home.pool if _knows_pools(allocation) else "",
         zone=assignment.home.zone,
         weight=assignment.weight,
@@ -173,7 +180,7 @@ def targets(
     size = page_size(request.page_size)
     page = heapq.nsmallest(size, remaining, key=position)
     return pb.ListTargetsResponse(
-        targets=[target(assignment, allocation, now) for assignment in page],
+        targets=[target(assignment, allocation, now, request.mask_secrets) for assignment in page],
         next_page_token="{}:{}".format(*position(page[-1])) if len(remaining) > size else "",
         total_size=len(passing),
     )
@@ -191,14 +198,15 @@ def explain_kept(
     request: pb.ExplainTargetRequest, allocation: Allocation, now: float
 ) -> pb.ExplainTargetResponse:
     reply, assignments = pb.ExplainTargetResponse(), allocation.table.assignments
+    mask = request.mask_secrets
     kept = (
         a.target for a in assignments.values() if a.discovered and request.job in ("", a.target.job)
     )
     for found in itertools.islice(search.named(request.target, kept), MAX_EXPLAINED):
         reply.kept.add(
-            target=target(assignments[found.id], allocation, now),
-            discovered_labels=shown.discovered(found),
-            weight_explanation=explain.weight(assignments[found.id], allocation, now),
+            target=target(assignments[found.id], allocation, now, mask),
+            discovered_labels=shown.discovered(found, mask=mask),
+            weight_explanation=explain.weight(assignments[found.id], allocation, now, mask=mask),
             placement_explanation=explain.placement(assignments[found.id], now),
             scrape_explanation=explain.scrapes(assignments[found.id], allocation, now),
         )
@@ -210,7 +218,7 @@ def _knows_pools(allocation: Allocation) -> bool:
     return bool(allocation.config.steelyard.pools and allocation.health)
 
 
-def _load_feed(allocation: Allocation) -> pb.LoadFeed | None:
+def _load_feed(allocation: Allocation, mask: bool) -> pb.LoadFeed | None:
     pipeline = allocation.config.steelyard.metricsd.load_pipeline
     if not pipeline:
         return None
@@ -218,7 +226,7 @@ def _load_feed(allocation: Allocation) -> pb.LoadFeed | None:
         pipeline=pipeline,
         key_labels=allocation.load_key_labels,
         loads=len(allocation.loads),
-        example_key=health_messages.load_key(next(iter(allocation.loads), ()), allocation),
+        example_key=health_messages.load_key(next(iter(allocation.loads), ()), allocation, mask),
     )
 
 
@@ -226,7 +234,7 @@ def _select(
     request: pb.ListTargetsRequest, allocation: Allocation, now: float
 ) -> Iterator[Assignment]:
     job, owner, text = request.job, request.collector, request.search
-    holds, is_found = _CONDITIONS[request.condition], search.finder(text)
+    holds, is_found = _CONDITIONS[request.condition], search.finder(text, mask=request.mask_secrets)
     for assignment in allocation.table.assignments.values():
         if (
             (not job or assignment.target.job == job)

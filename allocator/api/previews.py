@@ -43,7 +43,7 @@ class Previewer:
 
 
 def override(
-    snapshot: Snapshot, rule: WeightOverride, event: OverrideRequested
+    snapshot: Snapshot, rule: WeightOverride, event: OverrideRequested, *, mask: bool = False
 ) -> pb.PreviewWeightOverrideResponse:
     """Raises Refused."""
     outcome = forecast(snapshot, [event])
@@ -57,8 +57,8 @@ def override(
         unmet_dedications=sum(not (a.owner and a.owner.has_one_target) for a in dedicated),
         matched_targets=len(matched),
         measured_targets=sum(each.measured > 0 for each in matched),
-        matches=map(_match, heapq.nsmallest(MAX_LISTED, matched, key=heaviest_first)),
-        forecast=forecast_message(outcome),
+        matches=[_match(a, mask) for a in heapq.nsmallest(MAX_LISTED, matched, key=heaviest_first)],
+        forecast=forecast_message(outcome, mask),
     )
 
 
@@ -80,23 +80,23 @@ def parse_plan(request: pb.PlanRequest) -> Plan:
     )
 
 
-def plan(snapshot: Snapshot, change: Plan) -> pb.PlanResponse:
+def plan(snapshot: Snapshot, change: Plan, *, mask: bool = False) -> pb.PlanResponse:
     """Raises UnknownName or Unplannable."""
     outcome = what_if.plan(snapshot, change)
     table, settings = outcome.allocation.table, outcome.allocation.config.steelyard
     unplaced = heapq.nsmallest(MAX_LISTED, table.unassigned, key=heaviest_first)
     return pb.PlanResponse(
-        forecast=forecast_message(outcome),
+        forecast=forecast_message(outcome, mask),
         unplaced_targets=len(table.unassigned),
         unplaced_load=sum(each.weight for each in table.unassigned),
-        unplaced=(_move(each, "") for each in unplaced),
+        unplaced=(_move(each, "", mask) for each in unplaced),
         target_load=settings.sizing.target_load or 0,
         cross_zone_ratio=cross_zone_ratio(table) if settings.zones.enabled else None,
         rebalancing=settings.rebalances,
     )
 
 
-def forecast_message(outcome: Forecast) -> pb.Forecast:
+def forecast_message(outcome: Forecast, mask: bool) -> pb.Forecast:
     table = outcome.allocation.table
     gone = outcome.loads_before.keys() - table.collectors.keys()
     return pb.Forecast(
@@ -104,7 +104,7 @@ def forecast_message(outcome: Forecast) -> pb.Forecast:
         moved_targets=len(outcome.moves),
         moved_load=sum(each.weight for each, _ in outcome.moves),
         unassigned_targets=sum(each.owner is None for each, _ in outcome.moves),
-        moves=(_move(*move) for move in outcome.moves[:MAX_LISTED]),
+        moves=(_move(*move, mask) for move in outcome.moves[:MAX_LISTED]),
         removed=(
             pb.Forecast.Collector(name=name, load_before=outcome.loads_before[name])
             for name in sorted(gone)
@@ -123,24 +123,24 @@ def forecast_message(outcome: Forecast) -> pb.Forecast:
     )
 
 
-def _match(assignment: Assignment) -> pb.PreviewWeightOverrideResponse.Match:
+def _match(assignment: Assignment, mask: bool) -> pb.PreviewWeightOverrideResponse.Match:
     target = assignment.target
     return pb.PreviewWeightOverrideResponse.Match(
         target_id=format_id(target.id),
         job=target.job,
-        instance=shown.instance(target),
+        instance=shown.instance(target, mask=mask),
         measured_samples=assignment.measured,
         weight=assignment.weight,
         collector=assignment.owner.name if assignment.owner else "",
     )
 
 
-def _move(assignment: Assignment, source: str) -> pb.Move:
+def _move(assignment: Assignment, source: str, mask: bool) -> pb.Move:
     target = assignment.target
     return pb.Move(
         target_id=format_id(target.id),
         job=target.job,
-        instance=shown.instance(target),
+        instance=shown.instance(target, mask=mask),
         weight=assignment.weight,
         from_collector=source,
         to_collector=assignment.owner.name if assignment.owner else "",

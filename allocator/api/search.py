@@ -1,6 +1,6 @@
 """Finds targets by a whole name, by a piece of text, or by the URL that is scraped.
 
-Text is sought in labels as they are shown, or a secret could be guessed letter by letter.
+With `mask`, text is sought in the masked labels, or a secret could be guessed letter by letter.
 """
 
 import re
@@ -28,7 +28,7 @@ class _ScrapeUrl(NamedTuple):
     parameters: Labels  # by the name of their labels
 
     @classmethod
-    def parse(cls, text: str) -> Self | None:
+    def parse(cls, text: str, *, mask: bool = True) -> Self | None:
         """The scheme may be left out."""
         try:
             url = urlsplit(text if "://" in text else f"http://{text}")
@@ -44,8 +44,8 @@ class _ScrapeUrl(NamedTuple):
         )
         # Reversed, because the label holds the first of a parameter's values.
         labels = {f"__param_{name}": value for name, value in reversed(parse_qsl(url.query))}
-        public = {name: value for name, value in labels.items() if not is_secret(name)}
-        return cls(host, addresses, unquote(url.path).strip("/"), public)
+        compared = {name: value for name, value in labels.items() if not (mask and is_secret(name))}
+        return cls(host, addresses, unquote(url.path).strip("/"), compared)
 
     def is_address_of(self, labels: Labels) -> bool:
         return labels.get("__address__", "").lower() in self.addresses
@@ -71,11 +71,12 @@ def named(name: str, candidates: Iterable[Found]) -> Iterator[Found]:
             yield found
 
 
-def finder(text: str) -> Callable[[Target | Dropped], bool]:
+def finder(text: str, *, mask: bool = True) -> Callable[[Target | Dropped], bool]:
     """Tells whether a search for `text` finds a target, as the API describes it."""
-    target_id, url = _as_id(text.lower()), _ScrapeUrl.parse(text)
-    lowered = masked_text(text).lower()  # so a URL that is pasted with its password is found
-    piece = longest_unmasked(lowered)
+    target_id, url = _as_id(text.lower()), _ScrapeUrl.parse(text, mask=mask)
+    # The text is masked too, so that a URL that is pasted with its password is found.
+    lowered = (masked_text(text) if mask else text).lower()
+    piece = longest_unmasked(lowered) if mask else lowered
     has_text, has_host = holds_in_any_case(piece), holds_in_any_case(url.host if url else "")
 
     def is_in(values: Iterable[str]) -> bool:
@@ -83,7 +84,7 @@ def finder(text: str) -> Callable[[Target | Dropped], bool]:
 
     def finds(found: Target | Dropped) -> bool:
         if isinstance(found, Dropped):
-            labels = masked_labels(discovered_labels(found))
+            labels = masked_labels(discovered_labels(found)) if mask else discovered_labels(found)
             return is_in(labels.values()) or (url is not None and url.is_address_of(labels))
         if found.id == target_id:
             return True
@@ -93,6 +94,8 @@ def finder(text: str) -> Callable[[Target | Dropped], bool]:
         names = entry.select(_NAMES) if entry and has_text(entry) else ()
         if not (has_text(found.packed_labels) or (names and piece in "\0".join(names).lower())):
             return False
+        if not mask:
+            return True
         secrets = shown.secrets(found)
         if is_in(masked_text(name, secrets) for name in names):
             return True

@@ -187,7 +187,10 @@ class Service:
             self._check_is_placing()
             event = OverrideRequested(rule.patterns, None if request.clear else rule)
             return await self._previewer.run(
-                self._engine.writer, lambda snapshot: previews.override(snapshot, rule, event)
+                self._engine.writer,
+                lambda snapshot: previews.override(
+                    snapshot, rule, event, mask=request.mask_secrets
+                ),
             )
 
     async def Plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
@@ -195,7 +198,8 @@ class Service:
             change = previews.parse_plan(request)
             self._check_is_placing()
             return await self._previewer.run(
-                self._engine.writer, lambda snapshot: previews.plan(snapshot, change)
+                self._engine.writer,
+                lambda snapshot: previews.plan(snapshot, change, mask=request.mask_secrets),
             )
 
     async def GetSizing(self, _: pb.GetSizingRequest) -> pb.GetSizingResponse:

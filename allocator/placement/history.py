@@ -32,18 +32,21 @@ class Share(NamedTuple):
     load: int = 0
 
 
-class NamedTarget(msgspec.Struct, frozen=True):
+class NamedTarget(msgspec.Struct, frozen=True, omit_defaults=True):
     """Enough to recognise a target after it has gone."""
 
     id: int
     job: str
-    instance: str
+    instance: str  # with its secrets masked, which cannot be done once its labels have gone
     weight: int
+    real_instance: str = ""  # empty if it is the same
 
     @classmethod
     def of(cls, target: Target, weight: int) -> Self:
-        instance = shown.instance(target)
-        return cls(target.id, target.job[:_LONGEST_NAME], instance[:_LONGEST_NAME], weight)
+        masked = shown.instance(target)[:_LONGEST_NAME]
+        real = shown.instance(target, mask=False)[:_LONGEST_NAME]
+        job = target.job[:_LONGEST_NAME]
+        return cls(target.id, job, masked, weight, "" if real == masked else real)
 
 
 class Move(msgspec.Struct, frozen=True):

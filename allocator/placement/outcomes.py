@@ -91,6 +91,7 @@ class CollectorReports:
     unmatched: int = 0
     untimely: int = 0
     unmatched_example: Mapping[str, str] = field(default_factory=dict)
+    masked_example: Mapping[str, str] = field(default_factory=dict)  # without its secrets
     example_at: float = 0.0
 
     own_at: float = 0.0  # its last report on itself, by its own clock

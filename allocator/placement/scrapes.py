@@ -1,5 +1,6 @@
 """Takes in collectors' reports: which scrapes worked, and how large they were."""
 
+from collections.abc import Mapping
 from itertools import islice
 
 from allocator.placement.events import CollectorReport, ScrapeReport, ScrapesReported
@@ -15,6 +16,8 @@ from allocator.placement.outcomes import (
 from allocator.placement.report_join import TargetIndex
 from allocator.placement.table import AssignmentTable
 from allocator.placement.weights import WeightResolver
+from allocator.targets import shown
+from steelyard.daemon.label_secrets import masked_labels
 
 # A size is the largest in this window and the one before, so it rises at once and falls slowly.
 PEAK_WINDOW_SECONDS = 450.0
@@ -22,6 +25,7 @@ CLOCK_AHEAD_SECONDS = 30.0  # how far a collector's clock may be ahead of ours
 _MAX_COUNTERS = 100
 _EXAMPLE_LABELS = 40
 _EXAMPLE_LENGTH = 200
+_EXAMPLE_KEPT_SECONDS = 60.0  # since masking one takes a pass over its collector's targets
 
 
 class ScrapeTracker:
@@ -180,11 +184,21 @@ def _note_unmatched(
     now: float,
 ) -> None:
     reports.unmatched += 1
+    if reports.unmatched_example and now - reports.example_at < _EXAMPLE_KEPT_SECONDS:
+        return
     # It may be a target that discovery has just removed, which would be no use as an example.
     if is_ambiguous or not (_may_have_old_lists(collector, now) and reports.matched):
         labels = islice(scrape.labels.items(), _EXAMPLE_LABELS)
         reports.unmatched_example = {k[:_EXAMPLE_LENGTH]: v[:_EXAMPLE_LENGTH] for k, v in labels}
+        reports.masked_example = _masked(reports.unmatched_example, collector)
         reports.example_at = now
+
+
+def _masked(labels: Mapping[str, str], collector: Collector) -> dict[str, str]:
+    """The report may be about any of the collector's targets, and hold that one's secrets."""
+    text = "\0".join(labels.values())
+    secrets = (secret for each in collector.assignments() for secret in shown.secrets(each.target))
+    return masked_labels(labels, (secret for secret in secrets if secret in text))
 
 
 def _take_own(reports: CollectorReports, own: CollectorReport, now: float) -> None:

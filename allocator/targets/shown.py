@@ -1,7 +1,7 @@
 """A target's labels as people may see them, with their secrets masked.
 
-Every reply, page, history entry and log line takes its labels from here. Only collectors,
-followers and placement get the real ones.
+Log lines are always masked. A reply is masked if its request has `mask_secrets`, which the
+builders of replies pass on as `mask`.
 """
 
 import functools
@@ -13,17 +13,18 @@ from allocator.targets.target import Target, discovered_labels
 from steelyard.daemon.label_secrets import is_secret, masked_labels, masked_value
 
 
-def labels(target: Target) -> Labels:
-    return masked_labels(target.labels, secrets(target))
+def labels(target: Target, *, mask: bool = True) -> Labels:
+    return masked_labels(target.labels, secrets(target)) if mask else target.labels
 
 
-def discovered(target: Target) -> Labels:
-    return masked_labels(discovered_labels(target), secrets(target))
+def discovered(target: Target, *, mask: bool = True) -> Labels:
+    real = discovered_labels(target)
+    return masked_labels(real, secrets(target)) if mask else real
 
 
-def instance(target: Target) -> str:
+def instance(target: Target, *, mask: bool = True) -> str:
     [value] = target.packed_labels.select(("instance",))
-    return masked_value("instance", value, secrets(target))
+    return masked_value("instance", value, secrets(target)) if mask else value
 
 
 def secrets(target: Target) -> set[str]:

@@ -6,7 +6,6 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 
 from steelyard import terminal
-from steelyard.daemon.label_secrets import masked_labels
 from steelyard.phrases import ago, counted, label_origin, some
 from steelyard.terminal import printable
 from steelyard.v1 import allocator_pb2 as pb
@@ -19,10 +18,7 @@ _ON_REQUEST = "--all explains each, with its labels. --job NAME looks in one job
 
 
 def everything(reply: pb.ExplainTargetResponse) -> RenderableType:
-    tables = [
-        _fact_table(_kept_facts(kept), "Labels", masked_labels(kept.target.labels))
-        for kept in reply.kept
-    ]
+    tables = [_fact_table(_kept_facts(kept), "Labels", kept.target.labels) for kept in reply.kept]
     tables += [
         _fact_table(_dropped_facts(drop), "Discovered", drop.discovered_labels)
         for drop in reply.dropped

@@ -12,7 +12,7 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 from rich.console import RenderableType
 
-from steelyard import terminal
+from steelyard import masking, terminal
 from steelyard.connection import KEEPALIVE, PROBE_SECONDS, Endpoint
 
 _CALL_SECONDS = 10.0
@@ -77,7 +77,13 @@ class Session(Generic[Stub]):
         request: Request,
         timeout: float = _CALL_SECONDS,
     ) -> Reply:
-        return rpc(request, metadata=self._replica.metadata(), timeout=timeout)
+        """Tables are masked, while JSON is for programs and has the real labels."""
+        if not self.as_json:
+            masking.ask_for_masking(request)
+        reply = rpc(request, metadata=self._replica.metadata(), timeout=timeout)
+        if not self.as_json:
+            masking.mask_older_reply(reply)
+        return reply
 
     def call_each(
         self,

@@ -6,6 +6,11 @@ The allocator's API for operators and their tools. Collectors do not use it: the
 A target is one thing to scrape: a job's name plus its labels after relabeling. Each has a
 weight and at most one owner. A collector's load is the sum of the weights of what it scrapes.
 Once loads are measured, weights and loads are in samples per scrape.
+
+Replies hold targets' real labels, with any secret that is in them. A request with `mask_secrets`
+gets them as the pages show them: a URL's password, a parameter that is named like a secret, and
+copies of that parameter are masked. Its `search` then looks in the masked labels. Masking is a
+guess, and can make two instances look alike, so use it only for what people will read.
 """
 import builtins
 import collections.abc
@@ -458,7 +463,7 @@ class CollectorReports(google.protobuf.message.Message):
     """Those that were repeats, or whose time is too far from the allocator's clock."""
     @property
     def unmatched_example(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
-        """The labels of the latest unmatched one. Empty if there has been none for five minutes."""
+        """The labels of an unmatched one from the last five minutes. It changes at most once a minute."""
     memory_bytes: builtins.int
     """Its own resident memory, if it reports that."""
     refused_points: builtins.int
@@ -707,7 +712,7 @@ class Assignment(google.protobuf.message.Message):
     job: builtins.str
     """The scrape config's job_name, which may differ from the job label."""
     instance: builtins.str
-    """The final instance label. Here and in all other labels of replies, secrets are masked."""
+    """The final instance label."""
     collector: builtins.str
     """The owner. Empty if the target is unassigned."""
     previous_collector: builtins.str
@@ -909,14 +914,18 @@ class ListCollectorsRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     INCLUDE_BREAKDOWN_FIELD_NUMBER: builtins.int
+    MASK_SECRETS_FIELD_NUMBER: builtins.int
     include_breakdown: builtins.bool
     """Fill in each collector's `breakdown`. This takes a pass over every target."""
+    mask_secrets: builtins.bool
+    """Masks secrets in the reply, as the top of this file describes."""
     def __init__(
         self,
         *,
         include_breakdown: builtins.bool = ...,
+        mask_secrets: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["include_breakdown", b"include_breakdown"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["include_breakdown", b"include_breakdown", "mask_secrets", b"mask_secrets"]) -> None: ...
 
 global___ListCollectorsRequest = ListCollectorsRequest
 
@@ -1071,14 +1080,18 @@ class ListJobsRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     JOB_FIELD_NUMBER: builtins.int
+    MASK_SECRETS_FIELD_NUMBER: builtins.int
     job: builtins.str
     """If set, list this job alone, with its rules."""
+    mask_secrets: builtins.bool
+    """Masks secrets in the reply, as the top of this file describes."""
     def __init__(
         self,
         *,
         job: builtins.str = ...,
+        mask_secrets: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["job", b"job"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["job", b"job", "mask_secrets", b"mask_secrets"]) -> None: ...
 
 global___ListJobsRequest = ListJobsRequest
 
@@ -1207,6 +1220,7 @@ class ListTargetsRequest(google.protobuf.message.Message):
     HEAVIEST_FIRST_FIELD_NUMBER: builtins.int
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    MASK_SECRETS_FIELD_NUMBER: builtins.int
     job: builtins.str
     collector: builtins.str
     """The owner."""
@@ -1223,6 +1237,8 @@ class ListTargetsRequest(google.protobuf.message.Message):
     """0 means 100. More than 1,000 counts as 1,000."""
     page_token: builtins.str
     """The last reply's next_page_token. Keep the other fields the same."""
+    mask_secrets: builtins.bool
+    """Masks secrets in the reply, as the top of this file describes."""
     def __init__(
         self,
         *,
@@ -1233,8 +1249,9 @@ class ListTargetsRequest(google.protobuf.message.Message):
         heaviest_first: builtins.bool = ...,
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
+        mask_secrets: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["collector", b"collector", "condition", b"condition", "heaviest_first", b"heaviest_first", "job", b"job", "page_size", b"page_size", "page_token", b"page_token", "search", b"search"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["collector", b"collector", "condition", b"condition", "heaviest_first", b"heaviest_first", "job", b"job", "mask_secrets", b"mask_secrets", "page_size", b"page_size", "page_token", b"page_token", "search", b"search"]) -> None: ...
 
 global___ListTargetsRequest = ListTargetsRequest
 
@@ -1274,6 +1291,7 @@ class ListDroppedTargetsRequest(google.protobuf.message.Message):
     SEARCH_FIELD_NUMBER: builtins.int
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    MASK_SECRETS_FIELD_NUMBER: builtins.int
     job: builtins.str
     search: builtins.str
     """Text that occurs in the value of a discovered label, in any case, or a URL with its address."""
@@ -1283,6 +1301,8 @@ class ListDroppedTargetsRequest(google.protobuf.message.Message):
     """The last reply's next_page_token. Keep the other fields the same. If discovery changes
     between pages, a target may be missed or repeated.
     """
+    mask_secrets: builtins.bool
+    """Masks secrets in the reply, as the top of this file describes."""
     def __init__(
         self,
         *,
@@ -1290,8 +1310,9 @@ class ListDroppedTargetsRequest(google.protobuf.message.Message):
         search: builtins.str = ...,
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
+        mask_secrets: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["job", b"job", "page_size", b"page_size", "page_token", b"page_token", "search", b"search"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["job", b"job", "mask_secrets", b"mask_secrets", "page_size", b"page_size", "page_token", b"page_token", "search", b"search"]) -> None: ...
 
 global___ListDroppedTargetsRequest = ListDroppedTargetsRequest
 
@@ -1326,6 +1347,7 @@ class ListMovesRequest(google.protobuf.message.Message):
     COLLECTOR_FIELD_NUMBER: builtins.int
     TARGET_ID_FIELD_NUMBER: builtins.int
     LIMIT_FIELD_NUMBER: builtins.int
+    MASK_SECRETS_FIELD_NUMBER: builtins.int
     collector: builtins.str
     """If set, only its losses, and what it gave up or received. It may have gone since."""
     target_id: builtins.str
@@ -1334,14 +1356,17 @@ class ListMovesRequest(google.protobuf.message.Message):
     """
     limit: builtins.int
     """How many batches, and how many losses. 0 means 50. There are at most 1,000 of each."""
+    mask_secrets: builtins.bool
+    """Masks secrets in the reply, as the top of this file describes."""
     def __init__(
         self,
         *,
         collector: builtins.str = ...,
         target_id: builtins.str = ...,
         limit: builtins.int = ...,
+        mask_secrets: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["collector", b"collector", "limit", b"limit", "target_id", b"target_id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["collector", b"collector", "limit", b"limit", "mask_secrets", b"mask_secrets", "target_id", b"target_id"]) -> None: ...
 
 global___ListMovesRequest = ListMovesRequest
 
@@ -1671,20 +1696,24 @@ class ExplainTargetRequest(google.protobuf.message.Message):
     TARGET_FIELD_NUMBER: builtins.int
     JOB_FIELD_NUMBER: builtins.int
     DROPPED_ID_FIELD_NUMBER: builtins.int
+    MASK_SECRETS_FIELD_NUMBER: builtins.int
     target: builtins.str
     """A target's id, its instance label, its discovered address or its pod's name."""
     job: builtins.str
     """If set, look only in this job."""
     dropped_id: builtins.str
     """If set, explain only this dropped target. `target` must then be its discovered address."""
+    mask_secrets: builtins.bool
+    """Masks secrets in the reply, as the top of this file describes."""
     def __init__(
         self,
         *,
         target: builtins.str = ...,
         job: builtins.str = ...,
         dropped_id: builtins.str = ...,
+        mask_secrets: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["dropped_id", b"dropped_id", "job", b"job", "target", b"target"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["dropped_id", b"dropped_id", "job", b"job", "mask_secrets", b"mask_secrets", "target", b"target"]) -> None: ...
 
 global___ExplainTargetRequest = ExplainTargetRequest
 
@@ -1725,7 +1754,7 @@ class ExplainTargetResponse(google.protobuf.message.Message):
         def target(self) -> global___Target: ...
         @property
         def discovered_labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
-            """Before relabeling, as collectors are served them, but with secrets masked."""
+            """Before relabeling, as collectors are served them."""
         weight_explanation: builtins.str
         """Sentences for people. Their wording may change."""
         placement_explanation: builtins.str
@@ -2035,17 +2064,21 @@ class PreviewWeightOverrideRequest(google.protobuf.message.Message):
 
     OVERRIDE_FIELD_NUMBER: builtins.int
     CLEAR_FIELD_NUMBER: builtins.int
+    MASK_SECRETS_FIELD_NUMBER: builtins.int
     @property
     def override(self) -> global___WeightOverride: ...
     clear: builtins.bool
+    mask_secrets: builtins.bool
+    """Masks secrets in the reply, as the top of this file describes."""
     def __init__(
         self,
         *,
         override: global___WeightOverride | None = ...,
         clear: builtins.bool = ...,
+        mask_secrets: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["override", b"override"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["clear", b"clear", "override", b"override"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["clear", b"clear", "mask_secrets", b"mask_secrets", "override", b"override"]) -> None: ...
 
 global___PreviewWeightOverrideRequest = PreviewWeightOverrideRequest
 
@@ -2217,6 +2250,7 @@ class PlanRequest(google.protobuf.message.Message):
     WITHOUT_FIELD_NUMBER: builtins.int
     WITHOUT_ZONES_FIELD_NUMBER: builtins.int
     GROW_FIELD_NUMBER: builtins.int
+    MASK_SECRETS_FIELD_NUMBER: builtins.int
     collectors: builtins.int
     """How many collectors there are, from 1 to 10,000. As in a StatefulSet, the highest numbers go,
     and new ones are like the last. They are spread evenly over the zones.
@@ -2231,6 +2265,8 @@ class PlanRequest(google.protobuf.message.Message):
         """Zones that are lost. Their targets are taken to be still there."""
     grow: builtins.float
     """Every target is this many times as large, from 0.01 to 100."""
+    mask_secrets: builtins.bool
+    """Masks secrets in the reply, as the top of this file describes."""
     def __init__(
         self,
         *,
@@ -2239,9 +2275,10 @@ class PlanRequest(google.protobuf.message.Message):
         without: collections.abc.Iterable[builtins.str] | None = ...,
         without_zones: collections.abc.Iterable[builtins.str] | None = ...,
         grow: builtins.float | None = ...,
+        mask_secrets: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["_collectors", b"_collectors", "_grow", b"_grow", "collectors", b"collectors", "grow", b"grow"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["_collectors", b"_collectors", "_grow", b"_grow", "collectors", b"collectors", "grow", b"grow", "pool", b"pool", "without", b"without", "without_zones", b"without_zones"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_collectors", b"_collectors", "_grow", b"_grow", "collectors", b"collectors", "grow", b"grow", "mask_secrets", b"mask_secrets", "pool", b"pool", "without", b"without", "without_zones", b"without_zones"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing_extensions.Literal["_collectors", b"_collectors"]) -> typing_extensions.Literal["collectors"] | None: ...
     @typing.overload

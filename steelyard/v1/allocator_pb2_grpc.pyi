@@ -6,6 +6,11 @@ The allocator's API for operators and their tools. Collectors do not use it: the
 A target is one thing to scrape: a job's name plus its labels after relabeling. Each has a
 weight and at most one owner. A collector's load is the sum of the weights of what it scrapes.
 Once loads are measured, weights and loads are in samples per scrape.
+
+Replies hold targets' real labels, with any secret that is in them. A request with `mask_secrets`
+gets them as the pages show them: a URL's password, a parameter that is named like a secret, and
+copies of that parameter are masked. Its `search` then looks in the masked labels. Masking is a
+guess, and can make two instances look alike, so use it only for what people will read.
 """
 import abc
 import collections.abc

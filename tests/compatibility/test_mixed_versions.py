@@ -1,12 +1,13 @@
 """A release's own code, running beside today's."""
 
+import html
 import json
 import os
 import sys
 
 import pytest
 
-from lab import nova
+from lab import nova, stack
 from lab.failover_trial import election_flags
 from lab.processes import Process, wait_until
 from tests.compatibility import reports
@@ -153,3 +154,28 @@ def test_the_release_opens_what_todays_allocator_has_stored(released_code, state
 
     again = start_allocator(state / "allocator.yaml", f"--state-dir={state}")
     assert reports.moves(again)[-len(moves) :] == moves
+
+
+def test_todays_pages_and_tables_mask_what_a_released_leader_does_not(
+    released_code, control_plane, namespace, start_allocator
+):
+    config = stack.allocator_config({"app": ["kept:80", "dropped:80"]}, ["c0"], "30s")
+    [job] = config["config"]["scrape_configs"]
+    job["static_configs"][0]["labels"] = {"__param_token": "hunter2"}
+    job["relabel_configs"] = [
+        {"source_labels": ["__param_token"], "target_label": "instance"},
+        {"source_labels": ["__address__", "instance"], "regex": "dropped.*", "action": "drop"},
+    ]
+    election = election_flags(control_plane.kubeconfig, namespace.name, "30s")
+    old = start_allocator(config, *election, env=released_code.env)
+    assert released_code.ran("allocator", old.output())
+    new = start_allocator(config, *election)
+    assert not new.metric("steelyard_allocator_leader")
+
+    shown = [new.get("/ui/targets").text]
+    for name in "kept:80", "dropped:80":
+        shown += new.get("/ui/target", job="app", name=name).text, new.cli("explain", name).stdout
+        assert "hunter2" in new.cli("explain", name, "--json").stdout
+    for text in map(html.unescape, shown):
+        assert "<secret>" in text
+        assert "hunter2" not in text

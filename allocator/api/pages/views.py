@@ -13,7 +13,7 @@ from allocator.api.pages import chart, groups, misnamed, plots, problems, wordin
 from allocator.api.service import Service
 from allocator.errors import CallError
 from allocator.placement.history import MAX_ENTRIES
-from steelyard import findings
+from steelyard import findings, masking
 from steelyard.daemon.pages.parts import ROWS, Slice
 from steelyard.daemon.pages.site import Page, PageError, Query, off_loop
 from steelyard.v1 import allocator_pb2 as pb
@@ -253,12 +253,15 @@ class Views:
     async def _ask(
         self, method: Callable[[Service, Request], Awaitable[Reply]], request: Request
     ) -> Reply:
+        masking.ask_for_masking(request)
         try:
             async with self._call_lock:
-                return await self._proxy.unary(method, request)
+                reply = await self._proxy.unary(method, request)
         except CallError as error:
             status = _STATUSES.get(error.code, HTTPStatus.SERVICE_UNAVAILABLE)
             raise PageError(status, str(error)) from None
+        await off_loop(masking.mask_older_reply, reply)
+        return reply
 
 
 def _required(query: Query, name: str) -> str:

@@ -34,3 +34,14 @@ def test_what_a_search_finds(address, labels, text, is_found):
     discovered = {"__address__": address, **labels}
     builder = TargetBuilder(Job(job_name="app").inheriting(Global()))
     assert search.finder(text)(builder.build(discovered, entry_of(discovered))) is is_found
+
+
+@pytest.mark.parametrize("text", ["token=ann", "https://b/?token=ann", "h:1/metrics?key=ann"])
+def test_without_masking_a_search_tells_secrets_apart(text):
+    builder = TargetBuilder(Job(job_name="app").inheriting(Global()))
+
+    def finds(name):
+        labels = {"__address__": "h:1", "instance": f"https://b/?token={name}", "__param_key": name}
+        return search.finder(text, mask=False)(builder.build(labels, entry_of(labels)))
+
+    assert (finds("ann"), finds("bob")) == (True, False)

@@ -3,12 +3,14 @@
 import html
 import re
 
+import grpc
 import pytest
 
 from lab import stack
 from lab.processes import wait_until
 from lab.servers import run
 from steelyard.v1 import allocator_pb2 as pb
+from steelyard.v1.allocator_pb2_grpc import AllocatorServiceStub
 
 SECRET = "hunter2"
 URL = f"http://u:{SECRET}@shop:81/x?token={SECRET}"
@@ -68,7 +70,8 @@ def test_every_page_opens_and_none_shows_it(daemon):
     assert [path for path, text in pages.items() if SECRET in text] == []
 
 
-def test_no_reply_holds_it(daemon):
+@pytest.mark.parametrize("mask", [True, False])
+def test_a_reply_holds_it_unless_the_request_asks_for_masking(daemon, mask):
     override = pb.WeightOverride(match={"job": ".*"}, weight=2)
     calls = [
         ("ListTargets", pb.ListTargetsRequest()),
@@ -78,22 +81,45 @@ def test_no_reply_holds_it(daemon):
         *(("ExplainTarget", pb.ExplainTargetRequest(target=n)) for n in (URL, SECRET, "app:80")),
     ]
     for method, request in calls:
+        request.mask_secrets = mask
         reply = str(daemon.call(method, request))
-        assert (method, "<secret>" in reply, SECRET in reply) == (method, True, False)
+        assert (method, "<secret>" in reply, SECRET in reply) == (method, mask, not mask)
+
+
+def test_a_watch_gets_the_real_instances(daemon):
+    with grpc.insecure_channel(daemon.grpc_address) as channel:
+        stream = AllocatorServiceStub(channel).WatchAssignments(pb.WatchAssignmentsRequest(), 30)
+        assert {each.instance for each in next(stream).assignments} == {URL, SECRET, "app:80"}
+
+
+@pytest.mark.parametrize("command", ["targets", "moves --each", "explain switch:161"])
+def test_tables_are_masked_and_json_is_not(daemon, command):
+    table, as_json = (daemon.cli(*command.split(), *more).stdout for more in ([], ["--json"]))
+    assert ("<secret>" in table, SECRET in table) == (True, False)
+    assert f'"instance": "{SECRET}"' in as_json
 
 
 @pytest.mark.parametrize("name", [URL, SHOWN_URL])
 def test_a_target_is_found_as_it_is_shown_and_as_it_was_written(daemon, name):
-    explained = daemon.call("ExplainTarget", pb.ExplainTargetRequest(target=name))
+    explained = daemon.call(
+        "ExplainTarget", pb.ExplainTargetRequest(target=name, mask_secrets=True)
+    )
     assert (len(explained.kept), len(explained.dropped)) == (1, 1)
-    assert daemon.call("ListTargets", pb.ListTargetsRequest(search=name)).total_size == 1
-    dropped = daemon.call("ListDroppedTargets", pb.ListDroppedTargetsRequest(search=name))
+    assert (
+        daemon.call("ListTargets", pb.ListTargetsRequest(search=name, mask_secrets=True)).total_size
+        == 1
+    )
+    dropped = daemon.call(
+        "ListDroppedTargets", pb.ListDroppedTargetsRequest(search=name, mask_secrets=True)
+    )
     assert len(dropped.targets) == 1
 
 
 def test_a_search_does_not_confirm_a_guess(daemon):
     def found(text):
-        return daemon.call("ListTargets", pb.ListTargetsRequest(search=text)).total_size
+        return daemon.call(
+            "ListTargets", pb.ListTargetsRequest(search=text, mask_secrets=True)
+        ).total_size
 
     assert (found("shop:8"), found("hunt"), found("u:h")) == (1, 0, 0)
     assert found("?token=h") == found("?token=z")
