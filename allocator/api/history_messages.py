@@ -54,7 +54,7 @@ def add_losses(collectors: Iterable[pb.Collector], history: History, mask: bool)
     # The loss of a drained collector is not recorded, so its latest entry may be about another.
     lost = {each.name: each for each in collectors if each.lost and not each.draining}
     for entry in history.newest_losses() if lost else ():
-        if collector := lost.pop(entry.collector, None):
+        if not entry.while_lost and (collector := lost.pop(entry.collector, None)):
             collector.loss.CopyFrom(_loss(entry, mask))
 
 

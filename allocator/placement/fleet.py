@@ -211,6 +211,7 @@ class FleetTracker:
                 likeliest.target if likeliest else None,
                 likeliest.weight if likeliest else 0,
                 collector.memory_limit,
+                while_lost=collector.lost,
             )
         )
         return bool(blamed)

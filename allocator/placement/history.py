@@ -87,6 +87,7 @@ class LossEntry(msgspec.Struct, frozen=True, tag="loss"):
     memory_limit: int = 0
     destinations: dict[str, Share] = {}
     waiting: frozenset[int] = frozenset()  # the ids of its targets that still have no owner
+    while_lost: bool = False
 
     @property
     def names(self) -> int:
@@ -251,7 +252,14 @@ def _batch(number: int, reason: Reason, moves: Sequence[_Moved], now: float) -> 
 def _loss_entry(number: int, loss: Loss) -> LossEntry:
     suspect = NamedTarget.of(loss.suspect, loss.suspect_weight) if loss.suspect else None
     return LossEntry(
-        number, loss.at, loss.collector, loss.cause.value, loss.load, suspect, loss.memory_limit
+        number,
+        loss.at,
+        loss.collector,
+        loss.cause.value,
+        loss.load,
+        suspect,
+        loss.memory_limit,
+        while_lost=loss.while_lost,
     )
 
 

@@ -91,6 +91,7 @@ class Loss:
     suspect: Target | None = None  # the target that most likely did it
     suspect_weight: int = 0
     memory_limit: int = 0  # of its container, in bytes; 0 if unknown
+    while_lost: bool = False  # the collector was lost already, so this is not why
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,10 @@ from rich.console import Console
 
 from allocator.api import history_messages, messages
 from allocator.api.pages import problems
+from allocator.config.settings import ListedCollector
+from allocator.placement.events import CollectorsChanged
 from allocator.placement.history import MAX_AGE
-from allocator.placement.model import Loss, LossCause, Reason
+from allocator.placement.model import CollectorPod, Loss, LossCause, Reason
 from allocator.replication import wire
 from allocator.targets.target import format_id
 from lab.simulation import Simulation
@@ -160,3 +162,23 @@ def test_one_target_that_kills_several_is_one_problem(simulation):
 def test_a_scale_in_is_no_crash(simulation):
     kill(simulation, "c0", LossCause.REMOVED)
     assert not fleet(simulation).recent_crashes
+
+
+def test_a_lost_collector_keeps_its_story_when_it_then_runs_out_of_memory(simulation):
+    def list_pods(restarts):
+        pods = {name: CollectorPod(name, True) for name in ("c1", "c2")}
+        pods["c0"] = CollectorPod("c0", True, restarts=restarts, last_exit="OOMKilled")
+        simulation.emit(CollectorsChanged([ListedCollector(name=n) for n in pods], pods=pods))
+
+    list_pods(0)
+    simulation.run(60)
+    simulation.silent = {"c0"}
+    simulation.run(300)
+    story = fleet(simulation).collectors[0].loss
+    assert (story.cause, story.destinations.targets) == (pb.LOSS_CAUSE_STOPPED_POLLING, 3)
+    list_pods(1)
+    simulation.run(10)
+    assert [each.cause for each in fleet(simulation).recent_crashes] == [pb.LOSS_CAUSE_OOM_KILLED]
+    assert fleet(simulation).collectors[0].loss == story
+    simulation.restart()
+    assert fleet(simulation).collectors[0].loss == story
