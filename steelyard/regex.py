@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import math
 import re
+import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 
@@ -158,7 +160,13 @@ class Replacement:
         return text
 
 
-_turn_ends_at = 0.0
+class _Turn(threading.local):
+    def __init__(self) -> None:
+        # The main thread runs the event loop, which must never sleep.
+        self.ends_at = math.inf if threading.current_thread() is threading.main_thread() else 0.0
+
+
+_turn = _Turn()
 
 
 def _take_turns() -> None:
@@ -167,9 +175,8 @@ def _take_turns() -> None:
     RE2 lets go of the GIL for each match, too briefly for a waiting thread to take it. But that
     restarts the waiter's timer, so the interpreter never forces a switch.
     """
-    global _turn_ends_at
-    if (now := time.monotonic()) > _turn_ends_at:
-        _turn_ends_at = now + _TURN_SECONDS
+    if (now := time.monotonic()) > _turn.ends_at:
+        _turn.ends_at = now + _TURN_SECONDS
         time.sleep(_PAUSE_SECONDS)
 
 

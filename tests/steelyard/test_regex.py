@@ -1,6 +1,8 @@
 import contextlib
 import itertools
 import random
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -22,3 +24,15 @@ def test_matching_many_texts_gives_what_matching_each_does(anchored):
     texts = [*TEXTS, "a" * 71]
     for regex in regexes:
         assert regex.match_each(texts) == list(map(regex.matches, texts)), regex
+
+
+def test_each_thread_but_the_main_one_pauses_once_in_its_own_turn(monkeypatch):
+    pauses, regex = [], Regex("a")
+    stopped_clock = SimpleNamespace(monotonic=lambda: 1e12, sleep=pauses.append)
+    monkeypatch.setattr("steelyard.regex.time", stopped_clock)
+    assert regex.matches("a")
+    assert not pauses
+    for threads in 1, 2:
+        with ThreadPoolExecutor(1) as thread:
+            assert all(thread.map(regex.matches, "aaa"))
+        assert len(pauses) == threads
