@@ -91,6 +91,9 @@ class SelfMetrics(Collector):
             yield _gauge("needed_collectors", "What the load needs, whatever min and max.", needed)
             by_pool = advice.desired_by_pool
             yield _gauges("pool_desired_collectors", "The same, for each pool.", "pool", by_pool)
+            needs = advice.needs.by_pool
+            missing = {pool: max(need.least - need.present, 0) for pool, need in needs.items()}
+            yield _gauges("pool_missing_collectors", "Needed, but not there.", "pool", missing)
 
     def _reports(self) -> Iterator[Metric]:
         fleet = self._engine.writer.published.latest.summary.collectors

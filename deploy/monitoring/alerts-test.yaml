@@ -421,20 +421,18 @@ tests:
               summary: "Collectors that keep being lost and coming back: 1."
       - {alertname: SteelyardCollectorFlapping, eval_time: 40m}
 
-  - name: too few collectors, until the autoscaler adds them
+  - name: too few collectors in one pool, until the autoscaler adds them
     input_series:
-      - {series: 'steelyard_allocator_needed_collectors{instance="a"}', values: 6x45}
-      - {series: 'steelyard_allocator_collectors{instance="a", state="active"}', values: 3x35 5x9}
-      - {series: 'steelyard_allocator_collectors{instance="a", state="lost"}', values: 1x45}
-      - {series: 'steelyard_allocator_collectors{instance="b", state="active"}', values: 3x45}
+      - {series: 'steelyard_allocator_pool_missing_collectors{instance="a", pool="large"}', values: 2x35 0x9}
+      - {series: 'steelyard_allocator_pool_missing_collectors{instance="a", pool="default"}', values: 0x45}
     alert_rule_test:
       - {alertname: SteelyardTooFewCollectors, eval_time: 20m}
       - alertname: SteelyardTooFewCollectors
         eval_time: 35m
         exp_alerts:
-          - exp_labels: {severity: warning}
+          - exp_labels: {severity: warning, pool: large}
             exp_annotations:
-              summary: "The load needs more collectors than there are. Missing: 2."
+              summary: "The pool large needs more collectors than it has. Missing: 2."
       - {alertname: SteelyardTooFewCollectors, eval_time: 40m}
 
   - name: inputs that fail, apart from those that another alert explains

@@ -143,14 +143,11 @@ groups:
           summary: "Collectors that keep being lost and coming back: {{ $value }}."
 
       - alert: SteelyardTooFewCollectors
-        expr: |
-          max by (cluster, namespace, job) (
-            steelyard_allocator_needed_collectors - sum without (state) (steelyard_allocator_collectors)
-          ) > 0
+        expr: max by (cluster, namespace, job, pool) (steelyard_allocator_pool_missing_collectors) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "The load needs more collectors than there are. Missing: {{ $value }}."
+          summary: "The pool {{ $labels.pool }} needs more collectors than it has. Missing: {{ $value }}."
 
       - alert: SteelyardSuspectTargets
         expr: |
