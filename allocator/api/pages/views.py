@@ -1,7 +1,6 @@
 """Asks the API for what each page shows."""
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import TypeVar
@@ -23,11 +22,19 @@ _STATUSES = {
     StatusCode.NOT_FOUND: HTTPStatus.NOT_FOUND,
     StatusCode.INVALID_ARGUMENT: HTTPStatus.BAD_REQUEST,
 }
+# It is off, or no leader has worked it out yet.
+_NO_SIZING = StatusCode.FAILED_PRECONDITION, StatusCode.UNAVAILABLE
 
 _Match = pb.ExplainTargetResponse.Kept | pb.DroppedTarget
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
+
+
+class _FailedCall(PageError):
+    def __init__(self, error: CallError) -> None:
+        super().__init__(_STATUSES.get(error.code, HTTPStatus.SERVICE_UNAVAILABLE), str(error))
+        self.code = error.code
 
 
 class Views:
@@ -40,7 +47,7 @@ class Views:
         fleet, jobs = await self._fleet(breakdown=True), await self._jobs()
         collectors = Slice(await off_loop(chart.in_order, fleet.collectors), query)
         timeline = await self._ask_if_possible(Service.GetTimeline, pb.GetTimelineRequest())
-        sizing = await self._ask_if_possible(Service.GetSizing, pb.GetSizingRequest())
+        sizing = await self._ask_if_possible(Service.GetSizing, pb.GetSizingRequest(), *_NO_SIZING)
         context = {
             "fleet": fleet,
             "jobs": jobs,
@@ -89,7 +96,7 @@ class Views:
         }
         if found.reports.matched:
             request.condition = pb.ListTargetsRequest.CONDITION_FAILING
-            context["failing"] = await self._ask_if_possible(Service.ListTargets, request)
+            context["failing"] = await self._ask(Service.ListTargets, request)
         return Page("collector.html", context)
 
     async def jobs(self, query: Query) -> Page:
@@ -168,9 +175,14 @@ class Views:
         try:
             reply = await self._ask(Service.ExplainTarget, request)
         except PageError as error:
-            if error.status is HTTPStatus.NOT_FOUND and (page := await self._gone_target(request)):
+            if error.status is not HTTPStatus.NOT_FOUND:
+                raise
+            if page := await self._gone_target(request):
                 return page
-            raise
+            if request.dropped_id and request.job in [job.name for job in await self._jobs()]:
+                # Dropped targets leave no history, so one that has gone is like a made-up one.
+                return Page("unknown_dropped.html", {"name": request.target}, error.status)
+            return await self._offer_names(error, "misnamed.html", {"job": request.job})
         matches: Slice[_Match] = Slice([*reply.kept, *reply.dropped], query, size=1)
         [explained] = matches.rows
         context = {"matches": matches, "explained": explained}
@@ -205,10 +217,7 @@ class Views:
 
     async def _gone_target(self, request: pb.ExplainTargetRequest) -> Page | None:
         """None if nothing shows that there ever was such a target."""
-        context = {"name": request.target, "is_awaited": False, "moves": [], "losses": []}
-        if request.dropped_id:
-            return Page("gone_target.html", context)
-        if not request.target:
+        if request.dropped_id or not request.target:
             return None
         moves, losses = await self._history_of(request.target)
         # After a restart, a stored target is listed before discovery has found it again.
@@ -243,12 +252,18 @@ class Views:
         return await self._ask(Service.ListDroppedTargets, request)
 
     async def _ask_if_possible(
-        self, method: Callable[[Service, Request], Awaitable[Reply]], request: Request
+        self,
+        method: Callable[[Service, Request], Awaitable[Reply]],
+        request: Request,
+        *excuses: StatusCode,
     ) -> Reply | None:
-        """For a part that may be turned off, or that the leader's release may lack."""
-        with contextlib.suppress(PageError):
+        """None if the leader's release lacks the call, or it fails with one of `excuses`."""
+        try:
             return await self._ask(method, request)
-        return None
+        except _FailedCall as error:
+            if error.code not in (StatusCode.UNIMPLEMENTED, *excuses):
+                raise
+            return None
 
     async def _ask(
         self, method: Callable[[Service, Request], Awaitable[Reply]], request: Request
@@ -258,8 +273,7 @@ class Views:
             async with self._call_lock:
                 reply = await self._proxy.unary(method, request)
         except CallError as error:
-            status = _STATUSES.get(error.code, HTTPStatus.SERVICE_UNAVAILABLE)
-            raise PageError(status, str(error)) from None
+            raise _FailedCall(error) from None
         await off_loop(masking.mask_older_reply, reply)
         return reply
 

@@ -41,7 +41,7 @@ _REASONS = {
     pb.PLACEMENT_REASON_HASHED: "hashed anew",
     pb.PLACEMENT_REASON_SAME_NODE: "on its node",
     pb.PLACEMENT_REASON_ALONE: "needs its own collector",
-    pb.PLACEMENT_REASON_OWNER_LOST: "owner lost",
+    pb.PLACEMENT_REASON_OWNER_LOST: "owner lost or removed",
     pb.PLACEMENT_REASON_QUARANTINED: "suspected of crashes",
     pb.PLACEMENT_REASON_REBALANCED: "to even out the load",
     pb.PLACEMENT_REASON_MADE_ROOM: "to make room for a giant",
@@ -70,11 +70,11 @@ def batch_reason(moved: pb.MoveBatch, losses: Iterable[pb.CollectorLoss]) -> str
         for share in moved.sources.heaviest:
             latest = next((each for each in before if each.collector == share.collector), None)
             causes.add(history_phrases.cause(latest) if latest else "")
-    return (
-        f"owner lost: {', '.join(sorted(causes))}"
-        if causes and all(causes)
-        else reason(moved.reason)
-    )
+    if causes == {"removed"}:
+        return "owner removed"
+    if causes and causes.isdisjoint(("", "removed")):
+        return f"owner lost: {', '.join(sorted(causes))}"
+    return reason(moved.reason)
 
 
 def sizing_basis(sizing: pb.GetSizingResponse) -> str:

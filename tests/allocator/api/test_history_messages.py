@@ -8,7 +8,7 @@ import pytest
 from rich.console import Console
 
 from allocator.api import history_messages, messages
-from allocator.api.pages import problems
+from allocator.api.pages import problems, wording
 from allocator.config.settings import ListedCollector
 from allocator.placement.events import CollectorsChanged
 from allocator.placement.history import MAX_AGE
@@ -182,3 +182,10 @@ def test_a_lost_collector_keeps_its_story_when_it_then_runs_out_of_memory(simula
     assert fleet(simulation).collectors[0].loss == story
     simulation.restart()
     assert fleet(simulation).collectors[0].loss == story
+
+
+def test_a_page_does_not_call_a_removed_owner_lost(simulation):
+    simulation.configure(collectors=["c0", "c1"])
+    reply = listed(simulation)
+    assert wording.batch_reason(reply.batches[0], reply.losses) == "owner removed"
+    assert wording.reason(reply.moves[0].reason) == "owner lost or removed"

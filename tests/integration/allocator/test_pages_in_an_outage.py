@@ -241,6 +241,16 @@ def test_a_moves_link_to_a_target_that_has_gone_shows_its_history(desk, fleet):
     assert desk.goto(f"{fleet.url}/ui/target?job=apps&name=never-was").status == 404
 
 
+@pytest.mark.parametrize(
+    ("job", "said"), [("databases", "no such dropped target"), ("database", "databases")]
+)
+def test_a_made_up_dropped_target_is_not_found(fleet, job, said):
+    reply = fleet.allocator.get("/ui/target", job=job, name="a:80", dropped="0" * 16)
+    assert reply.status_code == 404
+    assert said in reply.text
+    assert "no longer discovered" not in reply.text
+
+
 def test_across_a_restart_an_open_overview_warns_and_then_says_still_lost(desk, fleet):
     overview, since = Overview(desk, fleet.url), time_of_loss(fleet)
     fleet.allocator.stop()

@@ -100,7 +100,7 @@ def test_a_link_to_a_dropped_pod_that_has_gone_does_not_show_another(desk, clust
     cluster.apps.delete("pods", "canary-2")
     wait_until(lambda: "<small>canary-2" not in cluster.leader.get(address).text, "it to go")
     follow(desk, f"{SHARED}:9100")
-    expect(desk.locator(".notice")).to_contain_text("no longer discovered")
+    expect(desk.locator(".notice")).to_contain_text("no such dropped target")
 
 
 def test_pools_zones_and_the_advised_count_appear(desk, cluster):
