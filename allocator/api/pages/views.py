@@ -13,11 +13,16 @@ from allocator.api.service import Service
 from allocator.errors import CallError
 from allocator.placement.history import MAX_ENTRIES
 from steelyard import findings, masking
+from steelyard.daemon import clock
 from steelyard.daemon.pages.parts import ROWS, Slice
 from steelyard.daemon.pages.site import Page, PageError, Query, off_loop
 from steelyard.v1 import allocator_pb2 as pb
 
 _PREVIEW_ROWS = 10  # rows of a list that has a page of its own
+# The overview's counts take a pass over the targets, so the more there are, the longer they are
+# reused: a second for every so many.
+_TARGETS_PER_SECOND_REUSED = 10_000
+_LONGEST_REUSE_SECONDS = 10.0
 _STATUSES = {
     StatusCode.NOT_FOUND: HTTPStatus.NOT_FOUND,
     StatusCode.INVALID_ARGUMENT: HTTPStatus.BAD_REQUEST,
@@ -42,9 +47,12 @@ class Views:
         self._proxy = proxy
         # One API call at a time: they run in placement's thread, and many would delay it.
         self._call_lock = asyncio.Lock()
+        self._counts: tuple[pb.ListCollectorsResponse, list[pb.Job]] | None = None
+        self._counts_expire_at = 0.0
+        self._counts_lock = asyncio.Lock()
 
     async def overview(self, query: Query) -> Page:
-        fleet, jobs = await self._fleet(breakdown=True), await self._jobs()
+        fleet, jobs = await self._recent_counts()
         collectors = Slice(await off_loop(chart.in_order, fleet.collectors), query)
         timeline = await self._ask_if_possible(Service.GetTimeline, pb.GetTimelineRequest())
         sizing = await self._ask_if_possible(Service.GetSizing, pb.GetSizingRequest(), *_NO_SIZING)
@@ -235,6 +243,16 @@ class Views:
         request = pb.ListMovesRequest(target_id=target_id, limit=_PREVIEW_ROWS)
         found = await self._ask(Service.ListMoves, request)
         return [move for batch in found.batches for move in batch.heaviest], list(found.losses)
+
+    async def _recent_counts(self) -> tuple[pb.ListCollectorsResponse, list[pb.Job]]:
+        """Shared by all open overviews."""
+        async with self._counts_lock:
+            if self._counts is None or clock.now() >= self._counts_expire_at:
+                fleet = await self._fleet(breakdown=True)
+                self._counts = fleet, await self._jobs()
+                seconds = min(fleet.targets // _TARGETS_PER_SECOND_REUSED, _LONGEST_REUSE_SECONDS)
+                self._counts_expire_at = clock.now() + seconds
+            return self._counts
 
     async def _fleet(self, *, breakdown: bool = False) -> pb.ListCollectorsResponse:
         request = pb.ListCollectorsRequest(include_breakdown=breakdown)

@@ -1,6 +1,8 @@
 """Which calls the pages make, and what they do when one fails."""
 
+import asyncio
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from grpc import StatusCode
@@ -42,3 +44,15 @@ async def test_the_overview_leaves_out_only_what_is_off_or_too_new_for_the_leade
     assert context["plots"] is context["sizing"] is None
     with pytest.raises(PageError):
         await Views(Proxy(GetSizing=StatusCode.UNKNOWN)).overview({})
+
+
+@pytest.mark.parametrize(("targets", "passes"), [(100, 3), (1_000_000, 1)])
+async def test_overviews_of_many_targets_share_one_pass_for_a_while(monkeypatch, targets, passes):
+    clock, proxy = SimpleNamespace(now=lambda: 100), Proxy(targets)
+    monkeypatch.setattr("allocator.api.pages.views.clock", clock)
+    views = Views(proxy)
+    await asyncio.gather(*(views.overview({}) for _ in range(3)))
+    assert proxy.calls["ListCollectors"] == proxy.calls["ListJobs"] == passes
+    clock.now = lambda: 110
+    await views.overview({})
+    assert proxy.calls["ListCollectors"] == passes + 1

@@ -197,6 +197,25 @@ class Overview:
         wait_until(lambda: (self.asks_again(), not old.count())[1], "a refresh", pause=1)
 
 
+def test_a_busy_allocator_is_asked_again_soon_and_only_later_called_out_of_date(desk, fleet):
+    overview, banners = Overview(desk, fleet.url), []
+    desk.route("**/", lambda route: route.fulfill(status=503, headers={"Retry-After": "3"}))
+    desk.clock.pause_at(desk.evaluate("Date.now()") / 1000 + 1)
+    desk.evaluate(
+        "() => { self.waits = []; const real = setTimeout;"
+        "self.setTimeout = (work, ms) => (waits.push(ms), real(work, ms)); }"
+    )
+    for tries in range(1, 6):
+        desk.clock.run_for(10_000 if tries == 1 else 3000)
+        wait_until(lambda tries=tries: desk.evaluate("waits.length") >= tries, "an answer")
+        banners.append((desk.evaluate("waits.length"), desk.get_by_role("alert").is_visible()))
+    assert all(is_shown == (tries > 4) for tries, is_shown in banners)
+    assert set(desk.evaluate("waits")) == {3000}
+    desk.unroute("**/")
+    overview.wait_for_new_content()
+    expect(desk.get_by_role("alert")).to_be_hidden()
+
+
 def test_the_overview_refreshes_itself_and_keeps_what_is_being_typed(desk, fleet):
     overview = Overview(desk, fleet.url)
     desk.get_by_label("Find a target").press_sequentially("app-")

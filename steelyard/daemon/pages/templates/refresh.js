@@ -2,11 +2,13 @@
 "use strict";
 
 const PERIOD_MS = 10_000;
+const QUIET_RETRIES = 4;
 const control = document.querySelector("#refresh");
 const [state, button] = control.children;
 const outdated = document.querySelector("#outdated");
 let isPaused = false;
 let isPressing = false;
+let retries = 0;
 
 function isInUse() {
   const fields = [...document.querySelectorAll("main input")];
@@ -29,11 +31,17 @@ function swapIn(html) {
   links.find((link) => link.href === focused)?.focus({ preventScroll: true });
 }
 
+// Returns the time until the next try, if the daemon has named one.
 async function refresh() {
   if (isPaused || document.hidden || isInUse()) return;
+  let retryMs;
   try {
     const reply = await fetch(location.href, { signal: AbortSignal.timeout(PERIOD_MS) });
+    // A busy daemon goes on making the page, and keeps it briefly for the next try.
+    retryMs = 1000 * Number(reply.headers.get("Retry-After")) || undefined;
+    if (retryMs && ++retries <= QUIET_RETRIES) return retryMs;
     if (!reply.ok) throw new Error(reply.statusText);
+    retries = 0;
     const html = await reply.text();
     if (isPaused || isInUse()) return;
     swapIn(html);
@@ -42,10 +50,11 @@ async function refresh() {
     outdated.querySelector("span").textContent = document.querySelector("footer time").textContent;
     outdated.hidden = false;
   }
+  return retryMs;
 }
 
-function refreshLater() {
-  setTimeout(() => refresh().then(refreshLater), PERIOD_MS);
+function refreshLater(delayMs = PERIOD_MS) {
+  setTimeout(() => refresh().then(refreshLater), delayMs);
 }
 
 button.addEventListener("click", () => {
