@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
+from allocator.api.pages.views import LONGEST_REUSE_SECONDS
 from allocator.targets.target import WEIGHT_ANNOTATION
 from benchmarks import skipping
 from benchmarks.scored_hosts import PIPELINE, host_names, metricsd_for
@@ -41,7 +42,9 @@ def main() -> bool:
             "/ui/targets?search=http://10.7.0.7:8080/metrics",
             "/ui/target?job=job-7&name=10.7.0.7:8080",
         ]
-        met = _compare(allocator, "every job's list, parsed", _read_lists, addresses)
+        # Time the making of the overview, not the reuse of its counts.
+        pauses = {"/": LONGEST_REUSE_SECONDS}
+        met = _compare(allocator, "every job's list, parsed", _read_lists, addresses, pauses)
 
     print(f"\nmetricsd's pages: {HOSTS:,} hosts, two filters and three weighers")
     with metricsd_for(host_names(HOSTS)) as metricsd:
@@ -51,13 +54,17 @@ def main() -> bool:
             "/ui/datasource?name=cpu",
             f"/ui/rank?pipeline={PIPELINE}&hosts={','.join(host_names(50))}",
         ]
-        met &= _compare(metricsd, "Rank on all, explained", _rank_all, addresses)
+        met &= _compare(metricsd, "Rank on all, explained", _rank_all, addresses, {})
     print(f"The goal for each page is a ratio of {GOAL:g} at most.")
     return met
 
 
 def _compare(
-    daemon: Daemon, name: str, read_all: Callable[[Daemon], int], pages: list[str]
+    daemon: Daemon,
+    name: str,
+    read_all: Callable[[Daemon], int],
+    pages: list[str],
+    pauses: dict[str, float],
 ) -> bool:
     """The wait for /livez shows whether the event loop keeps serving during the read."""
 
@@ -68,7 +75,7 @@ def _compare(
     runs: dict[str, list[tuple[float, ...]]] = {each: [] for each in readers}
     for _ in range(ROUNDS):
         for each, reader in readers.items():
-            runs[each].append(_run(daemon, reader))
+            runs[each].append(_run(daemon, reader, pauses.get(each, 0)))
     medians = {each: list(map(median, zip(*found, strict=True))) for each, found in runs.items()}
     baseline = medians[name][1]
     print(f"{'':<42}{'kB':>8}{'ms':>8}{'ratio':>8}{'server CPU ms':>15}{'/livez ms':>11}")
@@ -78,11 +85,13 @@ def _compare(
     return all(wait <= GOAL * baseline for _, wait, *_ in medians.values())
 
 
-def _run(daemon: Daemon, reader: Callable[[Daemon], int]) -> tuple[float, ...]:
+def _run(daemon: Daemon, reader: Callable[[Daemon], int], pause: float) -> tuple[float, ...]:
     """Bytes, seconds, the daemon's CPU, and the longest wait for /livez in a second reading."""
+    time.sleep(pause)
     cpu_before, began = cpu_seconds(daemon), time.perf_counter()
     size = reader(daemon)
     seconds, cpu, probes = time.perf_counter() - began, cpu_seconds(daemon) - cpu_before, [0.0]
+    time.sleep(pause)
     with ThreadPoolExecutor(1) as thread:
         reading = thread.submit(reader, daemon)
         while not reading.done():

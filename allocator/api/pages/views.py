@@ -22,7 +22,7 @@ _PREVIEW_ROWS = 10  # rows of a list that has a page of its own
 # The overview's counts take a pass over the targets, so the more there are, the longer they are
 # reused: a second for every so many.
 _TARGETS_PER_SECOND_REUSED = 10_000
-_LONGEST_REUSE_SECONDS = 10.0
+LONGEST_REUSE_SECONDS = 10.0
 _STATUSES = {
     StatusCode.NOT_FOUND: HTTPStatus.NOT_FOUND,
     StatusCode.INVALID_ARGUMENT: HTTPStatus.BAD_REQUEST,
@@ -250,7 +250,7 @@ class Views:
             if self._counts is None or clock.now() >= self._counts_expire_at:
                 fleet = await self._fleet(breakdown=True)
                 self._counts = fleet, await self._jobs()
-                seconds = min(fleet.targets // _TARGETS_PER_SECOND_REUSED, _LONGEST_REUSE_SECONDS)
+                seconds = min(fleet.targets // _TARGETS_PER_SECOND_REUSED, LONGEST_REUSE_SECONDS)
                 self._counts_expire_at = clock.now() + seconds
             return self._counts
 

@@ -68,3 +68,17 @@ def test_a_plan_and_the_desired_count(start_allocator):
     assert "Above the target_load of 10: c0" in allocator.cli("plan").stdout
     assert "did you mean 'c1'" in allocator.cli("plan", "--without=c-1").stderr
     assert "grow: must be from" in allocator.cli("plan", "--grow=nan").stderr
+
+
+def test_one_pools_surplus_does_not_hide_anothers_shortage(start_allocator):
+    pool = {"name": "x", "targets": {"job": "big"}, "collectors": {"network": "oob"}}
+    targets = {"app": ["a"], "big": [f"t{n}" for n in range(20)]}
+    names, settings = [f"c{n}" for n in range(9)], {"sizing": {"target_load": 10}, "pools": [pool]}
+    allocator = start_allocator(stack.allocator_config(targets, names, "1m", **settings))
+
+    def missing(pool):
+        return allocator.metric("steelyard_allocator_pool_missing_collectors", pool=pool)
+
+    wait_until(lambda: missing("x") == 3, "two collectors and a spare to be missing")
+    assert missing("default") == 0
+    assert allocator.metric("steelyard_allocator_needed_collectors") < len(names)
