@@ -12,8 +12,9 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 from rich.console import RenderableType
 
-from steelyard import masking, terminal
+from steelyard import terminal
 from steelyard.connection import KEEPALIVE, PROBE_SECONDS, Endpoint
+from steelyard.daemon import masking
 
 _CALL_SECONDS = 10.0
 _REOPEN_SECONDS = 1.0

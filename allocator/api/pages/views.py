@@ -12,8 +12,8 @@ from allocator.api.pages import chart, groups, misnamed, plots, problems, wordin
 from allocator.api.service import Service
 from allocator.errors import CallError
 from allocator.placement.history import MAX_ENTRIES
-from steelyard import findings, masking
-from steelyard.daemon import clock
+from steelyard import findings
+from steelyard.daemon import clock, masking
 from steelyard.daemon.pages.parts import ROWS, Slice
 from steelyard.daemon.pages.site import Page, PageError, Query, off_loop
 from steelyard.v1 import allocator_pb2 as pb
