@@ -32,6 +32,7 @@ from nova.virt import fake
 from oslo_config import cfg
 from sqlalchemy.exc import SADeprecationWarning
 
+from steelyard import _nova_placements
 from steelyard import nova as plugin
 
 CONF = nova.conf.CONF
@@ -86,7 +87,9 @@ class Cloud(integrated_helpers.ProviderUsageBaseTestCase):
         managers = []
         for _ in range(machines):
             # Nothing can fork here. So give one machine's workers the memory that forks share.
-            with mock.patch.object(plugin, "Choices", return_value=plugin.Choices()):
+            with mock.patch.object(
+                _nova_placements, "Choices", return_value=_nova_placements.Choices()
+            ):
                 managers.append([manager.SchedulerManager() for _ in range(workers)])
         self._workers = collections.deque(itertools.chain(*zip(*managers, strict=True)))
 

@@ -8,40 +8,25 @@ Python 3.9.
 from __future__ import annotations
 
 import functools
-import gc
 import math
-import operator
 import re
-import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from nova.scheduler import filters, utils, weights
 from oslo_config import cfg
-from oslo_log import log as logging
 
-from steelyard import _trace, attributes
-from steelyard._recent import Choice, Choices, Growth
-from steelyard._record_sender import RecordSender
+from steelyard._nova_pipeline import LOG, Pipeline, RepeatedWarning
+from steelyard._nova_placements import Placements
 from steelyard._trace import Trace
-from steelyard.client import Decisions, Endpoint, Follower
+from steelyard.client import Decisions
 from steelyard.decisions import Filter
 
 __all__ = ["SteelyardFilter", "SteelyardWeigher"]
 
-_LOG = logging.getLogger(__name__)
-_REPEAT_WARNING_SECONDS = 60
 _EXAMPLES = 5
 _PORT = re.compile(r":\d+$")
 
-_T = TypeVar("_T")
-
-# A host's usage, in the unit of each attribute that a penalty may be sized by.
-_USAGE: dict[str, Callable[[Any], float]] = {
-    "vcpus": operator.attrgetter("vcpus_used"),
-    "memory_mb": lambda host: host.total_usable_ram_mb - host.free_ram_mb,
-    "disk_gb": lambda host: host.disk_mb_used / 1024,
-}
 
 _OPTIONS = [
     cfg.StrOpt(
@@ -90,7 +75,7 @@ class SteelyardFilter(filters.BaseHostFilter):  # type: ignore[misc]
         self._keep_when_unavailable = cfg.CONF.steelyard.on_unavailable == "keep"
         self._is_last = cfg.CONF.filter_scheduler.enabled_filters[-1:] == [type(self).__name__]
         self._offenders: _Offenders | None = None
-        self._mismatch = _Warning()
+        self._mismatch = RepeatedWarning()
 
     def filter_all(self, filter_obj_list: Iterable[Any], spec_obj: Any) -> list[Any]:
         """Takes the hosts together, because a soft filter must know if any would be left."""
@@ -127,10 +112,10 @@ class SteelyardFilter(filters.BaseHostFilter):  # type: ignore[misc]
         trace.filtering = passed, rejected, skipped = decisions.filter_hosts(names)
         self._check_names(decisions, names, passed)
         if skipped:
-            _LOG.info("Steelyard skipped soft filters that would leave no host: %r", skipped)
+            LOG.info("Steelyard skipped soft filters that would leave no host: %r", skipped)
         if not rejected:
             return hosts
-        log = _LOG.debug if passed else _LOG.info
+        log = LOG.debug if passed else LOG.info
         log("Steelyard excluded %d hosts, such as %r", len(rejected), rejected[:_EXAMPLES])
         excluded = {rejection.host for rejection in rejected}
         return [host for host in hosts if name_of(host) not in excluded]
@@ -163,9 +148,9 @@ class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
         self._pipeline = _shared_pipeline()
         self._pipeline.has_weigher = True
         self._multiplier: float = cfg.CONF.steelyard.weight_multiplier
-        self._mismatch = _Warning()
-        self._bad_multiplier = _Warning()
-        self._placements = _Placements()
+        self._mismatch = RepeatedWarning()
+        self._bad_multiplier = RepeatedWarning()
+        self._placements = Placements()
 
     def weight_multiplier(self, host_state: Any) -> float:
         key = "steelyard_weight_multiplier"
@@ -245,49 +230,6 @@ class SteelyardWeigher(weights.BaseHostWeigher):  # type: ignore[misc]
             )
 
 
-class _Placements:
-    """Each host's recent placements. Nova makes this before it forks, so workers share choices."""
-
-    def __init__(self) -> None:
-        self._choices = Choices()
-        # By the penalty's size, which a reload may change: usage in two units cannot be compared.
-        self._growth: dict[attributes.Size | None, Growth] = {}
-
-    def count(self, decisions: Decisions, spec: Any, hosts: list[Any]) -> list[float]:
-        size, window, now = decisions.penalty_size, decisions.penalty_window, time.monotonic()
-        keys = [hash((host.host, host.nodename, size)) for host in hosts]
-        usage = dict(zip(keys, self._usage(size, hosts)))  # noqa: B905
-        instance = hash(attributes.field(spec, "instance_uuid"))
-        choices = self._choices.made_after(now - window, besides=instance)
-        counts = self._growth.setdefault(size, Growth()).placements(usage, choices, now, window)
-        if size:
-            return [counts[key] for key in keys]
-        # Builds in progress are all that a scheduler knows of the time before it started.
-        return [max(counts[key], host.num_io_ops) for key, host in zip(keys, hosts)]  # noqa: B905
-
-    def remember(self, decisions: Decisions, spec: Any, host: Any) -> None:
-        instance, size = attributes.field(spec, "instance_uuid"), decisions.penalty_size
-        # After a multi-create Nova weighs the last instance again, only to list alternate hosts.
-        if instance is None or getattr(spec, "_steelyard_placed", None) == instance:
-            return
-        spec._steelyard_placed = instance
-        choice = Choice(
-            instance=hash(instance),
-            host=hash((host.host, host.nodename, size)),
-            made_at=time.monotonic(),
-            size=decisions.placement_size(attributes.of_request_spec(spec)),
-            usage=self._usage(size, [host])[0],
-        )
-        self._choices.add(choice)
-
-    @staticmethod
-    def _usage(size: attributes.Size | None, hosts: list[Any]) -> list[float]:
-        if size is None:
-            return [host.num_instances for host in hosts]
-        used = _USAGE.get(size.attribute, lambda host: 0.0)
-        return [used(host) * size.factor for host in hosts]
-
-
 class _Offenders:
     """The names that the filters exclude, to be found with or without a domain and a port."""
 
@@ -314,128 +256,7 @@ class _Offenders:
                     yield host, step.id, offender
 
 
-class _Pipeline:
-    """The configured pipeline. Nova makes this before it forks, so nothing connects until use."""
-
-    def __init__(self, conf: Any) -> None:
-        # oslo.config accepts nan and inf, and nan passes its bounds too.
-        for option in ("weight_multiplier", "max_age"):
-            if not math.isfinite(conf[option]):
-                raise ValueError(f"[steelyard] {option} must be finite, not {conf[option]}")
-        self.name_of = operator.attrgetter(conf.host_key)
-        files = conf.ca_file, conf.cert_file, conf.key_file, conf.token_file
-        try:
-            endpoint = Endpoint(conf.address, *files, conf.server_name)
-        except ValueError as error:
-            raise ValueError(f"[steelyard] {error}") from None
-        self._follower = Follower(endpoint, conf.pipeline, max_age=conf.max_age)
-        self._sender = RecordSender(endpoint)
-        self._name: str = conf.pipeline
-        self.has_weigher = False
-        self._source = f"pipeline {conf.pipeline!r} at {conf.address}"
-        self._outage = _Warning()
-        self._staleness = _Warning()
-        self._suspension = _Warning()
-        self._fault = _Warning()
-        self._unusable = _Warning()
-        self._unusable_count = 0
-        # Collect garbage before Nova forks. Otherwise each worker may start with a full collection,
-        # which on a busy machine takes longer than the wait for the first decisions.
-        gc.collect()
-
-    def decide(
-        self, how: Callable[[Decisions, list[Any]], _T], hosts: list[Any], trace: Trace
-    ) -> _T | None:
-        """None if there are no usable decisions, or `how` fails. The log and `trace` say why."""
-        try:
-            if (decisions := self._decisions()) is not None:
-                return how(decisions, hosts)
-            why = f"the plugin had no decisions ({self._why_unavailable()})"
-        except Exception:  # Nova's handlers catch nothing, so it would fail the boot.
-            self._fault.log("Steelyard failed, and acts as if it had no decisions", exc_info=True)
-            trace.decisions, why = None, "the plugin failed"
-        trace.note = trace.note or why
-        return None
-
-    def record(self, trace: Trace, spec: Any) -> None:
-        # After a multi-create Nova ranks the last instance again, only to list alternate hosts.
-        if trace.is_recorded:
-            return
-        trace.is_recorded = True
-        try:
-            record = trace.record(self._name, spec)
-            _LOG.info("Steelyard decided for instance %s: %s", record.id, _trace.summary(record))
-            self._sender.send(record)
-        except Exception:
-            self._fault.log("Steelyard could not record a decision", exc_info=True)
-
-    def for_request(self, decisions: Decisions, spec: Any) -> Decisions:
-        resolved = decisions.for_request(attributes.of_request_spec(spec))
-        for step, reason, _, by_when in resolved.skipped_steps or ():
-            if by_when:
-                _LOG.debug("Steelyard did not apply %r, because %s", step, reason)
-                continue
-            self._unusable_count += 1
-            self._unusable.log(
-                "Steelyard could not apply %r, because %s. Such cases in this worker: %d",
-                step,
-                reason,
-                self._unusable_count,
-            )
-        return resolved
-
-    def _decisions(self) -> Decisions | None:
-        decisions = self._follower.latest()
-        if decisions is not None and len(decisions.key_labels) == 1:
-            if self._outage.clear():
-                _LOG.info("Steelyard has decisions from %s again", self._source)
-            self._log_staleness(decisions.stale_steps)
-            if suspended := decisions.suspended_filters:
-                self._suspension.log(
-                    "Steelyard does not apply filters %r, which are past their maxExcluded. "
-                    "`steelyard status` says more",
-                    suspended,
-                )
-            return decisions
-        why = self._why_unavailable()
-        self._outage.log("Steelyard has no decisions from %s: %r", self._source, why)
-        return None
-
-    def _why_unavailable(self) -> str | None:
-        has_decisions = self._follower.latest() is not None
-        return "its subjects have compound keys" if has_decisions else self._follower.error
-
-    def _log_staleness(self, steps: list[str]) -> None:
-        if steps:
-            self._staleness.log(
-                "Steelyard has stale data in %s, so steps %r follow their onStale. "
-                "`steelyard status` says why",
-                self._source,
-                steps,
-            )
-        elif self._staleness.clear():
-            _LOG.info("Steelyard has fresh data in %s again", self._source)
-
-
 @functools.cache
-def _shared_pipeline() -> _Pipeline:
+def _shared_pipeline() -> Pipeline:
     """One for both classes, so that a worker has one stream and waits for it only once."""
-    return _Pipeline(cfg.CONF.steelyard)
-
-
-class _Warning:
-    """A condition that every request would report, logged once a minute at most."""
-
-    def __init__(self) -> None:
-        self._logged_at: float | None = None
-
-    def log(self, message: str, *arguments: object, exc_info: bool = False) -> None:
-        now, last = time.monotonic(), self._logged_at
-        if last is None or now - last >= _REPEAT_WARNING_SECONDS:
-            self._logged_at = now
-            _LOG.warning(message, *arguments, exc_info=exc_info)
-
-    def clear(self) -> bool:
-        """Ends the condition, and says whether it had been logged."""
-        logged, self._logged_at = self._logged_at is not None, None
-        return logged
+    return Pipeline(cfg.CONF.steelyard)
