@@ -7,14 +7,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from allocator.config.settings import DEFAULT_POOL, CollectorPool, Settings
 from allocator.config.top_level import StrategyName
 from allocator.placement.allocation import Allocation
+from allocator.placement.misspellings import SeenTargets
 from allocator.placement.model import WHOLE_FLEET, Assignment, Collector, PoolKey, Reason
 from allocator.placement.pool import Pool
 from allocator.placement.zones import ZoneBalancer
 from allocator.targets.target import discovered_labels
-from steelyard.daemon.label_secrets import masked_labels
 from steelyard.daemon.schema import suggest
-
-_MOST_VALUES = 200  # of each label, to choose a suggestion from
 
 
 class _View(Collection[Assignment]):
@@ -53,10 +51,7 @@ class Partition:
         self._node_zones: Mapping[str, str] = {}
         self._balancers: dict[str, ZoneBalancer] = {}  # by pool
         self._keys: dict[PoolKey, PoolKey] = {}  # so that targets share them
-        self._label_names: set[str] = set()  # of the targets
-        self._matched: set[str] = set()  # pools that match a target; the default matches any
-        self._values: defaultdict[str, set[str]] = defaultdict(set)  # of the other pools' labels
-        self._has_zoned_target = False
+        self._seen = SeenTargets()
         self._pending: set[Assignment] = set()
         self._is_stale = True
         self._have_strays_left = False  # which may let their old zone or pool do more
@@ -98,11 +93,8 @@ class Partition:
         has_changed = self._is_stale
         if self._is_stale:
             self.members.clear()
-            self._label_names.clear()
-            self._matched.clear()
-            self._values.clear()
-            self._has_zoned_target = False
-        seen = len(self._matched), self._has_zoned_target
+            self._seen = SeenTargets()
+        progress = self._seen.progress
         for each in table.assignments.values() if self._is_stale else self._pending:
             self._sort(each)
         self._pending, self._is_stale = set(), False
@@ -116,7 +108,7 @@ class Partition:
             has_changed |= self._balance_zones(is_round_due, now) and is_round_due
         if is_round_due:
             self._next_round = now + config.steelyard.rebalance.interval
-        if is_round_due or seen != (len(self._matched), self._has_zoned_target):
+        if is_round_due or progress != self._seen.progress:
             self._allocation.partition_problems = list(self._problems())
         return has_changed or self._have_strays_left
 
@@ -207,24 +199,14 @@ class Partition:
         name = settings.zones.target_label if self._has_zones else ""
         labels = target.labels if settings.pools or name else {}
         pool = next((_merged(p, settings.pools) for p in settings.pools if p.takes(labels)), None)
-        self._label_names.update(labels)
-        self._note_matches(settings.pools, labels)
+        self._seen.label_names.update(labels)
+        self._seen.note_matches(settings.pools, labels)
         if name.startswith("__meta_"):
             labels = discovered_labels(target)
-            self._label_names.update(labels)
+            self._seen.label_names.update(labels)
         zone = labels.get(name) or self._node_zones.get(target.node, "")
-        self._has_zoned_target |= bool(zone)
+        self._seen.has_zone |= bool(zone)
         return self._key(pool or DEFAULT_POOL, zone if self._has_zones else "")
-
-    def _note_matches(self, pools: Iterable[CollectorPool], labels: Mapping[str, str]) -> None:
-        self._matched.add(DEFAULT_POOL)
-        for pool in pools:
-            if pool.name in self._matched or pool.takes(labels):
-                self._matched.add(pool.name)
-                continue
-            for name in pool.targets:
-                if name in labels and len(self._values[name]) < _MOST_VALUES:
-                    self._values[name].add(labels[name])
 
     def _key(self, pool: str, zone: str) -> PoolKey:
         key = PoolKey(pool, zone)
@@ -262,24 +244,8 @@ class Partition:
         return has_moved
 
     def _problems(self) -> Iterator[str]:
-        """Names that match nothing, which are probably misspelt."""
         settings, collectors = self._allocation.config.steelyard, self._table.collectors.values()
-        known = {
-            "target": self._label_names,
-            "collector": {n for c in collectors for n in c.labels},
-        }
-        wanted = [("zones.target_label", "target", settings.zones.target_label)] * self._has_zones
-        for index, pool in enumerate(settings.pools):
-            wanted += [(f"pools[{index}].targets", "target", name) for name in pool.targets]
-            wanted += [(f"pools[{index}].collectors", "collector", n) for n in pool.collectors]
-        for place, kind, name in wanted:
-            has_any = self._label_names if kind == "target" else collectors
-            if name and has_any and name not in known[kind]:
-                hint = suggest(name, known[kind])
-                yield f"steelyard.{place}: no {kind} has the label {name!r}{hint}"
-        if self._matched:
-            yield from self._unused_settings(settings)
-
+        yield from self._seen.problems(settings, collectors, has_zones=self._has_zones)
         homes = {each.home for found in self.members.values() for each in found.values()}
         pools = {key.pool for key in self.collectors}
         for name in sorted({home.pool for home in homes} - pools) if settings.pools else ():
@@ -288,25 +254,6 @@ class Partition:
         for zone in sorted({home.zone for home in homes} - zones - {""})[:5] if collectors else ():
             hint = suggest(zone, zones)
             yield f"zone {zone!r}: it has targets and no collector, so they cross zones{hint}"
-
-    def _unused_settings(self, settings: Settings) -> Iterator[str]:
-        """Those that apply to no target, for another reason than an unknown label."""
-        if self._has_zones and not (self._has_zoned_target or settings.zones.target_label):
-            yield (
-                "steelyard.zones: no target has a zone; "
-                "unless their nodes have one, set target_label to the label that holds it"
-            )
-        for index, pool in enumerate(settings.pools):
-            if pool.name in self._matched or not self._label_names.issuperset(pool.targets):
-                continue
-            patterns = masked_labels({name: regex.pattern for name, regex in pool.targets.items()})
-            hint = ""
-            for name, regex in pool.targets.items():
-                if not (hint or any(map(regex.matches, self._values[name]))):
-                    shown = (masked_labels({name: value})[name] for value in self._values[name])
-                    hint = suggest(regex.pattern, shown)
-            wanted = " and ".join(f"{name}={pattern!r}" for name, pattern in patterns.items())
-            yield f"steelyard.pools[{index}].targets: no target matches {wanted}{hint}"
 
 
 def _merged(pool: CollectorPool, pools: Iterable[CollectorPool]) -> str:
