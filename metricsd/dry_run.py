@@ -12,6 +12,7 @@ from metricsd.evaluation import changes
 from metricsd.pipelines.state import PipelineState
 from steelyard import instants, rule_findings, terminal
 from steelyard.attributes import Attributes
+from steelyard.cli import metricsd_problems
 from steelyard.cli import metricsd_views as views
 from steelyard.decisions import Decisions
 from steelyard.v1 import metricsd_pb2 as pb
@@ -45,7 +46,7 @@ async def report(
 
     console = terminal.console()
     daemon_status = status.describe(engine)
-    problems = [*views.problems(daemon_status)]
+    problems = [*metricsd_problems.find(daemon_status)]
     problems += [f"in the old configuration, {name}: {error}" for name, error in old_errors.items()]
     if at is not None:
         console.print(f"As of {instants.spell(at)}\n", style="bold")

@@ -77,6 +77,12 @@ def of_exclusions(pipeline: pb.PipelineStatus, noun: str = "host") -> Iterator[F
             yield Finding("warning", f"{about} cannot apply its maxExcluded.", detail)
 
 
+def unmapped_by(step: pb.StepStatus) -> str:
+    """Which of a step's keys left series unmapped."""
+    counts = {"mapping": step.unmapped - step.unmatched, "match": step.unmatched}
+    return " and ".join(key for key, series in counts.items() if series)
+
+
 def shadow_counts(counts: pb.ShadowCounts) -> str:
     if not counts.requests:
         return "no request yet"

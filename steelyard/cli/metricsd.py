@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from steelyard import _stream, attributes, instants, terminal
-from steelyard.cli import decision_views
+from steelyard.cli import decision_views, metricsd_problems
 from steelyard.cli import metricsd_views as views
 from steelyard.cli.common import Daemon
 from steelyard.cli.session import Session, print_json_line, report
@@ -75,7 +75,7 @@ def status(
         report("warning", failure)
     # The first ready replica, or else the first that answers, which can say what is wrong.
     shown = max(replies.values(), key=lambda reply: reply.ready)
-    problems = views.problems_of_replicas(replies)
+    problems = metricsd_problems.of_replicas(replies)
     metricsd.show(shown, lambda reply: views.status(reply, failures + problems, len(replies)))
     if strict and (problems or failures):
         if metricsd.as_json:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from metricsd.api.pages import wording
 from metricsd.api.pages.steps import Step
 from steelyard import rule_findings
-from steelyard.cli.metricsd_views import unmapped_by
 from steelyard.daemon.pages.parts import Problem, address
 from steelyard.decisions import Decisions, Ranking, Weigher
 from steelyard.phrases import counted, shortened, some
@@ -103,7 +102,7 @@ def of_step(step: Step) -> Iterator[Problem]:
     if status.stale:
         return
     if status.unmapped:
-        if (keys := unmapped_by(status)) != "mapping":
+        if (keys := rule_findings.unmapped_by(status)) != "mapping":
             check = f"Check its {keys}."
         yield Problem(
             "warning" if status.subjects else "error",

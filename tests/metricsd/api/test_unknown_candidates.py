@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 from metricsd.api.pages import problems
 from metricsd.pipelines.usage import Usage
-from steelyard.cli import metricsd_views
+from steelyard.cli import metricsd_problems
 from steelyard.v1 import metricsd_pb2 as pb
 
 
@@ -20,7 +20,7 @@ def test_the_warning_ages_out_and_the_count_stays():
             unknown_candidates=usage.unknown_candidates,
             unknown_examples=usage.unknown_examples(time.monotonic() + 60 * minutes),
         )
-        printed = "".join(metricsd_views.problems(pb.GetStatusResponse(pipelines=[pipeline])))
+        printed = "".join(metricsd_problems.find(pb.GetStatusResponse(pipelines=[pipeline])))
         on_page = bool(list(problems.of_pipeline(pipeline, [])))
         return on_page, "no step knew" in printed
 
