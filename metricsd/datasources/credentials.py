@@ -43,9 +43,8 @@ class Credentials:
         self._providers: dict[tuple[object, ...], _OAuth2 | _SigV4] = {}
 
     def headers(self, datasource: Datasource, request: requests.PreparedRequest) -> dict[str, str]:
-        """Also gives `request` the certificates from Secrets. Raises QueryError or OSError."""
+        """Raises QueryError or OSError."""
         spec = datasource.spec
-        with_tls(request, _tls(datasource, spec.ca_secret, spec.cert_secret, spec.key_secret))
         named = {name: _header_value(datasource, key) for name, key in spec.header_secrets.items()}
         return named | self._authorization(datasource, request)
 
@@ -81,6 +80,12 @@ class Credentials:
         if spec.sigv4:
             return self._providers.setdefault(key, _SigV4(spec.sigv4))
         return None
+
+
+def tls_from_secrets(datasource: Datasource) -> ssl.SSLContext | None:
+    """For its queries. None if no certificate is in a Secret. Raises QueryError or OSError."""
+    spec = datasource.spec
+    return _tls(datasource, spec.ca_secret, spec.cert_secret, spec.key_secret)
 
 
 def _provider_key(datasource: Datasource) -> tuple[object, ...]:

@@ -16,9 +16,9 @@ from prometheus_api_client import PrometheusConnect
 from metricsd import limits
 from metricsd.config.loading import Datasource
 from metricsd.datasources import replies
-from metricsd.datasources.credentials import Credentials
+from metricsd.datasources.credentials import Credentials, tls_from_secrets
 from metricsd.datasources.replies import Result
-from metricsd.datasources.transport import NETWORK_ERRORS, QueryError, Session, root_cause
+from metricsd.datasources.transport import NETWORK_ERRORS, QueryError, Session, root_cause, with_tls
 from steelyard import durations
 from steelyard.daemon.redaction import names_a_secret, without_echoes
 
@@ -160,6 +160,7 @@ class _Exchange(Session):
         raise QueryError(without_echoes(problem, self._secrets))
 
     def _authenticate(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        with_tls(request, tls_from_secrets(self._datasource))
         headers = self._credentials.headers(self._datasource, request)
         request.headers.update(headers)
         self._secrets += headers.values()
