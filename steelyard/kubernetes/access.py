@@ -7,7 +7,7 @@ import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 
@@ -28,7 +28,7 @@ class ClusterConfig(HttpClient):
 @dataclass(frozen=True, repr=False)
 class Access:
     url: str
-    tls: ssl.SSLContext
+    tls: ssl.SSLContext | Literal[True]  # True for aiohttp's default
     headers: list[tuple[str, str]] = field(default_factory=list)
     server_name: str | None = None
     proxy: str | None = None
@@ -53,7 +53,7 @@ async def from_settings(url: str, client: HttpClient, folder: Path) -> Access:
     tls = client.tls_config or TlsConfig()
     return Access(
         url.rstrip("/"),
-        await asyncio.to_thread(credentials.tls_context, tls, folder),
+        await asyncio.to_thread(_tls, tls, folder, client.proxy_url, url),
         credentials.headers(client, folder),
         tls.server_name,
         client.proxy_url,
@@ -67,6 +67,14 @@ async def from_kubeconfig(*paths: Path) -> Access:
 
 def own_namespace() -> str:
     return (SERVICE_ACCOUNT / "namespace").read_text().strip()
+
+
+def _tls(
+    tls: TlsConfig, folder: Path, proxy: str | None, url: str
+) -> ssl.SSLContext | Literal[True]:
+    """Plain HTTP needs no context, and loading the system's CAs takes a tenth of a second."""
+    is_plain = url.startswith("http://") and not proxy and not any(dict(tls).values())
+    return True if is_plain else credentials.tls_context(tls, folder)
 
 
 def _users_kubeconfigs() -> list[Path]:
@@ -98,7 +106,7 @@ def _read_kubeconfig(paths: Sequence[Path]) -> Access:
         raise ValueError(f"{path} is not a usable kubeconfig: {error}") from None
     return Access(
         url,
-        credentials.tls_context(tls, Path()),
+        _tls(tls, Path(), cluster.get("proxy-url"), url),
         [("Authorization", authorization.strip())] if authorization else [],
         cluster.get("tls-server-name"),
         cluster.get("proxy-url"),

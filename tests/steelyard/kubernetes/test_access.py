@@ -3,12 +3,14 @@
 import asyncio
 import base64
 import json
+import ssl
 
 import pytest
 import trustme
 import yaml
 
 from lab import stack
+from steelyard.daemon.http_client import HttpClient
 from steelyard.kubernetes import access, kubeconfig
 
 VERSION = "client.authentication.k8s.io/v1"
@@ -110,3 +112,18 @@ async def test_plain_credentials_are_read_as_the_library_reads_them(
     assert ours == await asyncio.to_thread(
         access._credentials, merged, kubeconfig.current(merged)[1]
     )
+
+
+@pytest.mark.parametrize(
+    ("scheme", "proxy", "needs_context"),
+    [("http", None, False), ("https", None, True), ("http", "https://127.0.0.1:2", True)],
+)
+async def test_only_plain_http_goes_without_a_tls_context(tmp_path, scheme, proxy, needs_context):
+    url, path = f"{scheme}://127.0.0.1:1", write(tmp_path / "k", "a", token="t")
+    config = yaml.safe_load(path.read_text())
+    config["clusters"][0]["cluster"] = {"server": url, "proxy-url": proxy}
+    for found in (
+        await access.from_kubeconfig(stack.write_yaml(path, config)),
+        await access.from_settings(url, HttpClient(proxy_url=proxy), tmp_path),
+    ):
+        assert isinstance(found.tls, ssl.SSLContext) if needs_context else found.tls is True
