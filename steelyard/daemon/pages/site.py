@@ -10,16 +10,18 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from importlib import resources
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import parse_qsl
 
-import jinja2
 from aiohttp import web
 from markupsafe import Markup
 
 from steelyard import __version__
 from steelyard.daemon.pages import parts
 from steelyard.daemon.pages.backlog import Backlog
+
+if TYPE_CHECKING:
+    import jinja2
 
 _RETRY_SECONDS = 3
 _FORM_BYTES = 256 * 1024
@@ -97,10 +99,16 @@ async def _read_form(request: web.Request) -> str:
 class Site:
     def __init__(self, package: str, why_slow: str, **helpers: object) -> None:
         """`package` has the daemon's templates, with its layout.html. They may use `helpers`."""
-        self._why_slow = why_slow
+        self._package, self._why_slow, self._helpers = package, why_slow, helpers
         self._backlog: Backlog[Page] = Backlog()
-        self._templates = jinja2.Environment(
-            loader=jinja2.ChoiceLoader(list(map(jinja2.PackageLoader, (package, __package__)))),
+
+    @functools.cached_property
+    def _templates(self) -> "jinja2.Environment":
+        import jinja2  # on the first page, since it takes 2 MB
+
+        packages = self._package, __package__
+        templates = jinja2.Environment(
+            loader=jinja2.ChoiceLoader(list(map(jinja2.PackageLoader, packages))),
             autoescape=True,
             finalize=parts.shown,
             undefined=jinja2.StrictUndefined,
@@ -108,13 +116,14 @@ class Site:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        self._templates.filters |= parts.FILTERS
-        self._templates.globals |= helpers | {
+        templates.filters |= parts.FILTERS
+        templates.globals |= self._helpers | {
             "address": parts.address,
             "script": Markup(_SCRIPT),
             "style": Markup(_STYLE),
             "version": __version__,
         }
+        return templates
 
     def routes(
         self, views: Mapping[str, View], *more_folders: str, posted: Collection[str] = ()
