@@ -2,6 +2,8 @@ import msgspec
 import pytest
 
 from metricsd.api.pods import Pod
+from metricsd.config import attribute_names
+from steelyard.attributes import of_request_spec
 
 HOSTNAME = "kubernetes.io/hostname"
 
@@ -77,3 +79,16 @@ def test_its_size_is_the_most_that_it_needs_at_once(spec, vcpus):
 )
 def test_a_pod_is_pinned_only_if_it_names_one_node(spec, pinned):
     assert pod(**spec).is_pinned() == pinned
+
+
+def test_the_spelling_advice_knows_just_the_attributes_of_pods_and_of_novas_requests():
+    class Full(dict):
+        """A Nova object in which every field is set."""
+
+        def get(self, name, default=None):
+            given = {"nova_object.data": self, "root_gb": 1, "extra_specs": {"a": "b"}}
+            return given.get(name, self)
+
+    names = {*pod({"labels": {"a": "b"}}).attributes(), *of_request_spec(Full())}
+    prefixed = {f"{prefix}.a" for prefix in attribute_names._PREFIXES}
+    assert names == {*attribute_names._BUILT_IN, *prefixed}
