@@ -136,7 +136,8 @@ def metricsd_rules():
 
 def allocator_config(metricsd):
     link = {"address": metricsd.grpc_address, "load_pipeline": "p"}
-    return stack.allocator_config({"app": ["a"]}, ["c0"], "1s", metricsd=link, max_load=100)
+    on = {"reports": {"enabled": True}, "sizing": {"target_load": 50}}
+    return stack.allocator_config({"app": ["a"]}, ["c0"], "1s", metricsd=link, max_load=100, **on)
 
 
 def monitors_config(folder, api):
@@ -160,8 +161,19 @@ _ALLOCATOR_ROUTES = [
     *("/ui/collector?name=c0", "/ui/jobs", "/ui/job?name=app", "/ui/targets", "/ui/dropped"),
     *("/ui/target?job=app&name=a", "/ui/moves", "/debug/", "/debug/collector", "/debug/job"),
     *("/debug/jobs", "/debug/scrape_configs", "/debug/target", "/debug/targets"),
+    *("/collector_setup", "/sizing", "/sizing?pool=unknown"),
 ]
-_METRICSD_ROUTES = ["/ui/pipeline?name=p", "/ui/rank?pipeline=p", "/ui/datasource?name=idle"]
+_REMOTE_WRITE = {"Content-Type": "application/x-protobuf", "Content-Encoding": "snappy"}
+_ALLOCATOR_POSTS = [
+    ("/v1/metrics?collector_id=c0", {"json": {"resourceMetrics": []}}),
+    ("/api/v1/write?collector_id=c0", {"data": b"\0", "headers": _REMOTE_WRITE}),  # no series
+]
+_METRICSD_ROUTES = [
+    "/ui/pipeline?name=p",
+    "/ui/rank?pipeline=p",
+    "/ui/datasource?name=idle",
+    "/ui/decisions",
+]
 _NODES = {"items": [{"metadata": {"name": name}} for name in "ad"]}
 _METRICSD_POSTS = [
     ("/scheduler/nova/external", {"hosts": [{"host": "a"}], "weights": {"a": 1}}),
@@ -176,14 +188,17 @@ def routes(allocator, metricsd):
     """Each request's status and content type, and the shape of its JSON."""
     reports.wait_placed(allocator)
     metricsd.wait_ready()
-    calls = [("allocator", "GET", path, None) for path in _SHARED_ROUTES + _ALLOCATOR_ROUTES]
-    calls += [("metricsd", "GET", path, None) for path in _SHARED_ROUTES + _METRICSD_ROUTES]
-    calls += [("metricsd", "POST", path, body) for path, body in _METRICSD_POSTS]
+    wait_until(lambda: allocator.get("/sizing").ok, "the first advice")
+    calls = [("allocator", "GET", path, {}) for path in _SHARED_ROUTES + _ALLOCATOR_ROUTES]
+    calls += [("metricsd", "GET", path, {}) for path in _SHARED_ROUTES + _METRICSD_ROUTES]
+    calls += [("metricsd", "POST", path, {"json": body}) for path, body in _METRICSD_POSTS]
+    calls += [("metricsd", "POST", "/ui/rank", {"data": {"pipeline": "p"}})]
+    calls += [("allocator", "POST", path, sent) for path, sent in _ALLOCATOR_POSTS]
     urls, facts = {"allocator": allocator.url, "metricsd": metricsd.url}, set()
     with loopback.session() as session:
-        for name, method, path, body in calls:
+        for name, method, path, sent in calls:
             reply = session.request(
-                method, urls[name] + path, json=body, allow_redirects=False, timeout=30
+                method, urls[name] + path, allow_redirects=False, timeout=30, **sent
             )
             kind = reply.headers.get("Content-Type", "").partition(";")[0]
             claims = [f"{reply.status_code} {kind}".strip()]
