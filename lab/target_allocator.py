@@ -6,7 +6,6 @@ from pathlib import Path
 from lab.processes import find_program, free_port
 from lab.servers import HttpServer
 
-VERSION = "0.165.0"  # as pinned in lab/go/target-allocator
 INSTALLER = "scripts/build-target-allocator"
 
 
