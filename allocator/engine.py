@@ -184,6 +184,18 @@ class Engine:
         own = *self.writer.leadership.problems(), self._unstored(), self.refused_reload
         return list(filter(None, [*own, *found, self._unlisted_collector(), *self._refusals()]))
 
+    def input_problem_counts(self) -> dict[str, int]:
+        """For the inputs that have no other metric."""
+
+        def count(*inputs: Input | None) -> int:
+            return sum(len(each.problems) for each in inputs if each)
+
+        return {
+            "collectors": count(self._pods, self._discovered),
+            "zones": count(self._nodes),
+            "monitors": count(self.generated),
+        }
+
     def _unstored(self) -> str | None:
         error = self.writer.store_error
         return error and f"{error}; placing goes on, but a restart would lose the latest changes"

@@ -12,8 +12,6 @@ from allocator.placement.model import PLANNED_MOVES, LossCause, Reason, WeightSo
 from allocator.placement.outcomes import Unscraped
 
 _STATES = ("active", "draining", "lost", "quarantine", "probation", "filtered_out")
-# The words before the colon in the engine's problems, for inputs that have no other metric.
-_INPUTS = {"collectors": ("collectors:", "collectors_from:"), "zones": ("zones:",)}
 
 
 class SelfMetrics(Collector):
@@ -136,7 +134,8 @@ class SelfMetrics(Collector):
         )
         can_agree = engine.writer.published.latest.config.replicas_can_agree
         yield _gauge("replicas_can_agree", "1 if replicas need no election.", can_agree)
-        yield _gauges("input_problems", "Faults in reading it.", "input", self._input_problems())
+        faults = engine.input_problem_counts()
+        yield _gauges("input_problems", "Faults in reading it.", "input", faults)
         yield from engine.sampling_fetches.collect()
         if engine.generated:
             yield _gauge("skipped_monitors", "Invalid resources.", engine.generated.skipped)
@@ -145,14 +144,6 @@ class SelfMetrics(Collector):
             "Polls with a collector_id that is not a known collector's.",
             self._api.unlisted_polls,
         )
-
-    def _input_problems(self) -> dict[str, int]:
-        problems, generated = self._engine.problems(), self._engine.generated
-        counts = {
-            name: sum(problem.startswith(prefixes) for problem in problems)
-            for name, prefixes in _INPUTS.items()
-        }
-        return {**counts, "monitors": len(generated.problems) if generated else 0}
 
     def _as_the_target_allocator(self) -> Iterator[Metric]:
         """Its gauges under its names, so that existing alerts go on working."""
