@@ -90,7 +90,7 @@ def test_once_prints_what_would_be_decided(prometheus):
 def test_once_shows_what_a_lone_soft_filter_excludes(prometheus):
     flags = ["--config-file", EXAMPLE.with_name("irq-pressure.yaml"), "--once"]
     printed = run("steelyard-metricsd", *flags, "--prometheus-url", prometheus.url).stdout
-    assert ["10.0.0.6", "0.000", "0.02", "irq-stalled"] in map(str.split, printed.splitlines())
+    assert ["10.0.0.6", "0.000", "1", "irq-stalled"] in map(str.split, printed.splitlines())
     assert "return nothing passes" in printed
     assert "Skipped" not in printed
 
