@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from steelyard import durations
 from steelyard.phrases import (
     ago,
     counted,
@@ -20,6 +21,7 @@ Severity = Literal["error", "warning"]
 HEALTH_UNKNOWN = "No leader has worked it out yet. If this lasts, check that a replica leads."
 # The states of a target that only a leader knows.
 NEED_HEALTH = ("unscraped", "failing", "stale-size", "shared-load-key")
+NOT_SINCE_START = "not since the allocator started"
 _EXAMPLE_LENGTH = 400
 _LOSSES_TOLD = _SHARES_TOLD = 3
 _CHECK_LOST = "Check that it runs, and whether it was killed for its memory."
@@ -288,6 +290,14 @@ def load_unit(fleet: pb.ListCollectorsResponse) -> str:
     return (fleet.load_unit or "samples_per_scrape").replace("_", " ")
 
 
+def last_poll(collector: pb.Collector) -> str:
+    """Polls are not stored, but a loss keeps the last one before it."""
+    seconds = collector.last_poll_time.seconds
+    if not seconds and collector.loss.cause == pb.LOSS_CAUSE_STOPPED_POLLING:
+        seconds = collector.loss.last_poll_time.seconds
+    return ago(seconds) if seconds else NOT_SINCE_START
+
+
 def fault_state(collector: pb.Collector) -> str:
     if collector.fault == pb.COLLECTOR_FAULT_SUSPECTED:  # which would read as a suspect target
         return "most scrapes fail"
@@ -310,6 +320,9 @@ def _of_lost(lost: Sequence[pb.Collector], started: float) -> Iterator[Finding]:
         if loss.cause == pb.LOSS_CAUSE_NOT_READY:
             advice = "Check its pod's events, and its node."
         detail = f"{_aftermath(loss)} {advice}"
+        if loss.cause == pb.LOSS_CAUSE_STOPPED_POLLING and (last := loss.last_poll_time.seconds):
+            earlier = durations.spell(max(at - last, 0))
+            detail = f"Its last poll was at {time_of_day(last)}, {earlier} earlier. {detail}"
         yield _about([collector], "error", f"{{}} {state}: {why}.", detail)
     if rest := lost[len(told) :]:
         title = f"{{}} {'is' if len(rest) == 1 else 'are'} lost{' too' if told else ''}."

@@ -116,6 +116,7 @@ def _loss(loss: LossEntry, mask: bool) -> pb.CollectorLoss:
     return pb.CollectorLoss(
         collector=loss.collector,
         loss_time=timestamp(loss.at),
+        last_poll_time=None if loss.silent_for is None else timestamp(loss.at - loss.silent_for),
         cause=_code(pb.LossCause, f"LOSS_CAUSE_{loss.cause}"),
         load=loss.load,
         suspect=pb.CollectorLoss.Suspect(**suspect) if suspect else None,

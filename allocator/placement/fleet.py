@@ -212,6 +212,7 @@ class FleetTracker:
                 likeliest.weight if likeliest else 0,
                 collector.memory_limit,
                 while_lost=collector.lost,
+                last_poll=collector.last_poll,
             )
         )
         return bool(blamed)

@@ -88,6 +88,7 @@ class LossEntry(msgspec.Struct, frozen=True, tag="loss"):
     destinations: dict[str, Share] = {}
     waiting: frozenset[int] = frozenset()  # the ids of its targets that still have no owner
     while_lost: bool = False
+    silent_for: float | None = None  # seconds from its last poll until `at`, if one was seen
 
     @property
     def names(self) -> int:
@@ -260,6 +261,7 @@ def _loss_entry(number: int, loss: Loss) -> LossEntry:
         suspect,
         loss.memory_limit,
         while_lost=loss.while_lost,
+        silent_for=None if loss.last_poll is None else loss.at - loss.last_poll,
     )
 
 

@@ -92,6 +92,7 @@ class Loss:
     suspect_weight: int = 0
     memory_limit: int = 0  # of its container, in bytes; 0 if unknown
     while_lost: bool = False  # the collector was lost already, so this is not why
+    last_poll: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,7 +45,7 @@ def collectors(reply: pb.ListCollectorsResponse) -> RenderableType:
             f"{c.load:,}",
             terminal.bar(c.load / c.capacity, full, 12),
             f"{c.breakdown.load_by_count:,}",
-            ago(c.last_poll_time.seconds) if c.HasField("last_poll_time") else "never",
+            findings.last_poll(c),
             *(cell(c) for cell in reported.values()),
             ", ".join(_collector_notes(c)),
         )
@@ -143,7 +143,8 @@ def _optional_columns(reply: pb.ListCollectorsResponse) -> dict[str, Callable[[p
     """The columns that some collector can fill."""
 
     def last_report(c: pb.Collector) -> str:
-        return ago(c.reports.last_report_time.seconds) if c.HasField("reports") else "never"
+        seconds = c.reports.last_report_time.seconds
+        return ago(seconds) if c.HasField("reports") else findings.NOT_SINCE_START
 
     def memory(c: pb.Collector) -> str:
         return mebibytes(c.reports.memory_bytes) if c.reports.HasField("memory_bytes") else ""

@@ -1540,6 +1540,7 @@ class CollectorLoss(google.protobuf.message.Message):
     MEMORY_LIMIT_BYTES_FIELD_NUMBER: builtins.int
     DESTINATIONS_FIELD_NUMBER: builtins.int
     UNASSIGNED_TARGETS_FIELD_NUMBER: builtins.int
+    LAST_POLL_TIME_FIELD_NUMBER: builtins.int
     collector: builtins.str
     @property
     def loss_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
@@ -1556,6 +1557,9 @@ class CollectorLoss(google.protobuf.message.Message):
         """Where its targets went. Empty if it kept them."""
     unassigned_targets: builtins.int
     """How many of its targets still have no owner."""
+    @property
+    def last_poll_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """Its last poll before the loss. Unset if the allocator had seen none since it started."""
     def __init__(
         self,
         *,
@@ -1567,9 +1571,10 @@ class CollectorLoss(google.protobuf.message.Message):
         memory_limit_bytes: builtins.int = ...,
         destinations: global___CollectorShares | None = ...,
         unassigned_targets: builtins.int = ...,
+        last_poll_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["destinations", b"destinations", "loss_time", b"loss_time", "suspect", b"suspect"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["cause", b"cause", "collector", b"collector", "destinations", b"destinations", "load", b"load", "loss_time", b"loss_time", "memory_limit_bytes", b"memory_limit_bytes", "suspect", b"suspect", "unassigned_targets", b"unassigned_targets"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["destinations", b"destinations", "last_poll_time", b"last_poll_time", "loss_time", b"loss_time", "suspect", b"suspect"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["cause", b"cause", "collector", b"collector", "destinations", b"destinations", "last_poll_time", b"last_poll_time", "load", b"load", "loss_time", b"loss_time", "memory_limit_bytes", b"memory_limit_bytes", "suspect", b"suspect", "unassigned_targets", b"unassigned_targets"]) -> None: ...
 
 global___CollectorLoss = CollectorLoss
 
@@ -1652,7 +1657,7 @@ class GetTimelineResponse(google.protobuf.message.Message):
         def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
             """When the step began."""
         load: builtins.int
-        """Of all collectors together."""
+        """Of all collectors together. A target in a handoff counts once."""
         fullest_load: builtins.int
         """Of the collector that had the most."""
         unscraped_targets: builtins.int

@@ -84,7 +84,8 @@ def test_the_overview_says_when_and_why_and_what_went_where(desk, fleet):
     desk.goto(fleet.url)
     told = problem(desk, f"{fleet.dead} was lost at")
     expect(told).to_contain_text(time_of_loss(fleet))
-    expect(told).to_contain_text(f"ago: it stopped polling. {len(ids)} targets moved: {parts}.")
+    expect(told).to_contain_text("ago: it stopped polling. Its last poll was at")
+    expect(told).to_contain_text(f"earlier. {len(ids)} targets moved: {parts}.")
     [batch] = [row for row in rows(desk, "Recent moves") if row[3].startswith(fleet.dead)]
     named = re.findall(r"app-\d+:80", batch[0])
     assert named == [each.assignment.instance for each in fleet.orphans[:3]]
@@ -283,7 +284,8 @@ def test_across_a_restart_an_open_overview_warns_and_then_says_still_lost(desk, 
     expect(desk.get_by_role("alert")).to_be_hidden()
     told = problem(desk, fleet.dead).filter(has_text="is still lost, since")
     expect(told).to_contain_text(since)
-    expect(told).to_contain_text(f"it stopped polling. {len(fleet.orphans)} targets moved")
+    expect(told).to_contain_text("it stopped polling. Its last poll was at")
+    expect(told).to_contain_text(f"earlier. {len(fleet.orphans)} targets moved")
     assert f"{fleet.dead} is still lost, since" in fleet.allocator.cli("collectors").stdout
 
 
