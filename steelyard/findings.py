@@ -47,6 +47,10 @@ _CAUSES = {
         "the owner reports no scrape",
         "Check that the collector runs, keeps these targets, and can still send its reports.",
     ),
+    pb.UNSCRAPED_CAUSE_JUST_MOVED: (
+        "the new owner has had no time to scrape",
+        "This should pass after its next poll and scrape.",
+    ),
     pb.UNSCRAPED_CAUSE_REFUSED: (
         "the owner refuses data",
         "Give the collector more memory, or add collectors.",
@@ -110,16 +114,25 @@ def of_scrapes(fleet: pb.ListCollectorsResponse) -> Iterator[Finding]:
     owners = sorted(fleet.collectors, key=lambda c: -c.unscraped_targets)
     where = _listed("Collector", [c.name for c in owners if c.unscraped_targets])
     if len(owned) > 1:
-        # The API does not say which collector has which cause, so they are named once.
         title = f"{unscraped_count(fleet):,} of {fleet.targets:,} targets are unscraped."
         yield Finding(min(map(_severity, owned)), title, where.strip(), "unscraped")
         where = ""
     if fleet.unassigned_targets:
         yield _unassigned(fleet)
+    not_polling = {c.name for c in fleet.collectors if c.missed_poll}
     for each in sorted(owned, key=_severity):
         why, advice = _CAUSES.get(each.cause, (enum_words(pb.UnscrapedCause, each.cause), ""))
+        if each.cause in (pb.UNSCRAPED_CAUSE_NOT_POLLED, pb.UNSCRAPED_CAUSE_NOT_REPORTED):
+            quiet = [name for name in each.collectors if name in not_polling]
+            if quiet and len(quiet) == len(each.collectors):
+                why, advice = "the owner polls nothing at all", _CHECK_UNHEARD
+            elif quiet:
+                verb = "polls" if len(quiet) == 1 else "poll"
+                advice = f"{some(quiet)} {verb} nothing at all. For the rest: {advice}"
         title = f"{counted(each.targets, 'target is', 'targets are')} unscraped: {why}."
-        yield Finding(_severity(each), title, _jobs(each) + where + advice, "unscraped")
+        # An older allocator does not say which collector has which cause.
+        whose = _first_few("Collector", each.collectors) or where
+        yield Finding(_severity(each), title, _jobs(each) + whose + advice, "unscraped")
 
 
 def of_polls(
@@ -130,15 +143,15 @@ def of_polls(
     def finding(chosen: Sequence[pb.Collector], what: str, detail: str) -> Finding:
         held = sum(c.targets for c in chosen)
         stranded = f"{counted(held, 'target')} may go unscraped. " if held else ""
-        severity: Severity = "error" if any(c.silent for c in chosen) else "warning"
+        severity: Severity = "error" if any(map(_has_stopped, chosen)) else "warning"
         title = f"{{}} {'has' if len(chosen) == 1 else 'have'} {what}."
-        return _about(chosen, severity, title, stranded + detail)
+        return _about(chosen, severity, title, stranded + detail + _what_follows(chosen))
 
     # Expect no polls from a drained collector, or from any collector while there are no jobs.
     expected = [c for c in collectors if not c.safe_to_stop and (fleet.jobs or c.lost)]
     yield from _of_lost([c for c in expected if c.lost], fleet.start_time.seconds)
     present = [c for c in expected if not c.lost]
-    if silent := [c for c in present if c.silent and c.HasField("last_poll_time")]:
+    if silent := [c for c in present if _has_stopped(c) and c.HasField("last_poll_time")]:
         last = ago(max(c.last_poll_time.seconds for c in silent))
         yield finding(silent, "stopped polling", f"The last poll was {last}.")
     unheard = [c for c in present if not c.HasField("last_poll_time")]
@@ -304,6 +317,20 @@ def fault_state(collector: pb.Collector) -> str:
     return enum_words(pb.CollectorFault, collector.fault)
 
 
+def _has_stopped(collector: pb.Collector) -> bool:
+    """One missed poll is no problem, unless targets go unscraped too."""
+    return collector.silent or (collector.missed_poll and collector.unscraped_targets > 0)
+
+
+def _what_follows(silent: Sequence[pb.Collector]) -> str:
+    if not (due := max(c.loss_due_time.seconds if c.targets else 0 for c in silent)):
+        return ""
+    return (
+        f" Unless a poll comes, the targets move soon after {time_of_day(due)}, when "
+        "steelyard.lost_after and three polls have passed."
+    )
+
+
 def _of_lost(lost: Sequence[pb.Collector], started: float) -> Iterator[Finding]:
     """The latest few each get their story."""
     lost = sorted(lost, key=lambda c: -c.loss.loss_time.seconds)
@@ -391,9 +418,12 @@ def _unassigned(fleet: pb.ListCollectorsResponse) -> Finding:
 
 
 def _jobs(unscraped: pb.Health.Unscraped) -> str:
+    return _first_few("Job", unscraped.jobs)
+
+
+def _first_few(noun: str, names: Sequence[str]) -> str:
     # The API names only the first few, so how many more there are is not known.
-    jobs = unscraped.jobs
-    return f"Jobs: {some(jobs[:3])} and more. " if len(jobs) > 3 else _listed("Job", jobs)
+    return f"{noun}s: {some(names[:3])} and more. " if len(names) > 3 else _listed(noun, names)
 
 
 def _listed(noun: str, names: Sequence[str]) -> str:

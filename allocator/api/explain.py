@@ -53,6 +53,7 @@ _SCRAPES = {
     Unscraped.UNASSIGNED: "it is not scraped, because it has no owner",
     Unscraped.NOT_POLLED: "{owner} has not fetched this job's list lately",
     Unscraped.NOT_REPORTED: "no report of a successful scrape has come from {owner} lately",
+    Unscraped.JUST_MOVED: "it has just moved to {owner}, which has had no time to report a scrape",
     Unscraped.FAILING: "{owner} reports that scrapes of it fail",
     Unscraped.REFUSED: "{owner} refuses data, so what it scrapes may be lost",
 }

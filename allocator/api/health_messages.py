@@ -1,6 +1,7 @@
 """Builds the parts of the API's replies that say whether targets are scraped."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from allocator.api.timestamps import timestamp
 from allocator.config.settings import Settings
@@ -13,7 +14,7 @@ from allocator.targets.target import format_id
 from steelyard.daemon.label_secrets import masked_value
 from steelyard.v1 import allocator_pb2 as pb
 
-_JOBS_NAMED = 5
+_NAMED = 5
 _EXAMPLE_SECONDS = 300.0
 _MAX_UINT64 = 2**64 - 1
 
@@ -24,7 +25,8 @@ def health(found: Health, allocation: Allocation, mask: bool) -> pb.Health:
             pb.Health.Unscraped(
                 cause=_code(cause),
                 targets=sum(by_job.values()),
-                jobs=[job for job, _ in Counter(by_job).most_common(_JOBS_NAMED)],
+                jobs=_most(by_job),
+                collectors=_most(found.unscraped_owners.get(cause, {})),
             )
             for cause in Unscraped
             if (by_job := found.unscraped.get(cause))
@@ -103,6 +105,10 @@ def size_sources(settings: Settings) -> list[pb.SizeSource.ValueType]:
         pb.SIZE_SOURCE_SAMPLING: settings.sampling.enabled,
     }
     return [source for source, on in is_on.items() if on]
+
+
+def _most(counts: Mapping[str, int]) -> list[str]:
+    return [name for name, _ in Counter(counts).most_common(_NAMED)]
 
 
 def _code(cause: Unscraped) -> pb.UnscrapedCause.ValueType:

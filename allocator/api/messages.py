@@ -9,6 +9,7 @@ from allocator.api.timestamps import timestamp
 from allocator.config.top_level import StrategyName
 from allocator.placement import handoffs
 from allocator.placement.allocation import Allocation
+from allocator.placement.health import has_missed_poll
 from allocator.placement.model import Assignment, Collector, WeightSource
 from allocator.placement.summary import summarize
 from allocator.placement.weights import has_fresh_size, size_time
@@ -91,6 +92,10 @@ def collector(
 ) -> pb.Collector:
     unscraped = allocation.health.unscraped_by_collector if allocation.health else {}
     is_silent = now - (c.last_poll or started) > allocation.poll_timeout(c.name)
+    missed_poll = allocation.health is not None and has_missed_poll(c, allocation, now)
+    loss_due = None
+    if missed_poll and allocation.sees_every_poll and not c.lost:
+        loss_due = allocation.liveness.due_at(c.name, allocation.config.steelyard.lost_after, now)
     return pb.Collector(
         name=c.name,
         node=c.node,
@@ -113,6 +118,8 @@ def collector(
         filtered_out=c.name in allocation.filtered_out,
         holds_suspects=c.quarantine,
         silent=is_silent and not allocation.has_peers,
+        missed_poll=missed_poll,
+        loss_due_time=None if loss_due is None else timestamp(loss_due),
         unscraped_targets=unscraped.get(c.name, 0),
         fault=pb.CollectorFault.Value(f"COLLECTOR_FAULT_{c.fault.name if c.fault else _UNSET}"),
         reports=health_messages.reports(c.reports, now, mask) if c.reports else None,

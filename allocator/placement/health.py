@@ -7,12 +7,11 @@ from enum import Enum, auto
 from allocator.placement import memory
 from allocator.placement.allocation import Allocation
 from allocator.placement.handoffs import APPLY_SECONDS
-from allocator.placement.model import Assignment, Collector
+from allocator.placement.liveness import POLL_MARGIN
+from allocator.placement.model import Assignment, Collector, Reason
 from allocator.placement.outcomes import Health, Unscraped, report_timeout
 from allocator.placement.table import AssignmentTable
 from allocator.placement.weights import has_fresh_size
-
-_POLL_MARGIN_SECONDS = 10.0
 
 
 class Evidence(Enum):
@@ -43,8 +42,8 @@ def scrape_status(
 
     waited = now - max(_first_placed(assignment), allocation.placing_since)
     period = allocation.liveness.period(owner.name)
-    is_polled = any(_has_polled(each, job, now) for each in scrapers)
-    if not is_polled and (job in owner.job_polls or waited > 2 * period + _POLL_MARGIN_SECONDS):
+    is_polled = any(has_polled(each, job, now) for each in scrapers)
+    if not is_polled and (job in owner.job_polls or waited > 2 * period + POLL_MARGIN):
         if allocation.has_peers:
             return Evidence.POLLS_ELSEWHERE
         return Unscraped.NOT_POLLED
@@ -54,8 +53,21 @@ def scrape_status(
         return Evidence.POLLED if is_polled else Evidence.TOO_NEW
     if assignment.fails_on(owner):
         return Unscraped.FAILING
-    is_new = not (outcome and outcome.up_at) and waited <= period + APPLY_SECONDS + timeout
-    return Evidence.TOO_NEW if is_new else Unscraped.NOT_REPORTED
+    first_report_takes = period + APPLY_SECONDS + timeout
+    if not (outcome and outcome.up_at) and waited <= first_report_takes:
+        return Evidence.TOO_NEW
+    if _awaits_new_owner(assignment) and now - assignment.since <= first_report_takes:
+        return Unscraped.JUST_MOVED
+    return Unscraped.NOT_REPORTED
+
+
+def has_missed_poll(collector: Collector, allocation: Allocation, now: float) -> bool:
+    """Whether it polls nothing at all, as opposed to leaving out some job. For the leader."""
+    silence = now - max(collector.last_poll or 0, allocation.placing_since)
+    return (
+        not allocation.has_peers
+        and silence > allocation.liveness.period(collector.name) + POLL_MARGIN
+    )
 
 
 def survey(allocation: Allocation, now: float, *, faults_are_widespread: bool) -> Health:
@@ -63,7 +75,7 @@ def survey(allocation: Allocation, now: float, *, faults_are_widespread: bool) -
     table = allocation.table
     evidence: Counter[Evidence] = Counter()
     unscraped: defaultdict[Unscraped, Counter[str]] = defaultdict(Counter)
-    by_collector: Counter[str] = Counter()
+    owners: defaultdict[Unscraped, Counter[str]] = defaultdict(Counter)
     for assignment in table.unassigned:
         unscraped[Unscraped.UNASSIGNED][assignment.target.job] += 1
     for collector in table.collectors.values():
@@ -73,14 +85,16 @@ def survey(allocation: Allocation, now: float, *, faults_are_widespread: bool) -
                     evidence[status] += count
                 else:
                     unscraped[status][job] += count
-                    by_collector[collector.name] += count
+                    owners[status][collector.name] += count
 
+    blamed = (counts for cause, counts in owners.items() if cause is not Unscraped.JUST_MOVED)
     settings, shared = allocation.config.steelyard, allocation.shared_load_keys
     measurable = table.assignments.values() if settings.measures else ()
     sampled = measurable if settings.sampling.enabled else ()
     return Health(
         unscraped=dict(unscraped),
-        unscraped_by_collector=by_collector,
+        unscraped_owners=dict(owners),
+        unscraped_by_collector=sum(blamed, Counter[str]()),
         known_by_polls=evidence[Evidence.POLLED] + evidence[Evidence.POLLS_ELSEWHERE],
         too_new=evidence[Evidence.TOO_NEW],
         fresh_sizes=sum([has_fresh_size(each, allocation, now) for each in measurable]),
@@ -108,7 +122,7 @@ def _count(
     owned = collector.owned[job].values()
     if allocation.config.steelyard.reports.enabled:
         return Counter([scrape_status(each, allocation, now) for each in owned]).items()
-    if _has_polled(collector, job, now):
+    if has_polled(collector, job, now):
         return [(Evidence.POLLED, len(owned))]
     # By polls alone, targets that were placed together have the same status, so ask about one.
     alike: defaultdict[float | Assignment, list[Assignment]] = defaultdict(list)
@@ -117,11 +131,17 @@ def _count(
     return [(scrape_status(group[0], allocation, now), len(group)) for group in alike.values()]
 
 
+def _awaits_new_owner(assignment: Assignment) -> bool:
+    """Whether it has changed hands, and no scrape has been reported since."""
+    has_moved = bool(assignment.first_since) and assignment.reason is not Reason.MOVE_CALLED_OFF
+    return has_moved and not (assignment.outcome and assignment.outcome.up_at > assignment.since)
+
+
 def _first_placed(assignment: Assignment) -> float:
     """A move must not make a target that was never scraped count as new again."""
     return assignment.first_since or assignment.since
 
 
-def _has_polled(collector: Collector, job: str, now: float) -> bool:
+def has_polled(collector: Collector, job: str, now: float) -> bool:
     poll = collector.job_polls.get(job)
-    return poll is not None and now - poll.at <= 2 * poll.period + _POLL_MARGIN_SECONDS
+    return poll is not None and now - poll.at <= 2 * poll.period + POLL_MARGIN

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from allocator.placement.model import Poll
 
 MISSED_POLLS = 3
+POLL_MARGIN = 10.0  # seconds by which a poll may be late
 DEFAULT_PERIOD = 30.0  # the OpenTelemetry collector's, which does not send its period
 
 
@@ -49,6 +50,14 @@ class Liveness:
             return at_least
         _, period = self._heard.get(name, (self._clock, None))
         return max(at_least, MISSED_POLLS * (period or self._latest.period))
+
+    def due_at(self, name: str, at_least: float, now: float) -> float | None:
+        """When it will be overdue. None unless another's polls keep the clock running."""
+        latest = self._latest
+        if not latest or name not in self._heard or now - latest.at > latest.period + POLL_MARGIN:
+            return None
+        heard_at, _ = self._heard[name]
+        return latest.at + self.timeout(name, at_least) - (self._clock - heard_at)
 
     def is_overdue(self, name: str, at_least: float) -> bool:
         if self._latest is None:

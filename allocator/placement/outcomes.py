@@ -34,6 +34,7 @@ class Unscraped(StrEnum):
     NOT_REPORTED = "not_reported"
     FAILING = "failing"
     REFUSED = "refused"
+    JUST_MOVED = "just_moved"  # so its new owner is not to blame
 
 
 class ScrapeLog(msgspec.Struct, gc=False):
@@ -123,6 +124,7 @@ class Health:
     """The fields are those of the API's Health message."""
 
     unscraped: Mapping[Unscraped, Mapping[str, int]]  # by cause, then job
+    unscraped_owners: Mapping[Unscraped, Mapping[str, int]]  # by cause, then collector
     unscraped_by_collector: Mapping[str, int]
     known_by_polls: int
     too_new: int

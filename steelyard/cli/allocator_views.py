@@ -196,12 +196,14 @@ def _target_notes(target: pb.Target) -> Iterator[str]:
 
 
 def _warnings(reply: pb.ListCollectorsResponse) -> Iterator[str]:
+    polls = list(findings.of_polls(reply.collectors, reply))
+    yield from (_sentence(each) for each in polls if each.severity == "error")
     yield from map(_sentence, findings.of_scrapes(reply))
     if not (reply.HasField("health") or predates_health(reply)):
         yield _sentence(findings.UNKNOWN)
     yield from map(_sentence, findings.of_crashes(reply.recent_crashes))
     yield from map(_sentence, findings.of_memory(reply.health.memory))
-    yield from map(_sentence, findings.of_polls(reply.collectors, reply))
+    yield from (_sentence(each) for each in polls if each.severity != "error")
     yield from map(_sentence, findings.of_idle(reply.collectors, reply))
     yield from map(_sentence, findings.of_reports(reply.collectors, reply))
     counts = {

@@ -108,6 +108,8 @@ class _UnscrapedCauseEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper.
     """Its owner reports that scrapes of it fail."""
     UNSCRAPED_CAUSE_REFUSED: _UnscrapedCause.ValueType  # 5
     """Its owner refuses data, so what it scrapes may be lost."""
+    UNSCRAPED_CAUSE_JUST_MOVED: _UnscrapedCause.ValueType  # 6
+    """It was not scraped before its last move, and its new owner has had no time to report a scrape."""
 
 class UnscrapedCause(_UnscrapedCause, metaclass=_UnscrapedCauseEnumTypeWrapper):
     """Why a target has had no recent successful scrape. Later versions may add values."""
@@ -124,6 +126,8 @@ UNSCRAPED_CAUSE_FAILING: UnscrapedCause.ValueType  # 4
 """Its owner reports that scrapes of it fail."""
 UNSCRAPED_CAUSE_REFUSED: UnscrapedCause.ValueType  # 5
 """Its owner refuses data, so what it scrapes may be lost."""
+UNSCRAPED_CAUSE_JUST_MOVED: UnscrapedCause.ValueType  # 6
+"""It was not scraped before its last move, and its new owner has had no time to report a scrape."""
 global___UnscrapedCause = UnscrapedCause
 
 class _CollectorFault:
@@ -330,6 +334,8 @@ class Collector(google.protobuf.message.Message):
     LOSS_FIELD_NUMBER: builtins.int
     RESTARTS_FIELD_NUMBER: builtins.int
     LAST_EXIT_REASON_FIELD_NUMBER: builtins.int
+    MISSED_POLL_FIELD_NUMBER: builtins.int
+    LOSS_DUE_TIME_FIELD_NUMBER: builtins.int
     name: builtins.str
     """What it sends as collector_id."""
     node: builtins.str
@@ -362,7 +368,7 @@ class Collector(google.protobuf.message.Message):
     def breakdown(self) -> global___LoadBreakdown:
         """Set only by ListCollectors, and only on request."""
     unscraped_targets: builtins.int
-    """How many of its targets have had no recent successful scrape."""
+    """How many of its targets have had no recent successful scrape, less those JUST_MOVED to it."""
     fault: global___CollectorFault.ValueType
     @property
     def reports(self) -> global___CollectorReports:
@@ -388,6 +394,13 @@ class Collector(google.protobuf.message.Message):
     """How often its container has ended in its present pod. Unset unless it is a pod."""
     last_exit_reason: builtins.str
     """The kubelet's reason for the latest of those, such as OOMKilled."""
+    missed_poll: builtins.bool
+    """It has polled no job at all for longer than its poll period and 10 s. Only a leader knows it."""
+    @property
+    def loss_due_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """After a missed poll: it is `lost` soon after this time, unless it polls. Unset if silence will
+        not lose it, as while no other collector polls.
+        """
     def __init__(
         self,
         *,
@@ -417,9 +430,11 @@ class Collector(google.protobuf.message.Message):
         loss: global___CollectorLoss | None = ...,
         restarts: builtins.int | None = ...,
         last_exit_reason: builtins.str = ...,
+        missed_poll: builtins.bool = ...,
+        loss_due_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["_restarts", b"_restarts", "breakdown", b"breakdown", "last_poll_time", b"last_poll_time", "loss", b"loss", "reports", b"reports", "restarts", b"restarts"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["_restarts", b"_restarts", "breakdown", b"breakdown", "capacity", b"capacity", "draining", b"draining", "fault", b"fault", "filtered_out", b"filtered_out", "holds_suspects", b"holds_suspects", "last_exit_reason", b"last_exit_reason", "last_poll_time", b"last_poll_time", "leaving_load", b"leaving_load", "leaving_targets", b"leaving_targets", "load", b"load", "loss", b"loss", "lost", b"lost", "memory_limit_bytes", b"memory_limit_bytes", "name", b"name", "node", b"node", "on_probation", b"on_probation", "pool", b"pool", "reports", b"reports", "restarts", b"restarts", "safe_to_stop", b"safe_to_stop", "silent", b"silent", "targets", b"targets", "terminating", b"terminating", "unscraped_targets", b"unscraped_targets", "zone", b"zone"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_restarts", b"_restarts", "breakdown", b"breakdown", "last_poll_time", b"last_poll_time", "loss", b"loss", "loss_due_time", b"loss_due_time", "reports", b"reports", "restarts", b"restarts"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_restarts", b"_restarts", "breakdown", b"breakdown", "capacity", b"capacity", "draining", b"draining", "fault", b"fault", "filtered_out", b"filtered_out", "holds_suspects", b"holds_suspects", "last_exit_reason", b"last_exit_reason", "last_poll_time", b"last_poll_time", "leaving_load", b"leaving_load", "leaving_targets", b"leaving_targets", "load", b"load", "loss", b"loss", "loss_due_time", b"loss_due_time", "lost", b"lost", "memory_limit_bytes", b"memory_limit_bytes", "missed_poll", b"missed_poll", "name", b"name", "node", b"node", "on_probation", b"on_probation", "pool", b"pool", "reports", b"reports", "restarts", b"restarts", "safe_to_stop", b"safe_to_stop", "silent", b"silent", "targets", b"targets", "terminating", b"terminating", "unscraped_targets", b"unscraped_targets", "zone", b"zone"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["_restarts", b"_restarts"]) -> typing_extensions.Literal["restarts"] | None: ...
 
 global___Collector = Collector
@@ -505,19 +520,24 @@ class Health(google.protobuf.message.Message):
         CAUSE_FIELD_NUMBER: builtins.int
         TARGETS_FIELD_NUMBER: builtins.int
         JOBS_FIELD_NUMBER: builtins.int
+        COLLECTORS_FIELD_NUMBER: builtins.int
         cause: global___UnscrapedCause.ValueType
         targets: builtins.int
         @property
         def jobs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
             """The jobs with the most of them, at most 5."""
+        @property
+        def collectors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+            """The owners with the most of them, at most 5."""
         def __init__(
             self,
             *,
             cause: global___UnscrapedCause.ValueType = ...,
             targets: builtins.int = ...,
             jobs: collections.abc.Iterable[builtins.str] | None = ...,
+            collectors: collections.abc.Iterable[builtins.str] | None = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing_extensions.Literal["cause", b"cause", "jobs", b"jobs", "targets", b"targets"]) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["cause", b"cause", "collectors", b"collectors", "jobs", b"jobs", "targets", b"targets"]) -> None: ...
 
     UNSCRAPED_FIELD_NUMBER: builtins.int
     KNOWN_BY_POLLS_FIELD_NUMBER: builtins.int

@@ -1,4 +1,4 @@
-"""What needs attention, and what to check: unscraped targets first, and then the worst."""
+"""What needs attention, and what to check: dead collectors, unscraped targets, then the worst."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,8 +13,11 @@ _LEADING_SENTENCES = 3  # a thousand failing jobs must not bury the other proble
 def find(fleet: pb.ListCollectorsResponse, jobs: Sequence[pb.Job]) -> list[Problem]:
     places = {said: address("job", name=job.name) for job in jobs for said in job.problems}
     sentences = [_reported(said, places.get(said)) for said in fleet.problems]
+    polls = list(map(_linked, findings.of_polls(fleet.collectors, fleet)))
+    dead = [problem for problem in polls if problem.severity == "error"]
     others = [
         *_of_crashes(fleet.recent_crashes),
+        *(problem for problem in polls if problem not in dead),
         *_of_collectors(fleet.collectors, fleet),
         *_of_targets(fleet),
         *_of_measurements(fleet),
@@ -27,12 +30,19 @@ def find(fleet: pb.ListCollectorsResponse, jobs: Sequence[pb.Job]) -> list[Probl
     unscraped = list(map(_linked, findings.of_scrapes(fleet)))
     if not fleet.HasField("health"):
         unscraped.append(_linked(findings.UNKNOWN))
-    return [*unscraped, *sentences[:_LEADING_SENTENCES], *others, *sentences[_LEADING_SENTENCES:]]
+    return [
+        *dead,
+        *unscraped,
+        *sentences[:_LEADING_SENTENCES],
+        *others,
+        *sentences[_LEADING_SENTENCES:],
+    ]
 
 
 def of_collector(collector: pb.Collector, fleet: pb.ListCollectorsResponse) -> list[Problem]:
     crashes = [each for each in fleet.recent_crashes if each.collector == collector.name]
-    found = [*_of_crashes(crashes), *_of_collectors([collector], fleet)]
+    polls = map(_linked, findings.of_polls([collector], fleet))
+    found = [*_of_crashes(crashes), *polls, *_of_collectors([collector], fleet)]
     if count := collector.unscraped_targets:
         title = f"{count:,} of its targets {'is' if count == 1 else 'are'} unscraped."
         place = address("targets", collector=collector.name, only="unscraped")
@@ -60,7 +70,6 @@ def _of_collectors(
             "List them under steelyard.collectors, or check collector_selector or collectors_from."
         )
         yield Problem("error", "There are no collectors.", advice)
-    yield from map(_linked, findings.of_polls(collectors, fleet))
     yield from map(_linked, findings.of_idle(collectors, fleet))
     yield from map(_linked, findings.of_reports(collectors, fleet))
 

@@ -120,6 +120,7 @@ def test_a_dead_collector_is_the_first_problem_long_before_it_is_lost(
 
     dead.stop(signal.SIGKILL)
     says = r"2 targets are unscraped: .* Job: app\. Collector: dead\."
-    wait(lambda: re.match(says, opening(allocator)[0]), "its targets to come first")
+    wait_for_opening(allocator, "dead has stopped polling.")
+    wait(lambda: re.match(says, opening(allocator)[1]), "its targets to come next")
     wait(lambda: unscraped(allocator) == 2, "the metric")
     assert "2 of its targets are unscraped" in allocator.get("/ui/collector", name="dead").text
