@@ -59,12 +59,14 @@ class _ScrapeUrl(NamedTuple):
 
 
 def named(name: str, candidates: Iterable[Found]) -> Iterator[Found]:
-    """Those whose id, instance, discovered address or pod is `name`, as it is or as it is shown."""
-    target_id, piece = _as_id(name), longest_unmasked(name)
+    """Those whose id, instance, address, pod or URL is `name`, as it is or as it is shown."""
+    target_id, piece, url = _as_id(name), longest_unmasked(name), _ScrapeUrl.parse(name)
+    has_host = holds_in_any_case(url.host if url else "")
     for found in candidates:
         is_known_as = isinstance(found, Target) and (
             found.id == target_id
             or (found.packed_labels.may_hold(name) and found.labels["instance"] == name)
+            or (url and has_host(found.packed_labels) and url.is_scraped_by(found.labels))
         )
         is_shown = piece != name and isinstance(found, Target) and _is_shown_as(name, piece, found)
         if is_known_as or is_shown or (found.entry and _is_named(name, found.entry)):
@@ -109,10 +111,14 @@ def finder(text: str, *, mask: bool = True) -> Callable[[Target | Dropped], bool
 def is_name_of(name: str, drop: Dropped, as_shown: Mapping[str, str]) -> bool:
     """Settles what `name_filter` and `address_filter` let through."""
     both = discovered_labels(drop), as_shown
+    if (url := _ScrapeUrl.parse(name)) and url.is_address_of(both[0]):
+        return True
     return any(labels.get(label, "") == name for labels in both for label in _NAMES)
 
 
 def name_filter(name: str) -> LabelFilter:
+    if _ScrapeUrl.parse(name):
+        return text_filter(name)
     if longest_unmasked(name) != name:
         return address_filter(name)
     return LabelFilter(lambda entry: _is_named(name, entry))

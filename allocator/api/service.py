@@ -105,7 +105,7 @@ class Service:
             name = request.target[:_QUOTED]
             if request.dropped_id:
                 raise _not_found(f"no dropped target at the address {name!r} has that dropped_id")
-            raise _not_found(f"no target has the id, instance, address or pod name {name!r}")
+            raise _not_found(f"no target has the URL, id, instance, address or pod name {name!r}")
         return reply
 
     async def WatchAssignments(

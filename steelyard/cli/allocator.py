@@ -92,7 +92,7 @@ def targets(
 @daemon.command("explain 10.0.0.5:9100", "explain postgres-0 --job databases")
 def explain(
     allocator: Allocator,
-    target: Annotated[str, typer.Argument(help="Its instance, address, pod name or id.")],
+    target: Annotated[str, typer.Argument(help="Its instance, address, URL, pod name or id.")],
     job: Job = "",
     everything: Annotated[
         bool, typer.Option("--all", help="Explain every match, with its labels.")

@@ -1723,7 +1723,7 @@ class ExplainTargetRequest(google.protobuf.message.Message):
     DROPPED_ID_FIELD_NUMBER: builtins.int
     MASK_SECRETS_FIELD_NUMBER: builtins.int
     target: builtins.str
-    """A target's id, its instance label, its discovered address or its pod's name."""
+    """A target's id, its instance label, its discovered address, its pod's name or its scrape URL."""
     job: builtins.str
     """If set, look only in this job."""
     dropped_id: builtins.str

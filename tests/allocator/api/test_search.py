@@ -3,7 +3,7 @@ import pytest
 from allocator.api import search
 from allocator.config.jobs import Global, Job
 from allocator.targets.packing import entry_of
-from allocator.targets.target import TargetBuilder
+from allocator.targets.target import TargetBuilder, discovered_labels
 
 PROBE = {"__metrics_path__": "/probe", "__param_target": "https://a.example/", "instance": "a"}
 
@@ -45,3 +45,25 @@ def test_without_masking_a_search_tells_secrets_apart(text):
         return search.finder(text, mask=False)(builder.build(labels, entry_of(labels)))
 
     assert (finds("ann"), finds("bob")) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("url", "names_kept", "names_dropped"),
+    [
+        ("http://h:1/metrics", True, True),
+        ("H:1/metrics", True, True),
+        ("http://h:1", True, True),
+        ("http://h:1/other", False, True),  # a dropped target has no final path
+        ("http://h:10/metrics", False, False),
+    ],
+)
+def test_a_url_names_a_target(url, names_kept, names_dropped):
+    labels = {"__address__": "h:1"}
+    keeping = Job(job_name="app")
+    dropping = Job.model_validate({"job_name": "app", "relabel_configs": [{"action": "drop"}]})
+    kept, drop = (
+        TargetBuilder(job.inheriting(Global())).build(labels, entry_of(labels))
+        for job in (keeping, dropping)
+    )
+    assert bool(list(search.named(url, [kept]))) is names_kept
+    assert search.is_name_of(url, drop, discovered_labels(drop)) is names_dropped
