@@ -1,17 +1,21 @@
 """Says why a target has its weight and its owner, whether it is scraped, or why it is dropped."""
 
+from urllib.parse import quote
+
 from allocator.config.jobs import Job
 from allocator.config.rules import Action
 from allocator.placement.allocation import Allocation
-from allocator.placement.health import Evidence, scrape_status
+from allocator.placement.health import Evidence, has_polled, scrape_status
 from allocator.placement.model import Assignment, Reason, SizeSource, WeightSource
 from allocator.placement.outcomes import Unscraped
 from allocator.placement.weights import has_fresh_size, size_time
+from allocator.sampling.urls import scrape_url
 from allocator.targets import shown
 from allocator.targets.relabel import Labels
-from allocator.targets.target import Dropped, TargetBuilder, discovered_labels
+from allocator.targets.target import Dropped, Target, TargetBuilder, discovered_labels
 from steelyard import durations
-from steelyard.daemon.label_secrets import masked_labels
+from steelyard.daemon.fields import MASK
+from steelyard.daemon.label_secrets import masked_labels, masked_value
 from steelyard.phrases import label_set, some
 
 _PLACEMENTS = {
@@ -46,7 +50,7 @@ _PLACEMENTS = {
     "one that is empty or already holds suspects",
 }
 _SCRAPES = {
-    Evidence.REPORTED: "it is scraped, by its collector's reports",
+    Evidence.REPORTED: "{owner} reports that it scrapes it",
     Evidence.POLLED: "{owner} fetches its list; without reports, nothing shows that it is scraped",
     Evidence.POLLS_ELSEWHERE: "{owner} does not poll this replica, but may poll another",
     Evidence.TOO_NEW: "it is too soon to tell whether {owner} scrapes it",
@@ -76,21 +80,27 @@ def placement(assignment: Assignment, now: float) -> str:
         is_timed = not (assignment.owner and assignment.owner.reports_scrapes)
         if handoff.ends_at is not None and is_timed:
             until = f"for another {max(handoff.ends_at - now, 0):.0f}s"
-        text += f"; {handoff.previous.name} also scrapes it {until}"
+        previous = handoff.previous
+        if not has_polled(previous, assignment.target.job, now):
+            text += (
+                f"; it also stays in {previous.name}'s list {until}, though {previous.name} has "
+                "not been seen to fetch that list lately"
+            )
+        else:
+            verb = "tries to scrape" if assignment.fails_on(previous) else "scrapes"
+            text += f"; {previous.name} also {verb} it {until}"
     return text
 
 
 def weight(assignment: Assignment, allocation: Allocation, now: float, *, mask: bool = True) -> str:
     notes = [_weight_source(assignment, allocation, now, mask)]
-    key_labels, settings = allocation.load_key_labels, allocation.config.steelyard
+    key_labels = allocation.load_key_labels
     labels = shown.labels(assignment.target, mask=mask)
     key = label_set(key_labels, (labels.get(name, "") for name in key_labels))
     if key_labels and not assignment.measured:
         notes.append(f"metricsd has no load for {key}")
     if sharing := allocation.shared_load_keys.get(assignment.load_key):
         notes.append(f"{sharing:,} targets share the key {key}, so metricsd cannot tell them apart")
-    if assignment.sampling_error and settings.sampling.enabled:
-        notes.append(f"it could not be sampled: {assignment.sampling_error}")
     if assignment.target.has_invalid_annotation:
         annotation = assignment.target.annotation
         notes.append(f"its annotation {annotation!r} is not an integer from 1 to 100")
@@ -102,6 +112,11 @@ def weight(assignment: Assignment, allocation: Allocation, now: float, *, mask: 
 def scrapes(assignment: Assignment, allocation: Allocation, now: float) -> str:
     outcome, status = assignment.outcome, scrape_status(assignment, allocation, now)
     notes = [_SCRAPES[status].format(owner=assignment.owner and assignment.owner.name)]
+    if (owner := assignment.owner) and assignment.fails_on(owner):
+        notes.append(
+            f"reports do not carry the error, so look on {owner.name}'s own /targets page, or in "
+            "its log"
+        )
     if outcome and outcome.up_at:
         notes.append(
             f"its last successful scrape was {_ago(outcome.up_at, now)}, by {outcome.up_on}"
@@ -119,6 +134,31 @@ def scrapes(assignment: Assignment, allocation: Allocation, now: float) -> str:
     if assignment.avoided:
         notes.append(f"for now it is kept off {some(sorted(assignment.avoided))}, which failed it")
     return "; ".join(notes)
+
+
+def sampling(assignment: Assignment, allocation: Allocation) -> str:
+    if assignment.sampling_error and allocation.config.steelyard.sampling.enabled:
+        return f"it could not be sampled: {assignment.sampling_error}"
+    return ""
+
+
+def url(target: Target, allocation: Allocation, *, mask: bool = True) -> str:
+    """Empty if it is not known."""
+    job = (allocation.jobs or {}).get(target.job)
+    if not (job and allocation.config.relabels):
+        return ""
+    if mask and job.params:  # labels hold only the first of a parameter's values
+        secrets = shown.secrets(target)
+        params = {
+            name: [masked_value(f"__param_{name}", value, secrets) for value in values]
+            for name, values in job.params.items()
+        }
+        job = job.model_copy(update={"params": params})
+    try:
+        found = scrape_url(job, shown.labels(target, mask=mask))
+    except ValueError:
+        return ""
+    return found.replace(quote(MASK), MASK) if mask else found
 
 
 def read_labels(drop: Dropped, job: Job) -> Labels:

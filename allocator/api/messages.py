@@ -215,6 +215,8 @@ def explain_kept(
             discovered_labels=shown.discovered(found, mask=mask),
             weight_explanation=explain.weight(assignments[found.id], allocation, now, mask=mask),
             placement_explanation=explain.placement(assignments[found.id], now),
+            scrape_url=explain.url(found, allocation, mask=mask),
+            sampling_explanation=explain.sampling(assignments[found.id], allocation),
             scrape_explanation=explain.scrapes(assignments[found.id], allocation, now),
         )
     return reply

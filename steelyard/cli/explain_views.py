@@ -38,7 +38,7 @@ def answer(reply: pb.ExplainTargetResponse) -> RenderableType:
         furthest = max(dropped, key=lambda d: d.rule_index if d.rule else float("inf"))
         heading = f"Not scraped: {drops}. This one passed the most rules:"
         return Group(heading, "", _fact_table(_dropped_facts(furthest)), "", _ON_REQUEST)
-    first = _fact_table(_kept_facts(kept[0])) if len(kept) == 1 else _several(kept)
+    first = _fact_table(_kept_facts(kept[0], is_brief=True)) if len(kept) == 1 else _several(kept)
     rest = [printable(f"Besides, {drops}: {some(jobs)}.")] if dropped else []
     return Group(first, "", *rest, _ON_REQUEST)
 
@@ -62,14 +62,17 @@ def _count(matches: Sequence[object], one: str, several: str) -> str:
     return at_least + counted(len(matches), one, several)
 
 
-def _kept_facts(kept: _Kept) -> dict[str, str]:
+def _kept_facts(kept: _Kept, *, is_brief: bool = False) -> dict[str, str]:
     target, place = kept.target, kept.target.assignment
+    has_url = kept.scrape_url and (target.unscraped or not is_brief)
     return {
         "Target": f"{place.instance} in job {place.job} (id {place.target_id})",
+        **({"URL": kept.scrape_url} if has_url else {}),
         **({"Scrapes": kept.scrape_explanation} if kept.scrape_explanation else {}),
+        **({"Sampling": kept.sampling_explanation} if kept.sampling_explanation else {}),
         "Weight": f"{target.weight:,}: {kept.weight_explanation}",
         "Owner": f"{place.collector or 'none'}, since {ago(place.since_time.seconds)}",
-        "Why": kept.placement_explanation,
+        "Placement": kept.placement_explanation,
     }
 
 

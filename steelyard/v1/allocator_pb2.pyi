@@ -1775,6 +1775,8 @@ class ExplainTargetResponse(google.protobuf.message.Message):
         WEIGHT_EXPLANATION_FIELD_NUMBER: builtins.int
         PLACEMENT_EXPLANATION_FIELD_NUMBER: builtins.int
         SCRAPE_EXPLANATION_FIELD_NUMBER: builtins.int
+        SCRAPE_URL_FIELD_NUMBER: builtins.int
+        SAMPLING_EXPLANATION_FIELD_NUMBER: builtins.int
         @property
         def target(self) -> global___Target: ...
         @property
@@ -1785,6 +1787,10 @@ class ExplainTargetResponse(google.protobuf.message.Message):
         placement_explanation: builtins.str
         scrape_explanation: builtins.str
         """What is known of its scrapes, and whether from reports or from polls alone."""
+        scrape_url: builtins.str
+        """What its owner fetches. Empty if that is not known, as when collectors do the relabeling."""
+        sampling_explanation: builtins.str
+        """Why the allocator's own last attempt to measure it failed, or none is made. Empty otherwise."""
         def __init__(
             self,
             *,
@@ -1793,9 +1799,11 @@ class ExplainTargetResponse(google.protobuf.message.Message):
             weight_explanation: builtins.str = ...,
             placement_explanation: builtins.str = ...,
             scrape_explanation: builtins.str = ...,
+            scrape_url: builtins.str = ...,
+            sampling_explanation: builtins.str = ...,
         ) -> None: ...
         def HasField(self, field_name: typing_extensions.Literal["target", b"target"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing_extensions.Literal["discovered_labels", b"discovered_labels", "placement_explanation", b"placement_explanation", "scrape_explanation", b"scrape_explanation", "target", b"target", "weight_explanation", b"weight_explanation"]) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["discovered_labels", b"discovered_labels", "placement_explanation", b"placement_explanation", "sampling_explanation", b"sampling_explanation", "scrape_explanation", b"scrape_explanation", "scrape_url", b"scrape_url", "target", b"target", "weight_explanation", b"weight_explanation"]) -> None: ...
 
     KEPT_FIELD_NUMBER: builtins.int
     DROPPED_FIELD_NUMBER: builtins.int
