@@ -8,7 +8,7 @@ from allocator.placement.allocation import Allocation
 from allocator.placement.health import Evidence, has_polled, scrape_status
 from allocator.placement.model import Assignment, Reason, SizeSource, WeightSource
 from allocator.placement.outcomes import Unscraped
-from allocator.placement.weights import has_fresh_size, size_time
+from allocator.placement.weights import has_fresh_source, size_time
 from allocator.sampling.urls import scrape_url
 from allocator.targets import shown
 from allocator.targets.relabel import Labels
@@ -180,7 +180,7 @@ def _measurement(assignment: Assignment, allocation: Allocation, now: float) -> 
         unit = f"samples per second, from {assignment.measured:,} every {interval:g}s"
     if assignment.size_source is None:
         return f"{unit}, as last measured before this allocator began to lead"
-    last = "" if has_fresh_size(assignment, allocation, now) else "last "
+    last = "" if has_fresh_source(assignment, allocation, now) else "last "
     when = _ago(size_time(assignment, allocation, now), now)
     return f"{unit}, as {last}measured by {_SIZE_SOURCES[assignment.size_source]} {when}"
 

@@ -252,6 +252,7 @@ class Assignment(msgspec.Struct, eq=False, gc=False):
     first_since: float = 0.0  # `since` as it was before the first move; 0 until then
     size_source: SizeSource | None = None  # of `measured`; None if that comes from storage
     measured_at: float = 0.0  # when that source last confirmed it
+    sampled_at: float = 0.0  # when sampling last gave a size, even if another source outranks it
     sampling_error: str = ""  # why the last attempt to sample it failed, or none is made
     outcome: ScrapeHistory | None = None
     avoided: dict[str, float] | None = None  # collectors that failed it, and until when they count

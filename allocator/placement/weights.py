@@ -22,20 +22,29 @@ _PIPELINE, _MEASURED = SizeSource.LOAD_PIPELINE, WeightSource.MEASURED
 
 
 def has_fresh_size(assignment: Assignment, allocation: Allocation, now: float) -> bool:
+    """Whether any source has a fresh size. A sample still counts once later reports have ended."""
+    if has_fresh_source(assignment, allocation, now):
+        return True
+    sampled_at = assignment.sampled_at
+    return sampled_at > 0 and now - sampled_at <= _lifetime(assignment, SizeSource.SAMPLING)
+
+
+def has_fresh_source(assignment: Assignment, allocation: Allocation, now: float) -> bool:
     """Whether the source of its size still confirms it."""
     source = assignment.size_source
     if source is _PIPELINE:
         return allocation.loads_are_current and assignment.has_load
-    if source is None:
-        return False
-    lifetime = _FRESH_INTERVALS[source] * assignment.target.interval
-    return now - assignment.measured_at <= max(lifetime, _FRESH_AT_LEAST_SECONDS)
+    return source is not None and now - assignment.measured_at <= _lifetime(assignment, source)
+
+
+def _lifetime(assignment: Assignment, source: SizeSource) -> float:
+    return max(_FRESH_INTERVALS[source] * assignment.target.interval, _FRESH_AT_LEAST_SECONDS)
 
 
 def size_time(assignment: Assignment, allocation: Allocation, now: float) -> float:
     """When its source last confirmed its size. metricsd sends only changes, so silence confirms."""
     is_streamed = assignment.size_source is _PIPELINE
-    is_current = is_streamed and has_fresh_size(assignment, allocation, now)
+    is_current = is_streamed and has_fresh_source(assignment, allocation, now)
     return now if is_current else assignment.measured_at
 
 
@@ -111,11 +120,13 @@ class WeightResolver:
         self, assignment: Assignment, samples: int, source: SizeSource, now: float
     ) -> None:
         """Takes a reported or sampled size, unless a source that ranks higher has a fresh one."""
+        if source is SizeSource.SAMPLING:
+            assignment.sampled_at = now
         is_reported = assignment.size_source is SizeSource.REPORTS
         if self._has_own_load(assignment) or (
             source is SizeSource.SAMPLING
             and is_reported
-            and has_fresh_size(assignment, self._allocation, now)
+            and has_fresh_source(assignment, self._allocation, now)
         ):
             return
         assignment.size_source, assignment.measured_at = source, now
@@ -153,7 +164,7 @@ class WeightResolver:
     def forget_size(self, assignment: Assignment) -> None:
         self._table.set_measured(assignment, 0)
         self._peaks.forget(assignment)
-        assignment.size_source = None
+        assignment.size_source, assignment.sampled_at = None, 0.0
 
     def add(self, assignment: Assignment) -> None:
         """Call it when a target has been discovered, or has been given other labels."""

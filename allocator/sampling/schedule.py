@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from allocator.placement.allocation import Allocation
 from allocator.placement.model import SizeSource
-from allocator.placement.weights import has_fresh_size
+from allocator.placement.weights import has_fresh_source
 from allocator.targets.target import Target
 
 SCRAPES_PER_REFRESH = 100
@@ -52,7 +52,7 @@ def survey(
         last = max(tried[target.job].get(target.id, 0.0), assignment.measured_at)
         if is_due(target, last, now) and not (
             assignment.size_source in _HIGHER_SOURCES
-            and has_fresh_size(assignment, allocation, now)
+            and has_fresh_source(assignment, allocation, now)
         ):
             due.append((last, assignment.measured > 0, target.id, target))
     found.due = [each[-1] for each in reversed(heapq.nsmallest(most_due, due))]

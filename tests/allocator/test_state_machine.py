@@ -40,6 +40,7 @@ LEARNED_AGAIN = (
     "first_since",
     "size_source",
     "measured_at",
+    "sampled_at",
     "sampling_error",
     "outcome",
     "avoided",

@@ -257,3 +257,15 @@ def test_the_load_unit_decides_what_is_evened_out(unit, rates):
 def test_either_source_turns_rebalancing_on(source):
     assert not Simulation(1, metricsd={}).config.steelyard.rebalances
     assert Simulation(1, metricsd={}, **{source: ON}).config.steelyard.rebalances
+
+
+@pytest.mark.parametrize(("is_sampled", "fresh"), [(True, [1, 0]), (False, [0, 0])])
+def test_a_sample_keeps_a_size_fresh_after_reports_have_stopped(is_sampled, fresh):
+    simulation, seen = one_collector(sampling=ON), []
+    if is_sampled:
+        sample(simulation, 10)
+    simulation.scrape(15, lambda *_: 20)
+    for intervals in 298, 2:
+        simulation.wait(intervals * 15)
+        seen.append(simulation.allocation.health.fresh_sizes)
+    assert (seen, size(simulation)) == (fresh, (20, SizeSource.REPORTS))
