@@ -130,7 +130,8 @@ def test_a_burst_spreads_over_nodes_that_are_nearly_alike(cluster, metricsd, sta
 def test_the_penalty_spreads_a_burst_over_nodes_that_differ(cluster, metricsd, start_scheduler):
     idle, penalty = {"good": 0.9, "fair": 0.7, "busy": 0.5}, {"amount": 0.05, "window": "5m"}
     placed = thirty_at_once(cluster, metricsd, start_scheduler, idle, placementPenalty=penalty)
-    assert 15 >= placed["good"] >= placed["fair"] >= placed["busy"] > 0
+    # Once the penalty has levelled the scores, the scheduler's own spreading breaks ties at random.
+    assert all(5 <= placed[node] <= 15 for node in idle), placed
     assert metricsd.status().pipelines[0].reservations == 30
 
 
