@@ -84,6 +84,24 @@ def finder(text: str, *, mask: bool = True) -> Callable[[Target | Dropped], bool
     def is_in(values: Iterable[str]) -> bool:
         return lowered in "\0".join(values).lower()
 
+    def is_in_labels(target: Target) -> bool:
+        packed = target.packed_labels
+        if not has_text(packed):
+            return False
+        may_be_masked = mask and (
+            piece != lowered
+            or packed.may_hold("@")
+            or packed.may_hold("=")
+            or shown.secrets(target)
+        )
+        return not may_be_masked or is_in(shown.labels(target).values())
+
+    def is_in_names(target: Target) -> bool:
+        names = target.entry.select(_NAMES) if target.entry and has_text(target.entry) else ()
+        if not (names and piece in "\0".join(names).lower()):
+            return False
+        return not mask or is_in(masked_text(name, shown.secrets(target)) for name in names)
+
     def finds(found: Target | Dropped) -> bool:
         if isinstance(found, Dropped):
             labels = masked_labels(discovered_labels(found)) if mask else discovered_labels(found)
@@ -92,18 +110,7 @@ def finder(text: str, *, mask: bool = True) -> Callable[[Target | Dropped], bool
             return True
         if url and has_host(found.packed_labels) and url.is_scraped_by(found.labels):
             return True
-        entry = found.entry
-        names = entry.select(_NAMES) if entry and has_text(entry) else ()
-        if not (has_text(found.packed_labels) or (names and piece in "\0".join(names).lower())):
-            return False
-        if not mask:
-            return True
-        secrets = shown.secrets(found)
-        if is_in(masked_text(name, secrets) for name in names):
-            return True
-        if secrets or piece != lowered or any(map(found.packed_labels.may_hold, "@=")):
-            return is_in(shown.labels(found).values())
-        return has_text(found.packed_labels)  # it has nothing to mask
+        return is_in_labels(found) or is_in_names(found)
 
     return finds
 
