@@ -12,7 +12,7 @@ from metricsd.api.peers import Peers
 from metricsd.api.self_metrics import SelfMetrics
 from metricsd.cluster import namespace
 from metricsd.cluster.follower import Follower
-from metricsd.config import loading as config
+from metricsd.config import linked as config
 from metricsd.engine import Engine
 from metricsd.records.recorder import Recorder
 from steelyard.connection import Endpoint

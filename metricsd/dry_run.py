@@ -6,7 +6,7 @@ import time
 from rich.console import Group
 
 from metricsd.api import grpc_api, status
-from metricsd.config.loading import Config
+from metricsd.config.linked import Config
 from metricsd.engine import Engine
 from metricsd.evaluation import changes
 from metricsd.pipelines.state import PipelineState
@@ -51,19 +51,26 @@ async def report(
     if at is not None:
         console.print(f"As of {instants.spell(at)}\n", style="bold")
     console.print(views.status(daemon_status, problems))
-    after = {name: state.decisions for name, state in engine.pipeline_states.items()}
-    for name in before | after if old else ():
-        console.print(f"\nChanges in {terminal.printable(name)}", style="bold")
-        console.print(_changes(before.get(name), after.get(name), attributes))
-    for state in () if old else engine.pipeline_states.values():
-        ranks = bool(state.decisions.weighers or state.decisions.request_steps)
-        heading = "Ranking by" if ranks else "Filtering by"
-        console.print(f"\n{heading} {terminal.printable(state.name)}", style="bold")
-        console.print(_ranking(state, attributes) if ranks else _verdicts(state.decisions))
-        for line in _shadows(state.decisions, attributes):
-            console.print(terminal.printable(line))
+    if old:
+        after = {name: state.decisions for name, state in engine.pipeline_states.items()}
+        for name in before | after:
+            console.print(f"\nChanges in {terminal.printable(name)}", style="bold")
+            console.print(_changes(before.get(name), after.get(name), attributes))
+    else:
+        for state in engine.pipeline_states.values():
+            _print_decisions(state, attributes)
     has_failed = old_errors or any(each.error for each in daemon_status.datasources)
     return not (has_failed or (strict and problems))
+
+
+def _print_decisions(state: PipelineState, attributes: Attributes) -> None:
+    console = terminal.console()
+    ranks = bool(state.decisions.weighers or state.decisions.request_steps)
+    heading = "Ranking by" if ranks else "Filtering by"
+    console.print(f"\n{heading} {terminal.printable(state.name)}", style="bold")
+    console.print(_ranking(state, attributes) if ranks else _verdicts(state.decisions))
+    for line in _shadows(state.decisions, attributes):
+        console.print(terminal.printable(line))
 
 
 def _changes(old: Decisions | None, new: Decisions | None, attributes: Attributes) -> object:
@@ -94,7 +101,7 @@ def _shadows(decisions: Decisions, attributes: Attributes) -> list[str]:
     if not (decisions.shadow_steps and decisions.scores):
         return []
     hosts = sorted(name for (name,) in decisions.scores)
-    winner = next(iter(decisions.rank(hosts, attributes=attributes).hosts), "")
+    winner = decisions.rank(hosts, attributes=attributes).winner
     outcomes = decisions.try_shadows(winner, hosts, attributes=attributes)
     return [rule_findings.shadow_outcome(*each) for each in outcomes]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import structlog
 
-from metricsd.config.loading import Config, FilterStep, Pipeline, WeigherStep
+from metricsd.config.linked import Config, FilterStep, Pipeline
 from metricsd.datasources.poller import Poller
 from metricsd.datasources.prometheus import QueryPool
 from metricsd.datasources.replies import Result
@@ -179,13 +179,12 @@ class Engine:
 
 def _shadow_forms(pipeline: Pipeline, config: Config) -> dict[StepKey, object]:
     """Each shadow step with its query, so that an edit to either can be noticed."""
-    steps: list[FilterStep | WeigherStep] = [*pipeline.filters, *pipeline.weighers]
     return {
         ("filter" if isinstance(step, FilterStep) else "weigher", step.id): (
             step,
             config.datasources[step.datasource].spec.query,
         )
-        for step in steps
+        for step in pipeline.steps
         if step.shadow
     }
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -15,6 +15,7 @@ from metricsd.cluster import namespace
 from metricsd.cluster.admission import Policy
 from metricsd.config import linking, resources
 from metricsd.config import loading as config
+from metricsd.config.linked import Config
 from metricsd.daemon import Metricsd
 from metricsd.records.recorder import Recorder
 from metricsd.records.store import Retention
@@ -31,18 +32,6 @@ from steelyard.terminal import Command, Version, command_line, examples, option,
 _LEAST_RECORD_BYTES = 2**20
 
 app = command_line()
-
-
-def _parsed(name: str, help: str, metavar: str, parse: Callable[[str], object]) -> Any:
-    """An option whose `parse` raises ValueError, with a message that typer would otherwise drop."""
-
-    def parser(text: str) -> object:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise typer.BadParameter(str(error)) from None
-
-    return option(name, help, parser=parser, metavar=metavar)
 
 
 def _parse_peers(addresses: str) -> str:
@@ -69,13 +58,11 @@ def _parse_namespace(name: str) -> str:
     return name
 
 
-def _load_files(path: Path | None, default_url: str) -> config.Config:
+def _load_files(path: Path | None, default_url: str) -> Config:
     return config.load(path, default_url) if path else linking.EMPTY
 
 
-def _load_once(
-    load_files: Callable[[], config.Config], cluster: namespace.Settings | None
-) -> config.Config:
+def _load_once(load_files: Callable[[], Config], cluster: namespace.Settings | None) -> Config:
     """What a daemon that started now would use, for --check and --once. It writes no status."""
     return asyncio.run(namespace.read_once(cluster, load_files())) if cluster else load_files()
 
@@ -97,7 +84,7 @@ def main(
     ] = None,
     watch_namespace: Annotated[
         str | None,
-        _parsed(
+        flags.parsed_option(
             "watch-namespace",
             "Follow this Kubernetes namespace's resources.",
             "NAME",
@@ -109,7 +96,7 @@ def main(
     ] = None,
     allow_url: Annotated[
         list[str] | None,
-        _parsed(
+        flags.parsed_option(
             "allow-url",
             "Limits the URLs in the namespace's resources. Repeat it.",
             "URL",
@@ -118,7 +105,9 @@ def main(
     ] = None,
     prometheus_url: Annotated[
         str,
-        _parsed("prometheus-url", "For datasources with no url.", "URL", resources.check_url),
+        flags.parsed_option(
+            "prometheus-url", "For datasources with no url.", "URL", resources.check_url
+        ),
     ] = "http://127.0.0.1:9090",
     listen_addr: Annotated[
         Address, flags.address_option("listen-addr", "Where to serve HTTP.")
@@ -138,7 +127,9 @@ def main(
     ] = None,
     at: Annotated[
         float | None,
-        _parsed("at", f"With --once, a past instant: {instants.FORMS}.", "TIME", _parse_past),
+        flags.parsed_option(
+            "at", f"With --once, a past instant: {instants.FORMS}.", "TIME", _parse_past
+        ),
     ] = None,
     diff: Annotated[
         Path | None,
@@ -152,12 +143,15 @@ def main(
     ] = None,
     decisions_max_age: Annotated[
         float,
-        _parsed(
+        flags.parsed_option(
             "decisions-max-age", "How long to keep one. 0 keeps none.", "DURATION", durations.parse
         ),
     ] = "30d",  # type: ignore[assignment]
     decisions_max_size: Annotated[
-        int, _parsed("decisions-max-size", "How much room they may take.", "SIZE", _parse_size)
+        int,
+        flags.parsed_option(
+            "decisions-max-size", "How much room they may take.", "SIZE", _parse_size
+        ),
     ] = "256Mi",  # type: ignore[assignment]
     log_level: flags.LogLevel = logs.Level.INFO,
     grpc_ca_file: flags.GrpcCaFile = None,
@@ -167,7 +161,7 @@ def main(
     allow_unauthenticated: flags.AllowUnauthenticated = False,
     peers: Annotated[
         str | None,
-        _parsed(
+        flags.parsed_option(
             "peers", "Replicas whose reservations count here too.", "HOST:PORT,...", _parse_peers
         ),
     ] = None,

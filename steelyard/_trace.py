@@ -65,7 +65,7 @@ class Trace:
         if decisions.shadow_steps:
             # Not `order[0]`: with the weigher alone, that may be a host that a filter excludes.
             arguments = self.candidates or list(scores), (), self.placements, given
-            winner = next(iter(decisions.rank(*arguments).hosts), "")
+            winner = decisions.rank(*arguments).winner
             shadows = decisions.try_shadows(winner, *arguments)
         record.expected_host = self.expected_host
         _records.add_ranking(record, resolved, ranking, self.placements, shadows)

@@ -248,6 +248,11 @@ class Ranking:
     """What the caller's own weights added to each score."""
     skipped_steps: tuple[SkippedStep, ...] = ()
 
+    @property
+    def winner(self) -> str:
+        """Empty if no host passed."""
+        return self.hosts[0] if self.hosts else ""
+
 
 @dataclass(frozen=True)
 class Decisions:
@@ -385,7 +390,7 @@ class Decisions:
     ) -> list[ShadowOutcome]:
         """Ranks again for each shadow step that applies to the request, with that step in force.
 
-        `winner` is the host that `rank` put first for the same arguments, or empty if none passed.
+        `winner` is that of `rank` for the same arguments.
         """
         outcomes = []
         for step, trial in self._trials:
@@ -393,7 +398,7 @@ class Decisions:
                 step.selector.select(attributes or {})
             except UnusableError:
                 continue
-            first = next(iter(trial.rank(hosts, weights, placements, attributes).hosts), "")
+            first = trial.rank(hosts, weights, placements, attributes).winner
             effect: Any = "changed_winner" if first else "left_no_host"
             effect = "none" if first == winner else effect
             outcomes.append(ShadowOutcome(step.rule.id, step.kind, effect, first))

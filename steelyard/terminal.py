@@ -86,6 +86,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
+def listed(names: Iterable[str]) -> str:
+    return printable(", ".join(names))
+
+
 def console() -> Console:
     """Prints text as it is: no markup, emoji codes or highlighting, and no wrapping in a pipe."""
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]

@@ -89,14 +89,14 @@ def _print(allocation: Allocation, engine: Engine) -> None:
         if names:
             line = f"warning: {what}: {some(sorted(names))}"
             console.print(terminal.printable(line), style="yellow")
-    everything = LabelFilter(lambda _: True)
     for name, job in engine.jobs.items():
         if job.target_set.discovered and not job.target_set.kept:
-            line = f"warning: job {name} drops every target: {_why_dropped(job, everything)}"
+            line = f"warning: job {name} drops every target: {_why_dropped(job)}"
             console.print(terminal.printable(line), style="yellow")
 
 
-def _why_dropped(job: JobDiscovery, everything: LabelFilter) -> str:
+def _why_dropped(job: JobDiscovery) -> str:
+    everything = LabelFilter(lambda _: True)
     outcomes = itertools.islice(job.target_set.outcomes(everything), _DROPS_EXAMINED)
     causes = Counter((each.reason, each.rule) for each in outcomes if isinstance(each, Dropped))
     told = []

@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from metricsd.api import status
 from metricsd.api.peers import Peers
-from metricsd.config.loading import Config
+from metricsd.config.linked import Config
 from metricsd.engine import Engine
 from metricsd.records.recorder import DropCause, Recorder
 from steelyard.attributes import Cause

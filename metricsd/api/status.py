@@ -8,7 +8,7 @@ from datetime import timedelta
 from google.protobuf.duration_pb2 import Duration
 
 from metricsd import limits
-from metricsd.config import loading as config
+from metricsd.config import linked as config
 from metricsd.datasources.poller import Poller
 from metricsd.engine import Engine
 from metricsd.evaluation.mapping import Table

@@ -68,6 +68,10 @@ class Pipeline:
     """Those of them that it needs for its decisions, which leaves out shadow steps' own."""
     spec: resources.PipelineSpec
 
+    @property
+    def steps(self) -> list[FilterStep | WeigherStep]:
+        return [*self.filters, *self.weighers]
+
 
 @dataclass(frozen=True, eq=False)
 class Config:

@@ -81,12 +81,12 @@ class Linker:
     def keep_pipeline(self, name: str, old: Config) -> None:
         """Adds a Pipeline of `old`, with the Datasources that it had there. Call it last."""
         pipeline = old.pipelines[name]
-        for step in _steps(pipeline):
+        for step in pipeline.steps:
             if (table := step.params.mapping.knowledge_ref) and table not in self._knowledges:
                 self.keep_knowledge(table, old)
         kept = {
             source: self._keep(old.datasources[source])
-            for source in sorted({step.datasource for step in _steps(pipeline)})
+            for source in sorted({step.datasource for step in pipeline.steps})
         }
         self._pipelines[name] = self._with_datasources(
             replace(
@@ -138,7 +138,7 @@ class Linker:
         return self._with_datasources(pipeline)
 
     def _with_datasources(self, pipeline: Pipeline) -> Pipeline:
-        steps = _steps(pipeline)
+        steps = pipeline.steps
         required = self._read_by([step for step in steps if not step.shadow])
         return replace(pipeline, datasources=self._read_by(steps), required=required)
 
@@ -184,10 +184,6 @@ class Linker:
     def _resolve(self, reference: str) -> str:
         """The name of the datasource that has this name or alias."""
         return self._named[reference].name if reference in self._named else reference
-
-
-def _steps(pipeline: Pipeline) -> list[FilterStep | WeigherStep]:
-    return [*pipeline.filters, *pipeline.weighers]
 
 
 def _selector(step: resources.FilterStep | resources.WeigherStep) -> Selector | None:

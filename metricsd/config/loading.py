@@ -7,32 +7,12 @@ from itertools import islice
 from pathlib import Path
 
 from metricsd.config import parsing, references, resources
-from metricsd.config.linked import (
-    Config,
-    Datasource,
-    FilterStep,
-    Knowledge,
-    Pipeline,
-    WeigherStep,
-    size_of,
-)
+from metricsd.config.linked import Config
 from metricsd.config.linking import Linker
 from metricsd.config.parsing import Parsed
 from metricsd.config.secrets import NOT_IN_A_CLUSTER
 from steelyard.daemon import documents
 from steelyard.daemon.documents import ConfigError, Document, Problem
-
-__all__ = [
-    "Config",
-    "Datasource",
-    "FilterStep",
-    "Knowledge",
-    "Pipeline",
-    "WeigherStep",
-    "files",
-    "load",
-    "size_of",
-]
 
 
 def files(path: Path) -> list[Path]:

@@ -19,7 +19,7 @@ import requests
 
 from metricsd import limits
 from metricsd.config import resources
-from metricsd.config.loading import Datasource
+from metricsd.config.linked import Datasource
 from metricsd.config.secrets import NOT_IN_A_CLUSTER, SecretError
 from metricsd.datasources.replies import shortened
 from metricsd.datasources.transport import NETWORK_ERRORS, QueryError, Session, root_cause, with_tls

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import structlog
 
-from metricsd.config.loading import Datasource
+from metricsd.config.linked import Datasource
 from metricsd.datasources.prometheus import QueryPool
 from metricsd.datasources.replies import Result
 from metricsd.datasources.selectors import SelectorCheck

@@ -14,7 +14,7 @@ import urllib3
 from prometheus_api_client import PrometheusConnect
 
 from metricsd import limits
-from metricsd.config.loading import Datasource
+from metricsd.config.linked import Datasource
 from metricsd.datasources import replies
 from metricsd.datasources.credentials import Credentials, tls_from_secrets
 from metricsd.datasources.replies import Result

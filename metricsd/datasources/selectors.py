@@ -4,7 +4,7 @@ import msgspec
 import structlog
 
 from metricsd.config import promql
-from metricsd.config.loading import Datasource
+from metricsd.config.linked import Datasource
 from metricsd.datasources.prometheus import QueryPool
 from metricsd.datasources.replies import Result, shortened
 from metricsd.datasources.transport import QueryError

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from metricsd.config import loading as config
+from metricsd.config import linked as config
 from steelyard.decisions import Filter, Key, Weigher
 
 
@@ -51,11 +51,13 @@ def count(rule: Filter, known: Collection[Key]) -> int:
     return sum(1 for key in {*known, *rule.values} if rule.reason(key))
 
 
-def is_too_many(rule: Filter, known: Collection[Key], max_excluded: float | None) -> bool:
+def is_too_many(
+    rule: Filter, excluded: int, known: Collection[Key], max_excluded: float | None
+) -> bool:
     """Whether the filter is to be suspended. While it is stale, its `onStale` decides instead."""
     if max_excluded is None or rule.stale or not known:
         return False
-    return count(rule, known) / len({*known, *rule.values}) > max_excluded
+    return excluded / len({*known, *rule.values}) > max_excluded
 
 
 def excludes_all(filters: Sequence[Filter], known: Collection[Key]) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from operator import add
 
-from metricsd.config import loading as config
+from metricsd.config import linked as config
 from metricsd.evaluation import exclusions
 from metricsd.evaluation.mapping import Mapped, Series, Table, learn_table, map_series
 from steelyard.attributes import Selector
@@ -100,7 +100,7 @@ def evaluate(
         *filter_rules,
         *map(_weigher, pipeline.weighers, weigher_reports),
     ]
-    live = [each for each in zip(_steps(pipeline), rules, strict=True) if not each[0].shadow]
+    live = [each for each in zip(pipeline.steps, rules, strict=True) if not each[0].shadow]
     in_force = [rule for _, rule in live]
     fleet = exclusions.listings(live, before.fleet if before else ()) if filter_rules else []
     known = exclusions.known_subjects(fleet, in_force)
@@ -122,17 +122,13 @@ def evaluate(
     )
 
 
-def _steps(pipeline: config.Pipeline) -> list[config.FilterStep | config.WeigherStep]:
-    return [*pipeline.filters, *pipeline.weighers]
-
-
 def _with_exclusions(
     step: config.FilterStep, rule: Filter, report: StepReport, known: Collection[Key]
 ) -> StepReport:
     if step.params.match:  # It depends on the request.
         return report
     excluded, most = exclusions.count(rule, known), step.params.max_excluded
-    suspended = exclusions.is_too_many(rule, known, most)
+    suspended = exclusions.is_too_many(rule, excluded, known, most)
     return replace(report, excluded=excluded, max_excluded=most or 0.0, suspended=suspended)
 
 
@@ -146,7 +142,7 @@ def _decide(
     request_steps: list[RequestStep] = []
     shadow_steps: list[RequestStep] = []
     positions: Counter[type] = Counter()
-    for step, written, report in zip(_steps(pipeline), rules, reports, strict=True):
+    for step, written, report in zip(pipeline.steps, rules, reports, strict=True):
         rule = written
         if isinstance(rule, Filter) and report.suspended:
             rule = replace(rule, values={}, excludes_unknown=False, suspended=True)

@@ -128,7 +128,7 @@ class PipelineState:
         placements = self.placements(besides=request.id)
         arguments = request.hosts, request.weights, placements, request.attributes
         ranking = decisions.rank(*arguments)
-        winner = ranking.hosts[0] if ranking.hosts else ""
+        winner = ranking.winner
         shadows = decisions.try_shadows(winner, *arguments)
         self.usage.count_call(ranking, now, stale=bool(decisions.stale_steps))
         self._count_outcome(len(ranking.hosts), len(ranking.rejected), shadows)

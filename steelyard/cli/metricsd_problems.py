@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from steelyard import rule_findings
 from steelyard.phrases import counted
-from steelyard.terminal import printable
+from steelyard.terminal import listed
 from steelyard.v1 import metricsd_pb2 as pb
 
 
@@ -43,7 +43,7 @@ def find(reply: pb.GetStatusResponse) -> Iterator[str]:
         if knowledge.stale:
             yield f"{knowledge.name}: stale, and so is each step that uses it"
         if knowledge.ambiguous:
-            examples = _listed(knowledge.ambiguous_examples)
+            examples = listed(knowledge.ambiguous_examples)
             yield f"{knowledge.name}: {knowledge.ambiguous:,} ambiguous names, such as {examples}"
     series = {source.name: source.series for source in reply.datasources}
     for pipeline in reply.pipelines:
@@ -66,7 +66,7 @@ def _caller_problems(pipeline: pb.PipelineStatus) -> Iterator[str]:
         asked = counted(pipeline.unknown_candidates, "candidate")
         yield (
             f"{pipeline.name}: {asked} that no step knew, such as "
-            f"{_listed(pipeline.unknown_examples)}; this clears 15 minutes after the last"
+            f"{listed(pipeline.unknown_examples)}; this clears 15 minutes after the last"
         )
 
 
@@ -75,12 +75,12 @@ def _query_errors(sources: Iterable[pb.DatasourceStatus]) -> Iterator[str]:
     for source in sources:
         if source.error:
             names_by_error[source.error].append(source.name)
-    return (f"{_listed(names)}: {error}" for error, names in names_by_error.items())
+    return (f"{listed(names)}: {error}" for error, names in names_by_error.items())
 
 
 def _step_problems(step: pb.StepStatus, series: int) -> Iterator[str]:
     if step.unmapped:
-        examples = _listed(step.unmapped_examples)
+        examples = listed(step.unmapped_examples)
         keys = rule_findings.unmapped_by(step)
         yield f"{step.unmapped:,} unmapped series, such as {examples}; check its {keys}"
     elif not step.exclude and step.subjects == 1 < series - step.non_finite:
@@ -97,7 +97,3 @@ def _step_problems(step: pb.StepStatus, series: int) -> Iterator[str]:
         yield f"{step.out_of_range:,} values are out of range, and were clamped"
     if not (series or step.stale or step.exclude == pb.EXCLUDE_RULE_PRESENT):
         yield "its query returns no series"
-
-
-def _listed(names: Iterable[str]) -> str:
-    return printable(", ".join(names))

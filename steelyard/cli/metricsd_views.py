@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from steelyard import durations, rule_findings
 from steelyard.decisions import Decisions, Filter, Key, Weigher
 from steelyard.phrases import enum_words
-from steelyard.terminal import printable, table
+from steelyard.terminal import listed, printable, table
 from steelyard.v1 import metricsd_pb2 as pb
 
 MOST_ROWS = 50
@@ -29,7 +29,7 @@ def ranking(reply: pb.RankResponse) -> Group:
         "No step has data for": reply.unknown_hosts,
         "Reserved": [reply.reserved_host] if reply.reserved_host else [],
     }
-    lines = [f"{note}: {_listed(names)}" for note, names in notes.items() if names]
+    lines = [f"{note}: {listed(names)}" for note, names in notes.items() if names]
     lines += [not_applied(each.step, each.reason) for each in reply.skipped_steps]
     return Group(*blocks, *(["", *lines] if lines else []))
 
@@ -67,7 +67,7 @@ def subjects(decisions: Decisions, keys: Collection[Key]) -> Group:
             *map(printable, key),
             f"{decisions.scores[key]:.3f}",
             *(_raw_value(step, key) for step in steps),
-            _listed(step.id for step in decisions.filters if step.reason(key)),
+            listed(step.id for step in decisions.filters if step.reason(key)),
         )
     rest = len(keys) - MOST_ROWS
     return Group(rows, *([f"and {rest:,} more"] if rest > 0 else []))
@@ -142,7 +142,3 @@ def _shadows(pipeline: pb.PipelineStatus) -> Iterator[str]:
         if step.HasField("shadow"):
             now = f"it would now exclude {step.excluded:,}; " if step.excluded else ""
             yield printable(f"Shadow {step.id}: {now}{rule_findings.shadow_counts(step.shadow)}")
-
-
-def _listed(names: Iterable[str]) -> str:
-    return printable(", ".join(names))

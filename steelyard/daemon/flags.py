@@ -1,7 +1,7 @@
 """The command-line flags that both daemons take, and how they end on an error."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,15 +13,22 @@ from steelyard.daemon.listeners import Address, StartupError
 from steelyard.terminal import option, printable
 
 
-def _parse_address(text: str) -> Address:
-    try:
-        return Address.parse(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
+def parsed_option(
+    name: str, help: str, metavar: str, parse: Callable[[str], object], **settings: Any
+) -> Any:
+    """An option whose `parse` raises ValueError, with a message that typer would otherwise drop."""
+
+    def parser(text: str) -> object:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return option(name, help, parser=parser, metavar=metavar, **settings)
 
 
 def address_option(name: str, help: str, **settings: Any) -> Any:
-    return option(name, help, parser=_parse_address, metavar="HOST:PORT", **settings)
+    return parsed_option(name, help, "HOST:PORT", Address.parse, **settings)
 
 
 def _access(name: str, help: str) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from metricsd.config import loading as config
+from metricsd.config import linked as config
 from metricsd.config.resources import SubjectMapping
 from metricsd.engine import Engine
 from steelyard.attributes import Selector
@@ -42,8 +42,7 @@ def steps_of(pipeline: pb.PipelineStatus, engine: Engine) -> Iterator[Step]:
         for step in (*evaluation.decisions.request_steps, *evaluation.decisions.shadow_steps)
         if any(step.selector)
     }
-    written: list[config.FilterStep | config.WeigherStep] = [*spec.filters, *spec.weighers]
-    mappings = {(isinstance(s, config.FilterStep), s.id): s.params.mapping for s in written}
+    mappings = {(isinstance(s, config.FilterStep), s.id): s.params.mapping for s in spec.steps}
     for status, rule in zip([*pipeline.filters, *pipeline.weighers], evaluation.rules, strict=True):
         poller = engine.pollers.get(status.datasource)
         series = len(poller.result.series) if poller and poller.result else 0

@@ -7,7 +7,6 @@ from urllib.parse import parse_qs
 import pytest
 
 from metricsd import limits
-from metricsd.config import loading
 from metricsd.datasources.poller import Poller
 from metricsd.datasources.prometheus import QueryPool
 from metricsd.datasources.transport import QueryError
@@ -79,7 +78,7 @@ async def test_a_query_that_was_sent_late_says_so(start):
     assert str(last).endswith("within 3s, part of which it waited behind 16 other queries")
 
 
-async def poll(source: loading.Datasource, results):
+async def poll(source, results):
     poller, enough = Poller(source), asyncio.Event()
     task = asyncio.create_task(
         poller.run(QueryPool(), lambda: poller.successes >= results and enough.set())
